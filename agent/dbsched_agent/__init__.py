@@ -1,0 +1,1 @@
+"""The node agent: it senses, decides, writes and restores."""

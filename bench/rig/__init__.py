@@ -1,0 +1,1 @@
+"""Real cgroups, databases, load and clusters, each made for one run and removed after it."""

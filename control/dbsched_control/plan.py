@@ -1,0 +1,144 @@
+"""What one tick decides: the settings that should be in force, and why."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Literal, NamedTuple
+
+from dbsched_api.classes import WorkClass
+
+
+class Rung(IntEnum):
+    """A thread's priority among the threads of its container."""
+
+    IDLE = -5
+    NICE_19 = -4
+    NICE_15 = -3
+    NICE_10 = -2
+    NICE_5 = -1
+    NORMAL = 0
+    RAISED = 1
+    HIGHEST = 2
+
+
+class Attributes(NamedTuple):
+    """A rung in the kernel's terms."""
+
+    policy: Literal["idle", "batch", "other"]
+    nice: int
+    weight: int
+
+
+LADDER = {
+    Rung.IDLE: Attributes("idle", 0, 3),
+    Rung.NICE_19: Attributes("batch", 19, 15),
+    Rung.NICE_15: Attributes("batch", 15, 36),
+    Rung.NICE_10: Attributes("batch", 10, 110),
+    Rung.NICE_5: Attributes("batch", 5, 335),
+    Rung.NORMAL: Attributes("other", 0, 1024),
+    Rung.RAISED: Attributes("other", -5, 3121),
+    Rung.HIGHEST: Attributes("other", -10, 9548),
+}
+
+
+class Reason(StrEnum):
+    """Why a setting differs from its baseline. Every audit line carries one."""
+
+    SHARE = "Share"
+    """Its part of its class's budget."""
+    BOOST = "Boost"
+    """An SLO is being breached."""
+    OVERLOAD = "Overload"
+    """Latency-bound work alone fills the node."""
+    YIELD = "Yield"
+    """More urgent work in the same container was waiting for CPU."""
+    FLOOR = "Floor"
+    """Its class was getting less than its floor."""
+    LEND = "Lend"
+    """It holds a lock that more urgent work waits for."""
+    SLO_AT_RISK = "SloAtRisk"
+    """No weight can rank it against a pod whose SLO is at risk."""
+    THROTTLED = "Throttled"
+    """The container's own CPU limit was holding back urgent work."""
+    LOCALITY = "Locality"
+    """To keep it next to its memory."""
+
+
+class Setting(NamedTuple):
+    """A pod's weight, or a container's quota in cores."""
+
+    value: float
+    reason: Reason
+
+
+class ThreadSetting(NamedTuple):
+    rung: Rung
+    cpus: tuple[int, ...] | None
+    """Its affinity; None leaves it as it was."""
+    reason: Reason
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """Every setting that should differ from its baseline. All else should be at its baseline."""
+
+    weights: Mapping[str, Setting] = field(default_factory=dict)
+    """By pod uid: whole numbers, in the unit of `Pod.baseline_weight`."""
+    quotas: Mapping[str, Setting] = field(default_factory=dict)
+    """By container id: a cap below its limit, or a limit raised as the policy allows."""
+    cpusets: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """By container id; the reason is always `Reason.LOCALITY`."""
+    threads: Mapping[int, ThreadSetting] = field(default_factory=dict)
+    """By tid."""
+
+
+class Fallback(StrEnum):
+    """Why the model was set aside for this tick. Each ends by itself when its cause does."""
+
+    BOOST = "Boost"
+    OVERLOAD = "Overload"
+    UNCERTAIN = "Uncertain"
+    INVALID = "Invalid"
+    LATE = "Late"
+
+
+class Override(StrEnum):
+    """A way in which the guard changed what the model asked for."""
+
+    BOUNDS = "Bounds"
+    FLOOR = "Floor"
+    STEP = "Step"
+    LENDING = "Lending"
+
+
+class Limit(StrEnum):
+    """Something that holds a pod back and that no setting of ours can cure."""
+
+    LIMIT_BOUND = "LimitBound"
+    """Its CPU limit throttles urgent work, and leaves no whole CPU to confine the rest to."""
+    SHARE_UNREACHABLE = "ShareUnreachable"
+    """It waits for CPU that goes to pods which its weight cannot outrank."""
+
+
+@dataclass(frozen=True, slots=True)
+class ClassState:
+    """One class on the node. Shares are of the CPU that the managed pods receive."""
+
+    budget: float
+    usage_cores: float
+    wait_cores: float
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """A plan, and what status, metrics and `dbsched top` say about it."""
+
+    plan: Plan
+    classes: Mapping[WorkClass, ClassState]
+    """The classes that are present."""
+    pod_shares: Mapping[str, float]
+    """By pod uid: the share of the managed CPU that the plan aims to give it under contention."""
+    fallback: Fallback | None
+    overrides: frozenset[Override]
+    limits: Mapping[str, Limit]
+    """By pod uid."""

@@ -1,0 +1,182 @@
+"""What is known about one node at one moment. The agent and the twin both produce this.
+
+Rates cover the time since the previous snapshot. What could not be measured is `None`, or NaN in
+an array: it is masked in the features and never read as zero.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum, StrEnum
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbsched_api.classes import DEFAULT_FLOOR, WorkClass
+
+Floats = NDArray[np.float32]
+Ints = NDArray[np.int64]
+Bools = NDArray[np.bool_]
+
+
+class Tier(StrEnum):
+    """The cgroup that a pod's own sits in. Weights rank pods of one tier only.
+
+    Guaranteed pods are siblings of the other two tiers, which compete with them as wholes.
+    """
+
+    GUARANTEED = "Guaranteed"
+    BURSTABLE = "Burstable"
+    BEST_EFFORT = "BestEffort"
+
+
+class Sight(IntEnum):
+    """How far into a pod its engine sees just now."""
+
+    BLIND = 0
+    """The database is out of sight, so nothing in it may be demoted."""
+    NAMES = 1
+    """Process titles or thread names, but not who waits for whom."""
+    LOCKS = 2
+    """Sessions and their lock chains."""
+
+
+class Standing(IntEnum):
+    """How far a task may be demoted."""
+
+    FIXED = 0
+    """Never: the main process, replication, a session that changes hands, anything unknown."""
+    WRITER = 1
+    """A little: it may hold locks that no view shows, or only its running time classed it."""
+    READER = 2
+    """All the way: read-only, and classed by who it is."""
+
+
+class Activity(IntEnum):
+    """What the engine says a task is doing."""
+
+    UNKNOWN = 0
+    IDLE = 1
+    ACTIVE = 2
+    IO_WAIT = 3
+    LOCK_WAIT = 4
+    LATCH_WAIT = 5
+    """On a lightweight lock, whose holder is invisible and could be any task."""
+    LOG_WAIT = 6
+    """On a lightweight lock that only a task that has written can hold."""
+
+
+@dataclass(frozen=True, slots=True)
+class Latency:
+    """One class's recent latency in one pod."""
+
+    p99_s: float
+    mean_s: float
+    operations_per_s: float
+    violation_rate: float | None
+    """The share of operations over the SLO; None without one."""
+    source: str
+    age_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """A managed pod."""
+
+    uid: str
+    work_class: WorkClass
+    """The class of its database entry."""
+    tier: Tier
+    baseline_weight: int
+    """What the kubelet gave it, in the node's own unit."""
+    sight: Sight = Sight.NAMES
+    slo_s: Mapping[WorkClass, float] = field(default_factory=dict)
+    latency: Mapping[WorkClass, Latency] = field(default_factory=dict)
+    floor: float = DEFAULT_FLOOR
+    synchronous_replica: bool = False
+    """Commits elsewhere wait for this pod, so it is never taken below its baseline."""
+    terminating: bool = False
+    hands_off: bool = False
+    """Watched, but left at its baseline: its entry is in Shadow, or a person has stepped in."""
+
+
+@dataclass(frozen=True, slots=True)
+class Container:
+    """A running container of a managed pod."""
+
+    id: str
+    pod: int
+    """An index into `Snapshot.pods`."""
+    usage_cores: float
+    """From the cgroup, so it includes tasks that came and went between two snapshots."""
+    cpus: tuple[int, ...]
+    """Where it may run, before any change of ours."""
+    limit_cores: float | None = None
+    """Its CPU limit, before any change of ours."""
+    throttled_share: float = 0.0
+    """The share of its quota periods in which it was throttled."""
+    ceiling_cores: float | None = None
+    """How far the policy lets its limit be raised; None unless the policy opts in."""
+    home_cpus: tuple[int, ...] | None = None
+    """The CPUs next to most of its memory; None unless the policy opts in and they are shared."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tasks:
+    """Every thread of the managed containers: one row each, in ascending order of `tid`."""
+
+    tid: Ints
+    container: Ints
+    """An index into `Snapshot.containers`."""
+    rank: Ints
+    """The `WorkClass.rank` of what it is doing."""
+    standing: Ints
+    activity: Ints
+    usage_cores: Floats
+    wait_cores: Floats
+    """Seconds a second that it was runnable but not running."""
+    wakeups_per_s: Floats
+    statement_s: Floats
+    """The age of its running statement."""
+    memory_share: Floats
+    """Resident memory over its container's limit, or over the node's memory without one."""
+    io_bytes_per_s: Floats
+    parent: Ints
+    """The row of the task that started it, whose memory it shares, or -1."""
+    leader: Ints
+    """The row of the session whose parallel query it works for, or -1."""
+
+    def __len__(self) -> int:
+        return len(self.tid)
+
+    @classmethod
+    def of(cls, **columns: Any) -> Self:
+        """Build a table from any sequences. A column left out is unknown for every task."""
+        count = len(columns["tid"])
+        unknown = {"standing": Standing.FIXED, "activity": Activity.UNKNOWN, "parent": -1, "leader": -1}
+        arrays: dict[str, Any] = {}
+        for name, kind in cls.__annotations__.items():
+            dtype = np.int64 if kind is Ints else np.float32
+            if name in columns:
+                arrays[name] = np.asarray(columns.pop(name), dtype)
+            else:
+                arrays[name] = np.full(count, unknown[name] if kind is Ints else np.nan, dtype)
+        return cls(**arrays, **columns)
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    """The managed part of one node."""
+
+    time_s: float
+    """On any clock that never goes back."""
+    cores: float
+    busy_cores: float
+    """CPU in use on the whole node, unmanaged work included."""
+    weight_range: tuple[int, int]
+    """The least and the greatest weight that the kernel accepts."""
+    pods: tuple[Pod, ...]
+    containers: tuple[Container, ...]
+    tasks: Tasks
+    blocks: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
+    """Lock waits, as pairs of task rows: (waiter, blocker). There may be cycles."""

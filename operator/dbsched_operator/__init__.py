@@ -1,0 +1,1 @@
+"""The operator: it turns policies into node schedules and rolls them out."""

@@ -1,0 +1,1 @@
+"""The twin, and the learners that train a model in it."""
