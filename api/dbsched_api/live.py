@@ -1,0 +1,218 @@
+"""What an agent tells people about its node, through its read-only endpoints.
+
+    GET /live                        `NodeState`
+    GET /changes[?pod=NS/NAME]       `Changes`
+    GET /history[?since=UNIX_TIME]   `Interval` records, for `read_history`
+
+Nothing here can carry query text or a password. What was not measured is None, never zero.
+"""
+
+import gzip
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+from dbsched_api.classes import WorkClass
+
+LIVE_PATH = "/live"
+CHANGES_PATH = "/changes"
+HISTORY_PATH = "/history"
+
+
+class Record(BaseModel):
+    """Unknown fields are ignored, so that a client can read a newer agent."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True
+    )
+
+
+class Problem(Record):
+    reason: str
+    """One CamelCase word."""
+    message: str
+    """The cause and the cure."""
+    pod: str | None = None
+    """`namespace/name`; None for a problem of the whole node."""
+
+
+class LatencyState(Record):
+    p99_s: float
+    mean_s: float
+    operations_per_s: float
+    violation_rate: float | None
+    source: str
+    age_s: float
+
+
+class WorkState(Record):
+    """One class of work in one pod."""
+
+    tasks: int
+    usage_cores: float | None
+    wait_cores: float | None
+    slo_s: float | None
+    latency: LatencyState | None
+
+
+class SettingState(Record):
+    """A setting that is in force or, in a pod that is not enforced, that would be."""
+
+    knob: Literal["weight", "quota", "cpuset", "thread"]
+    target: str
+    """The pod's name, a container's name, or for threads their number and class."""
+    baseline: str
+    """What the kernel alone would have had."""
+    value: str
+    reason: str
+
+
+class PodState(Record):
+    pod: str
+    """`namespace/name`."""
+    database: str
+    """The name of its entry in the policy."""
+    engine: str
+    work_class: WorkClass
+    tier: str
+    role: str | None
+    enforced: bool
+    hands_off: str | None
+    """Why it is only watched."""
+    sight: Literal["blind", "names", "locks"]
+    share: float | None
+    """The share of the managed CPU that it is meant to get under contention."""
+    usage_cores: float
+    limit_cores: float | None
+    throttled_share: float
+    limit: str | None
+    """`LimitBound` or `ShareUnreachable`: what holds it back, and no setting of ours can cure."""
+    classes: dict[WorkClass, WorkState]
+    settings: list[SettingState]
+
+
+class ClassState(Record):
+    """One class on the whole node."""
+
+    budget: float
+    usage_cores: float
+    wait_cores: float
+
+
+class Process(Record):
+    """A node of the process graph."""
+
+    tid: int
+    """On the host."""
+    pid: int | None
+    """Inside its container: the id that the database shows."""
+    pod: str
+    work_class: WorkClass
+    activity: str
+    priority: str
+    """Its rung, such as `idle`, `nice_10` or `normal`."""
+    reason: str | None
+    usage_cores: float | None
+    wait_cores: float | None
+    statement_s: float | None
+
+
+class Edge(Record):
+    """`source` waits for (`lock`), works for (`leader`) or was started by (`parent`) `target`."""
+
+    kind: Literal["lock", "leader", "parent"]
+    source: int
+    target: int
+
+
+class NodeState(Record):
+    version: Literal[1] = 1
+    node: str
+    time: datetime
+    policy: str | None
+    mode: str | None
+    revision: str | None
+    """The one in force; None while the kernel is left alone."""
+    candidate: str | None
+    model: str | None
+    stopped: str | None
+    """The off switch that holds the whole node, if one does."""
+    fallback: str | None
+    overrides: list[str]
+    cores: float | None
+    busy_cores: float | None
+    classes: dict[WorkClass, ClassState]
+    pods: list[PodState]
+    tasks: int
+    processes: list[Process]
+    """Those in lock chains, then the busiest: a few hundred at most, of `tasks`."""
+    edges: list[Edge]
+    """Between `processes`, by tid. The `lock` edges are the lock chains, and may form cycles."""
+    problems: list[Problem]
+
+
+class Change(Record):
+    """One write, as in the audit log."""
+
+    time: datetime
+    pod: str | None
+    knob: str
+    target: str
+    old: str
+    new: str
+    reason: str
+    revision: str | None
+
+
+class Changes(Record):
+    version: Literal[1] = 1
+    changes: list[Change]
+    """The latest few for each pod, oldest first."""
+
+
+class ClassTime(Record):
+    """Where one class's time went, in seconds summed over its tasks."""
+
+    running_s: float
+    cpu_wait_s: float | None
+    """Runnable but not running. The kernel counts time spent throttled in it too."""
+    lock_wait_s: float | None
+    io_wait_s: float | None
+    operations: float | None
+    violations: float | None
+    """Operations over the SLO."""
+    worst_p99_s: float | None
+    slo_s: float | None
+
+
+class DatabaseTime(Record):
+    """One database's pods on this node, over one interval."""
+
+    database: str
+    enforced_s: float
+    """For how much of the interval dbsched was in force; for the rest it only watched."""
+    throttled_s: float
+    """For how long a CPU limit was throttling it, summed over its containers."""
+    limit_bound_s: float
+    would_change_s: float
+    """For how long the plan held some setting for it, enforced or not."""
+    classes: dict[WorkClass, ClassTime]
+
+
+class Interval(Record):
+    """About a minute of history. A gap between two is a time when the agent saw nothing."""
+
+    version: Literal[1] = 1
+    start: datetime
+    duration_s: float
+    revision: str | None
+    cores: float
+    busy_cores: float
+    databases: list[DatabaseTime]
+
+
+def read_history(body: bytes) -> list[Interval]:
+    """Parse the answer of `/history`: gzipped JSON lines, oldest first."""
+    return [Interval.model_validate_json(line) for line in gzip.decompress(body).splitlines()]
