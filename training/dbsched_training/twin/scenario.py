@@ -1,0 +1,138 @@
+"""One node and its load, with every figure settled.
+
+CPU figures are shares of the node and pools are sized by the core, so that a description holds for
+a node of any size.
+"""
+
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from dbsched_api.classes import WorkClass
+from dbsched_control.snapshot import Tier
+
+MAX_CORES = 64
+MAX_TASKS = 20_000
+MAX_OPERATIONS = 20_000_000
+
+
+class Part(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Pattern(Part):
+    """How a workload's load varies, as a multiple of `Workload.load`."""
+
+    kind: Literal["steady", "shift", "bursty", "daily", "recorded"] = "steady"
+    """`shift` is at `peak` for one stretch of each period, and `bursty` for random stretches.
+    `daily` swings smoothly between 1 and `peak`. `recorded` goes through `levels` each period."""
+    peak: float = Field(1.0, ge=0)
+    period_s: float = Field(120.0, ge=0.1)
+    duty: float = Field(0.3, gt=0, lt=1)
+    """The share of the time spent at the peak."""
+    phase: float = Field(0.0, ge=0, le=1)
+    """Where in the period the peak begins (`shift`) or is highest (`daily`)."""
+    levels: tuple[float, ...] = Field((1.0,), min_length=1)
+    scales: Literal["rate", "cost"] = "rate"
+    """Whether more operations arrive, or each costs more, as after a bad query plan."""
+
+
+class Workload(Part):
+    """A stream of like operations, served by a pool of sessions."""
+
+    work_class: WorkClass
+    load: float | None = Field(gt=0)
+    """The share of the node's CPU that arrives. None keeps every session busy, back to back."""
+    pattern: Pattern = Pattern()
+    batch: int = Field(1, ge=1)
+    """How many operations arrive together."""
+    regular: bool = False
+    """Arrivals are evenly spaced, not Poisson."""
+    cpu_s: float = Field(ge=1e-5)
+    """An operation's mean CPU time."""
+    spread: float = Field(0.0, ge=0, le=3)
+    """The standard deviation of its logarithm."""
+    steps: int = Field(1, ge=1, le=1000)
+    """The CPU bursts of one operation."""
+    io_s: float = Field(0.0, ge=0)
+    """The mean wait between two bursts."""
+    sessions_per_core: float = Field(gt=0)
+    workers: int = Field(0, ge=0, le=MAX_CORES)
+    """Processes forked to share each operation with its session."""
+    session_operations: int = Field(0, ge=0)
+    """A session is replaced by a new process after this many. Zero is never."""
+    writes: bool = False
+    lock_share: float = Field(0.0, ge=0, le=1)
+    """The share of operations that lock one of the pod's hot rows from start to end."""
+    chain_share: float = Field(0.0, ge=0, le=1)
+    """The share of those that go on to lock a second."""
+    latch_share: float = Field(0.0, ge=0, le=1)
+    """The share of its CPU time in which it holds the pod's latch, whose holder no view shows."""
+    classed_by: Literal["identity", "running_time", "nothing"] = "identity"
+    """How the agent tells its class. Until it can, the work passes for the pod's own class."""
+
+    def sessions(self, cores: int) -> int:
+        return max(1, round(self.sessions_per_core * cores))
+
+
+class PodSpec(Part):
+    """A pod of one container."""
+
+    name: str
+    work_class: WorkClass
+    workloads: tuple[Workload, ...] = Field(min_length=1)
+    managed: bool = True
+    tier: Tier = Tier.BURSTABLE
+    request: float = Field(0.2, ge=0, le=1)
+    limit: float | None = Field(None, ge=0.001)
+    ceiling: float | None = Field(None, gt=0)
+    """How far the policy lets the limit be raised."""
+    hot_rows: int = Field(1, ge=1, le=10_000)
+    slo_s: dict[WorkClass, float] = {}
+    """What its operations are scored against. Work of a class with no entry is not scored."""
+    slo_declared: bool = True
+    """Whether the policy tells the agent of those SLOs."""
+    sight: Literal["locks", "names", "blind"] = "locks"
+    latency_source: Literal["estimate", "histogram", "log", "none"] = "estimate"
+
+    @model_validator(mode="after")
+    def _slos_are_positive(self) -> Self:
+        if any(slo_s <= 0 for slo_s in self.slo_s.values()):
+            raise ValueError("an SLO must be greater than 0")
+        return self
+
+
+class Kernel(Part):
+    """The constants of the scheduler and the machine."""
+
+    slice_s: float = Field(0.0028, ge=1e-4)
+    tick_s: float = Field(0.004, ge=0)
+    """The end of a slice is noticed at the next tick. Zero is a high-resolution timer."""
+    balance_s: float = Field(0.016, gt=0)
+    """How often a crowded CPU looks for a less crowded one."""
+    wake_delay_s: float = Field(5e-5, ge=0)
+    """How long an idle CPU takes to start running."""
+    switch_s: float = Field(1e-5, ge=0, le=5e-5)
+    """The CPU time that a task loses when another ran before it."""
+
+
+class Scenario(Part):
+    """The same scenario always brings the same operations at the same times, under any policy."""
+
+    name: str
+    seed: int = Field(ge=0)
+    cores: int = Field(ge=1, le=MAX_CORES)
+    duration_s: int = Field(120, ge=1, le=86_400)
+    cgroups: Literal["v1", "v2"] = "v2"
+    kernel: Kernel = Kernel()
+    pods: tuple[PodSpec, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if not any(pod.managed for pod in self.pods):
+            raise ValueError("no pod is managed, so there is nothing to schedule")
+        workloads = [workload for pod in self.pods for workload in pod.workloads]
+        tasks = sum(each.sessions(self.cores) * (1 + each.workers) for each in workloads)
+        if tasks > MAX_TASKS:
+            raise ValueError(f"{tasks:,} processes are more than the twin's {MAX_TASKS:,}")
+        return self
