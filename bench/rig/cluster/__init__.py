@@ -1,0 +1,1 @@
+"""Real Kubernetes for tests and benchmarks, with no Docker and no image registry."""
