@@ -1,0 +1,201 @@
+"""One entry of a policy: which pods are a database, and what their work is."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool
+
+from dbsched_api.base import Check, Spec, any_of
+from dbsched_api.classes import CLASSES, DEFAULT_FLOOR, WorkClass
+from dbsched_api.scalars import (
+    Duration,
+    Name,
+    ObjectName,
+    Percent,
+    Port,
+    Text,
+    duration_between,
+    matching,
+    percent_between,
+)
+from dbsched_api.selector import Selector
+
+MAX_RULES = 32
+
+
+class Mode(StrEnum):
+    """How far dbsched goes. Members are listed from the least to the most."""
+
+    DISABLED = "Disabled"
+    SHADOW = "Shadow"
+    ENFORCE = "Enforce"
+
+    def capped(self, other: "Mode | None") -> "Mode":
+        return min(self, other or self, key=list(Mode).index)
+
+
+class Engine(StrEnum):
+    POSTGRESQL = "postgresql"
+    CLICKHOUSE = "clickhouse"
+    MILVUS = "milvus"
+    GENERIC = "generic"
+
+
+class Tls(Spec):
+    """How the connection is encrypted."""
+
+    mode: Literal["disable", "prefer", "require", "verify-ca", "verify-full"] = "prefer"
+    """As PostgreSQL's sslmode. The two that verify need ca.crt in the Secret."""
+    server_name: ObjectName | None = None
+    """The name that the server's certificate must carry, since the agent connects to a pod's IP."""
+
+    checks = (
+        Check(
+            "verify-full needs a serverName",
+            "self.mode != 'verify-full' || has(self.serverName)",
+            lambda self: self.mode != "verify-full" or self.server_name,
+        ),
+    )
+
+
+class Connection(Spec):
+    """The one read-only connection that the agent makes to each pod."""
+
+    secret_name: ObjectName | None = None
+    """A Secret in dbsched's namespace, with the keys username and password. It may also hold
+    ca.crt, and tls.crt and tls.key for a client certificate."""
+    port: Port | None = None
+    """By default the engine's usual port."""
+    database: Text = "postgres"
+    """The PostgreSQL database to connect to. Sessions of all databases are seen from any."""
+    tls: Tls = Tls()
+    """How the connection is encrypted."""
+
+
+class Rule(Spec):
+    """Gives a class to the work that meets all of its conditions. In a name, * matches anything."""
+
+    work_class: WorkClass
+    """The class of the work that matches."""
+    user: Text | None = None
+    """The session's user."""
+    database: Text | None = None
+    """The session's database."""
+    application: Text | None = None
+    """The session's application or client name."""
+    thread_name: Text | None = None
+    """The thread's name, of which the kernel keeps 15 bytes."""
+    process_name: Text | None = None
+    """The process's name, of which the kernel keeps 15 bytes."""
+    cpu_time_over: Annotated[Duration, duration_between("1ms", "24h")] | None = None
+    """The CPU time of one statement. Time spent waiting never counts."""
+
+    checks = (
+        any_of("user", "database", "application", "thread_name", "process_name", "cpu_time_over"),
+    )
+
+    @property
+    def needs_sessions(self) -> bool:
+        return bool(self.user or self.database or self.application or self.cpu_time_over)
+
+
+class Objective(Spec):
+    """The latency that one class should keep."""
+
+    p99: Annotated[Duration, duration_between("10us", "168h")]
+    """99% of operations should take no longer."""
+
+
+class Slo(Spec):
+    """Latency objectives by class. A class without one is still ranked."""
+
+    oltp: Objective | None = None
+    """For transactions."""
+    vector: Objective | None = None
+    """For vector search."""
+    olap: Objective | None = None
+    """For reports."""
+    background: Objective | None = None
+    """For maintenance and batch work."""
+
+    def p99_s(self) -> dict[WorkClass, float]:
+        objectives = ((work_class, getattr(self, work_class)) for work_class in CLASSES)
+        return {work_class: goal.p99.seconds for work_class, goal in objectives if goal}
+
+
+class Histogram(Spec):
+    """A Prometheus histogram, served by the pod itself, of one class's latency."""
+
+    work_class: WorkClass
+    """The class that it measures."""
+    metric: Annotated[
+        str, matching("^[a-zA-Z_:][a-zA-Z0-9_:]*$", 200, "must be a metric's name, with no labels")
+    ]
+    """Its name, without _bucket."""
+    port: Port
+    """The pod's port that serves it."""
+    path: Annotated[str, matching("^/[!-~]*$", 200, "must be a path such as /metrics")] = "/metrics"
+    """Where it is served."""
+    labels: dict[str, Text] = Field({}, max_length=8)
+    """Only series with these labels count. They are summed."""
+    unit: Literal["seconds", "milliseconds"] = "seconds"
+    """The unit of its buckets."""
+
+
+class RaiseLimit(Spec):
+    """Lets a CPU limit be raised, into idle CPU only, while it throttles urgent work."""
+
+    ceiling: Annotated[Percent, percent_between(100, 1000)]
+    """The highest limit, as a percentage of the container's own."""
+
+
+class Database(Spec):
+    """A set of pods that run one database. A pod belongs to the first entry that selects it."""
+
+    name: Name
+    """Names this entry in status, metrics and commands."""
+    namespace: Name
+    """The namespace of its pods."""
+    pod_selector: Selector
+    """Its pods. Leave poolers out."""
+    engine: Engine
+    """What runs in them. generic sees only the names of processes and threads."""
+    work_class: WorkClass
+    """The class of the work that no rule matches."""
+    mode: Mode | None = None
+    """By default the policy's mode, and never higher than that."""
+    floor: Annotated[Percent, percent_between(1, 25)] = Percent(f"{DEFAULT_FLOOR:.0%}")
+    """The share of the managed pods' CPU that each of its classes gets whenever it wants it."""
+    connection: Connection | None = None
+    """Without one, work is classed by process titles and thread names, and locks are not seen."""
+    rules: tuple[Rule, ...] = Field((), max_length=MAX_RULES)
+    """The first that matches gives the class."""
+    slo: Slo = Slo()
+    """Latency objectives by class. A class without one is still ranked."""
+    latency: tuple[Histogram, ...] = Field((), max_length=len(CLASSES))
+    """Histograms to use in place of the engine's own figure, at most one for each class."""
+    raise_limit: RaiseLimit | None = None
+    """Opts in to raising a CPU limit that throttles latency-bound work."""
+    numa_locality: StrictBool = False
+    """Opts in to keeping each container on the CPUs next to its memory."""
+
+    checks = (
+        Check(
+            "milvus and generic have no sessions: rules can match only threadName and processName",
+            "self.engine in ['postgresql', 'clickhouse'] || !has(self.rules) || self.rules.all(r, "
+            "!has(r.user) && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))",
+            lambda self: (
+                self.engine in (Engine.POSTGRESQL, Engine.CLICKHOUSE)
+                or not any(rule.needs_sessions for rule in self.rules)
+            ),
+        ),
+        Check(
+            "latency has two histograms for one class",
+            "!has(self.latency) || "
+            "self.latency.all(a, self.latency.exists_one(b, a.class == b.class))",
+            lambda self: len({h.work_class for h in self.latency}) == len(self.latency),
+        ),
+    )
+
+    def selects(self, namespace: str, labels: dict[str, str]) -> bool:
+        return namespace == self.namespace and self.pod_selector.matches(labels)

@@ -1,0 +1,102 @@
+"""SchedulingPolicy: what a user asks for."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from dbsched_api.base import Check, Model, Spec, exactly_one_of
+from dbsched_api.database import Database, Mode
+from dbsched_api.policy_status import PolicyStatus
+from dbsched_api.rollout import Rollout
+from dbsched_api.scalars import Digest, ObjectName, matching
+from dbsched_api.selector import Selector
+
+MAX_DATABASES = 64
+
+Builtin = Literal["hdrl", "rules"]
+
+
+class ModelConfigMap(Spec):
+    """A bundle in a ConfigMap in dbsched's namespace."""
+
+    name: ObjectName
+    """The ConfigMap."""
+    key: Annotated[str, matching("^[-._a-zA-Z0-9]+$", 253, "must be a ConfigMap key")] | None = None
+    """The key of binaryData that holds the bundle. By default its only key."""
+    digest: Digest | None = None
+    """Any other bundle is refused. Without it, each change to the ConfigMap is a new revision."""
+
+
+class ModelSource(Spec):
+    """What decides."""
+
+    builtin: Builtin | None = None
+    """hdrl is the trained model of this release; rules uses no model."""
+    config_map: ModelConfigMap | None = None
+    """A bundle from dbsched train or dbsched adapt."""
+
+    checks = (exactly_one_of("builtin", "config_map"),)
+
+
+class PolicySpec(Spec):
+    """What to manage, and how."""
+
+    mode: Mode = Mode.SHADOW
+    """Shadow decides and reports but changes nothing. Disabled does not even watch. Going down to
+    either never waits for a rollout."""
+    node_selector: Selector = Selector()
+    """The nodes to govern; by default all. The oldest policy that selects a node governs it."""
+    databases: tuple[Database, ...] = Field(min_length=1, max_length=MAX_DATABASES)
+    """The pods to manage. No other pod is ever written to."""
+    model: ModelSource = ModelSource(builtin="hdrl")
+    """What decides."""
+    rollout: Rollout = Rollout()
+    """How a change reaches the nodes."""
+
+    checks = (
+        Check(
+            "two databases have the same name",
+            "self.databases.all(a, self.databases.exists_one(b, a.name == b.name))",
+            lambda self: len({entry.name for entry in self.databases}) == len(self.databases),
+        ),
+        Check(
+            "a canary step names a database that is not in databases",
+            "!has(self.rollout.steps) || self.rollout.steps.all(s, !has(s.canary) || "
+            "!has(s.canary.databases) || "
+            "s.canary.databases.all(name, self.databases.exists(d, d.name == name)))",
+            lambda self: all(
+                set(step.canary.databases or ()) <= {entry.name for entry in self.databases}
+                for step in self.rollout.steps or ()
+                if step.canary
+            ),
+        ),
+    )
+
+
+class Metadata(Model):
+    """The part of an object's metadata that dbsched reads."""
+
+    name: ObjectName
+    uid: str = ""
+    generation: int = 0
+    creation_timestamp: str = ""
+
+
+class SchedulingPolicy(Spec):
+    """Shares out the CPU of some nodes between the databases on them."""
+
+    api_version: Literal["dbsched.io/v1alpha1"]
+    kind: Literal["SchedulingPolicy"]
+    metadata: Metadata
+    spec: PolicySpec
+    """What to manage, and how."""
+    status: PolicyStatus = PolicyStatus()
+    """What the operator last saw and did."""
+
+    checks = (
+        Check(
+            "metadata.name is used as a label, so it may have at most 63 characters",
+            "size(self.metadata.name) <= 63",
+            lambda self: len(self.metadata.name) <= 63,
+        ),
+    )

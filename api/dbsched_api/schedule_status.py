@@ -1,0 +1,161 @@
+"""What an agent reports about its node. Every list is bounded, and what is unknown is left out."""
+
+from enum import StrEnum
+
+from pydantic import AwareDatetime, Field
+
+from dbsched_api.base import Model
+from dbsched_api.classes import WorkClass
+from dbsched_api.database import Mode
+
+MAX_WINDOWS = 12
+MAX_PROBLEMS = 16
+MAX_CHANGES = 8
+
+
+class Arm(StrEnum):
+    STABLE = "Stable"
+    CANDIDATE = "Candidate"
+
+
+class ClassCounts(Model):
+    """One class's work in one window, by the stable revision's rules and SLOs."""
+
+    work_class: WorkClass
+    """The class."""
+    operations: float | None = None
+    """How many were measured. Absent without a fresh latency source."""
+    over_slo: float | None = None
+    """How many of them took longer than the SLO. Absent without an SLO."""
+    source: str | None = None
+    """Where the latency came from."""
+    stale: bool = False
+    """There is a latency source, but it failed or hung in this window."""
+    cpu_s: float
+    """CPU time used."""
+    wait_s: float | None = None
+    """Time spent runnable but not running."""
+    starved_s: float = 0.0
+    """Time in which it waited for CPU and got under half of its floor."""
+    lock_wait_s: float | None = None
+    """Time spent waiting for locks."""
+    io_wait_s: float | None = None
+    """Time spent waiting for I/O."""
+
+
+class DatabaseCounts(Model):
+    """The pods of one database entry that have one role, in one window."""
+
+    database: str
+    """The entry's name."""
+    role: str = ""
+    """primary or replica, where the engine knows."""
+    classes: tuple[ClassCounts, ...] = ()
+    """The classes that are present."""
+    throttled_s: float | None = None
+    """Time that a CPU quota held its containers back."""
+    replication_lag_s: float | None = None
+    """The greatest that was seen."""
+    restarts: int = 0
+    """Container restarts."""
+    failed_probes: int = 0
+    """Times that a running container stopped being ready."""
+    tainted: str | None = None
+    """Why only restarts and failed probes count as evidence: Failover, Restart, WarmUp, Reset..."""
+
+
+class Window(Model):
+    """Counts over one finished stretch of time."""
+
+    start_s: int
+    """In Unix time: a multiple of the spec's windowSeconds."""
+    length_s: float
+    """How much of it was counted. Its first fifth is left out when the arm has just changed."""
+    arm: Arm
+    """Which revision was in force."""
+    revision: str
+    """That revision's name."""
+    databases: tuple[DatabaseCounts, ...] = ()
+    """By database and role."""
+
+
+class Problem(Model):
+    """Something that keeps dbsched from doing all that it was asked."""
+
+    reason: str
+    """One CamelCase word, such as LimitBound or AuthenticationFailed."""
+    message: str
+    """The cause and the cure."""
+    database: str | None = None
+    """The entry, unless it concerns the whole node."""
+    pod: str | None = None
+    """As namespace/name."""
+
+
+class ShadowReport(Model):
+    """What a revision that is not in force has decided, since it began to."""
+
+    revision: str
+    """The revision in shadow."""
+    ticks: int
+    """How many decisions it made."""
+    divergence: float
+    """The mean share of the CPU, from 0 to 1, that it would have given to other work."""
+    overridden_ticks: int
+    """Decisions that the guard changed."""
+    fallback_ticks: int = 0
+    """Decisions for which its model was set aside."""
+    changes: tuple[str, ...] = Field((), max_length=MAX_CHANGES)
+    """What its latest decision would have changed."""
+
+
+class Abandoned(Model):
+    """The agent went back to the stable revision by itself. This fails the rollout."""
+
+    trial: str
+    """The candidate's trial."""
+    message: str
+    """The harm that it saw, or why the candidate could not be run."""
+
+
+class DatabasePods(Model):
+    """One entry's pods on the node."""
+
+    name: str
+    """The entry's name."""
+    pods: int
+    """How many pods."""
+    mode: Mode
+    """What is really done to them, after latches and annotations."""
+
+
+class ScheduleStatus(Model):
+    """Written by the node's agent: after each window while there is a candidate, else every third
+    window, and at once when anything but counts and time changes."""
+
+    heartbeat: AwareDatetime
+    """When the agent wrote this."""
+    observed_generation: int
+    """The generation of the spec that it had last read."""
+    version: str = ""
+    """The agent's release."""
+    stable_revision: str | None = None
+    """The stable revision that it runs, which lags the spec if a model was refused."""
+    candidate_revision: str | None = None
+    """The candidate that it holds."""
+    databases: tuple[DatabasePods, ...] = ()
+    """The entries that have pods here."""
+    windows: tuple[Window, ...] = Field((), max_length=MAX_WINDOWS)
+    """The latest windows, oldest first."""
+    shadow: ShadowReport | None = None
+    """For a candidate in shadow, or else for a stable revision that enforces nothing."""
+    fallback: str | None = None
+    """Why the model is set aside just now."""
+    problems: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)
+    """What is wrong now."""
+    abandoned: Abandoned | None = None
+    """The last trial that the agent gave up."""
+    latches: tuple[str, ...] = ()
+    """The off switches that hold here: keys of the stop ConfigMap, node, restore."""
+    capabilities: dict[str, str] = Field({})
+    """What the node offers, such as its cgroup version and whether the agent may write."""

@@ -1,0 +1,51 @@
+"""Kubernetes label selectors."""
+
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from dbsched_api.base import Check, Spec
+
+_WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_DOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+
+LabelKey = Annotated[str, StringConstraints(max_length=317, pattern=f"^({_DOMAIN}/)?{_WORD}$")]
+LabelValue = Annotated[str, StringConstraints(max_length=63, pattern=f"^({_WORD})?$")]
+
+
+class Requirement(Spec):
+    """A condition on one label."""
+
+    key: LabelKey
+    """The label."""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    """How the label relates to the values."""
+    values: tuple[LabelValue, ...] = Field((), max_length=64)
+    """For In and NotIn."""
+
+    checks = (
+        Check(
+            "In and NotIn need values; Exists and DoesNotExist take none",
+            "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+            lambda self: (self.operator in ("In", "NotIn")) == bool(self.values),
+        ),
+    )
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if self.values else self.key in labels
+        return found == (self.operator in ("In", "Exists"))
+
+
+class Selector(Spec):
+    """A label selector. An empty one selects everything."""
+
+    match_labels: dict[str, LabelValue] = Field({}, max_length=16)
+    """Labels that must have these values."""
+    match_expressions: tuple[Requirement, ...] = Field((), max_length=16)
+    """Conditions that must all hold."""
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            requirement.matches(labels) for requirement in self.match_expressions
+        )
