@@ -1,0 +1,20 @@
+"""What the agent knows about databases. An `Engine` observes a pod; a `View` classes its work."""
+
+from importlib import import_module
+
+from dbsched_agent.engines.engine import Engine, Target, View
+from dbsched_agent.engines.findings import Counts, Instance, Labels, Problem
+
+__all__ = ["Counts", "Engine", "Instance", "Labels", "Problem", "Target", "View", "open_engine"]
+
+# A node pays for a database's driver only if it runs that database.
+_ENGINES = {
+    "generic": ("engine", "Engine"),
+}
+
+
+def open_engine(target: Target) -> Engine:
+    """Begin to observe a pod, in the running event loop. Returns at once."""
+    module, name = _ENGINES.get(target.entry.engine, _ENGINES["generic"])
+    engine: Engine = getattr(import_module(f"{__name__}.{module}"), name)(target)
+    return engine

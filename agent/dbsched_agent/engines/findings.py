@@ -1,0 +1,69 @@
+"""What an engine tells the rest of the agent. None of it holds query text or a password."""
+
+from dataclasses import dataclass
+from math import nan
+from typing import Literal, NamedTuple
+
+from dbsched_api.classes import WorkClass
+from dbsched_control.snapshot import Activity, Floats, Ints, Sight, Standing
+
+
+class Label(NamedTuple):
+    """What one task is doing."""
+
+    work_class: WorkClass
+    standing: Standing
+    activity: Activity = Activity.UNKNOWN
+    statement_s: float = nan
+    leader: int = -1
+
+
+@dataclass(frozen=True, slots=True)
+class Labels:
+    """A pod's tasks, in no order. One that is left out has its entry's class and is `FIXED`."""
+
+    tid: Ints
+    rank: Ints
+    standing: Ints
+    activity: Ints
+    statement_s: Floats
+    leader: Ints
+    """The host tid of the session that it works for, or -1."""
+    blocks: Ints
+    """Pairs of host tids: (waiter, blocker)."""
+    sight: Sight
+
+
+class Counts(NamedTuple):
+    """Operations that were really observed, never scaled up from a sample. They only grow."""
+
+    operations: int
+    violations: int
+    """Those over the SLO; always 0 for a class without one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Instance:
+    """A database's place among its peers. None is unknown."""
+
+    role: Literal["primary", "replica"] | None = None
+    synchronous_replica: bool = False
+    """Commits elsewhere may be waiting for it."""
+    replication_lag_s: float | None = None
+    started_at: float | None = None
+    """Unix time. It changes when the database restarts, even if its container does not."""
+
+
+class Problem(NamedTuple):
+    """Why the engine cannot see all that it should."""
+
+    reason: str
+    """One CamelCase word, for a condition."""
+    message: str
+    """The cause, then the cure."""
+
+
+class ProblemError(Exception):
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.problem = Problem(reason, message)
