@@ -1,0 +1,1 @@
+"""Changes to cgroups and threads, and their undoing. Nothing here imports more than it must."""

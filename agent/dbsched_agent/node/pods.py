@@ -1,0 +1,138 @@
+"""Pods, as much of them as the agent needs, straight from the API server's JSON."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dbsched_api.classes import DEFAULT_FLOOR, WorkClass
+
+# The `kubernetes` client has a parser, but importing it would cost the agent 40 MB.
+_QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([numkMGTPE]?|[KMGTPE]i)")
+_MULTIPLES = {suffix: 1000.0**power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)}
+_MULTIPLES |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)}
+
+
+class MalformedPod(ValueError):
+    """The JSON is not a pod."""
+
+
+@dataclass(frozen=True, slots=True)
+class ContainerInfo:
+    """A running container."""
+
+    name: str
+    id: str
+    """Without the runtime's prefix."""
+    memory_limit_bytes: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PodInfo:
+    uid: str
+    namespace: str
+    name: str
+    cgroup_uid: str
+    """What its cgroup is named after. For a static pod that is not the API's uid."""
+    containers: tuple[ContainerInfo, ...]
+    """Those that are running, sidecars last."""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    ip: str | None = None
+    running: bool = True
+    """Its init containers are done, and it has not finished."""
+    ready: bool = True
+    terminating: bool = False
+    restarts: int = 0
+    runtime_class: str | None = None
+    cpu_sizes: tuple[tuple[float, float], ...] = ()
+    """Each container's request and limit, with 0 for none. A resize changes them."""
+    resizing: bool = False
+    """The kubelet is about to rewrite its cgroups, or is doing so."""
+
+
+@dataclass(frozen=True, slots=True)
+class ManagedPod:
+    """A pod that a policy selects, with what its database entry says about it."""
+
+    info: PodInfo
+    work_class: WorkClass
+    slo_s: Mapping[WorkClass, float] = field(default_factory=dict)
+    floor: float = DEFAULT_FLOOR
+    hands_off: bool = False
+    ceiling_cores: float | None = None
+    """How far the limit of each of its containers may be raised, if at all."""
+    numa: bool = False
+    """Whether it may be confined to the CPUs next to its memory."""
+
+
+def parse_pod(raw: Mapping[str, Any]) -> PodInfo:
+    """Read one item of `kubectl get pods -o json`. Raises `MalformedPod`."""
+    try:
+        return _parse(raw)
+    except KeyError as error:
+        raise MalformedPod(f"a pod lacks the field {error}") from error
+    except (AttributeError, TypeError, ValueError) as error:
+        raise MalformedPod(f"a pod has a field of the wrong form: {error}") from error
+
+
+def _parse(raw: Mapping[str, Any]) -> PodInfo:
+    metadata, spec, status = raw["metadata"], raw.get("spec") or {}, raw.get("status") or {}
+    annotations = dict(metadata.get("annotations") or {})
+    specs = {each["name"]: each for each in _both(spec, "containers", "initContainers")}
+    statuses = _both(status, "containerStatuses", "initContainerStatuses")
+    running = [each for each in statuses if _is_running(each)]
+    conditions = {
+        each["type"] for each in status.get("conditions") or () if each["status"] == "True"
+    }
+    unapplied = any(
+        _cpu_size(each) != _cpu_size(specs[each["name"]])
+        for each in running
+        if each.get("resources") and each["name"] in specs
+    )
+    return PodInfo(
+        uid=str(metadata["uid"]),
+        namespace=metadata.get("namespace", "default"),
+        name=metadata["name"],
+        cgroup_uid=str(annotations.get("kubernetes.io/config.hash", metadata["uid"])),
+        containers=tuple(
+            ContainerInfo(
+                name=each["name"],
+                id=each["containerID"].rpartition("://")[2],
+                memory_limit_bytes=_amount(specs.get(each["name"], {}), "limits", "memory") or None,
+            )
+            for each in running
+        ),
+        labels=dict(metadata.get("labels") or {}),
+        annotations=annotations,
+        ip=status.get("podIP"),
+        running=status.get("phase", "Running") == "Running",
+        ready="Ready" in conditions,
+        terminating=metadata.get("deletionTimestamp") is not None,
+        restarts=sum(each.get("restartCount", 0) for each in statuses),
+        runtime_class=spec.get("runtimeClassName"),
+        cpu_sizes=tuple(_cpu_size(each) for each in (*specs.values(), spec)),
+        # A pending resize may wait for ever, and the kubelet writes nothing until it is admitted.
+        resizing=unapplied and "PodResizePending" not in conditions,
+    )
+
+
+def _both(part: Mapping[str, Any], first: str, second: str) -> list[Mapping[str, Any]]:
+    return [*(part.get(first) or ()), *(part.get(second) or ())]
+
+
+def _is_running(status: Mapping[str, Any]) -> bool:
+    ended = {"waiting", "terminated"} & (status.get("state") or {}).keys()
+    return bool(status.get("containerID")) and not ended
+
+
+def _cpu_size(holder: Mapping[str, Any]) -> tuple[float, float]:
+    return _amount(holder, "requests", "cpu"), _amount(holder, "limits", "cpu")
+
+
+def _amount(holder: Mapping[str, Any], kind: str, resource: str) -> float:
+    text = str(((holder.get("resources") or {}).get(kind) or {}).get(resource, 0))
+    match = _QUANTITY.fullmatch(text)
+    if match is None:
+        raise ValueError(f"{text!r} is not a quantity")
+    return round(float(match[1]) * _MULTIPLES[match[2]], 9)

@@ -1,0 +1,90 @@
+"""What /proc says about a thread.
+
+These run hundreds of times a tick, so they use bare descriptors: `open()` costs ten times as much.
+"""
+
+import os
+import time
+from typing import NamedTuple
+
+GONE = (FileNotFoundError, ProcessLookupError)
+"""What any of these may raise: a thread can end at any moment."""
+
+TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+TITLE_BYTES = 512
+
+
+class Schedstat(NamedTuple):
+    run_ns: int
+    wait_ns: int
+    """Credited only when a wait ends, so it stands still while a thread starves."""
+    slices: int
+
+
+class Stat(NamedTuple):
+    name: str
+    runnable: bool
+    parent_pid: int
+    start_ticks: int
+    """Since boot. With its id, this identifies a thread."""
+    resident_bytes: int
+
+
+def read(path: str, size: int = 4096) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, size)
+    finally:
+        os.close(descriptor)
+
+
+def schedstat_path(tid: int) -> str:
+    return f"/proc/{tid}/schedstat"
+
+
+def schedstat(tid: int) -> Schedstat:
+    return Schedstat(*map(int, read(schedstat_path(tid), 96).split()))
+
+
+def stat(tid: int) -> Stat:
+    # /proc/TID/stat would add up every thread of the process.
+    head, _, tail = read(f"/proc/{tid}/task/{tid}/stat").rpartition(b") ")
+    fields = tail.split(b" ", 22)
+    name = head.partition(b"(")[2].decode(errors="replace")
+    return Stat(
+        name, fields[0] == b"R", int(fields[1]), int(fields[19]), int(fields[21]) * PAGE_BYTES
+    )
+
+
+def ids(tid: int) -> tuple[int, int]:
+    """A thread's process, and its own id in its innermost PID namespace."""
+    # The list of groups comes before NSpid, and may be long.
+    status = read(f"/proc/{tid}/status", 65536)
+    namespaces = _line(status, b"\nNSpid:")
+    if not namespaces or namespaces[-1] == b"0":
+        raise ProcessLookupError(tid)
+    return int(_line(status, b"\nTgid:")[0]), int(namespaces[-1])
+
+
+def title(tid: int) -> str:
+    arguments = read(f"/proc/{tid}/cmdline", TITLE_BYTES)
+    return arguments.replace(b"\0", b" ").rstrip().decode(errors="replace")
+
+
+def io_bytes(tid: int) -> int | None:
+    """What a thread has read from and written to storage; None if we may not know."""
+    try:
+        counters = read(f"/proc/{tid}/task/{tid}/io").split()
+    except (PermissionError, FileNotFoundError):
+        return None
+    return int(counters[9]) + int(counters[11])
+
+
+def now_ticks() -> int:
+    """The present, on the clock of `Stat.start_ticks`."""
+    return int(time.clock_gettime(time.CLOCK_BOOTTIME) * TICKS_PER_S)
+
+
+def _line(status: bytes, key: bytes) -> list[bytes]:
+    return status.partition(key)[2].partition(b"\n")[0].split()
