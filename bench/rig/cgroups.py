@@ -22,7 +22,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from bench.rig import janitor
+from bench.rig import sweeper
 from bench.rig.hierarchy import Cgroup, CgroupsUnavailable
 
 __all__ = ["Cgroup", "CgroupsUnavailable", "Container", "Node", "Pod", "why_unavailable"]
@@ -76,7 +76,7 @@ class Container:
     def stop(self) -> None:
         """Kill its processes and remove its cgroup."""
         for path in self.cgroup.paths:
-            janitor.remove(path)
+            sweeper.remove(path)
         while self.processes:
             with self.processes.pop() as process:
                 process.kill()
@@ -184,8 +184,8 @@ class Node:
         self._delegation = self._own.path / "cgroup.subtree_control"
         self._delegated = self._delegation.read_text().split() if self._own.v2 else []
         self.root = self._own.child(f"dbsched-rig-{secrets.token_hex(4)}")
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-I", "-S", janitor.__file__, *self.root.paths],
+        self._sweeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", sweeper.__file__, *self.root.paths],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
@@ -235,7 +235,7 @@ class Node:
         for container in pod.containers:
             container.stop()
         for path in pod.cgroup.paths:
-            janitor.remove(path)
+            sweeper.remove(path)
         self.pods.remove(pod)
         self._weigh_tiers()
 
@@ -250,9 +250,9 @@ class Node:
         return draft.replace(path)
 
     def close(self) -> None:
-        if self._janitor.returncode is not None:
+        if self._sweeper.returncode is not None:
             return
-        self._janitor.communicate(b"\n")
+        self._sweeper.communicate(b"\n")
         for container in (each for pod in self.pods for each in pod.containers):
             container.stop()
         if self._own.threaded:
@@ -260,7 +260,7 @@ class Node:
                 # The kernel refuses while another rig below the same cgroup still needs it.
                 with suppress(OSError):
                     self._delegation.write_text(f"-{name}")
-        if self._janitor.returncode:
+        if self._sweeper.returncode:
             raise RuntimeError(f"could not remove {self.root.path}")
 
     def _weigh_tiers(self) -> None:
