@@ -1,0 +1,182 @@
+"""Tasks summed into groups: one class of work in one container."""
+
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_control.snapshot import Activity, Container, Ints, Latency, Pod, Snapshot
+
+RANKS = range(len(CLASSES))
+LATENCY_BOUND = tuple(work_class.latency_bound for work_class in CLASSES)
+
+STALE_AFTER_S = 30.0
+"""An older latency figure is unknown."""
+TRACE_CORES = 0.005
+"""Less CPU than this is housekeeping, not work."""
+THROTTLED_SHARE = 0.05
+LIVE_FOR_S = 30.0
+SMOOTHING = 0.6
+
+
+def keeps_baseline(pod: Pod) -> bool:
+    """Whether promise 2 forbids taking this pod below what the kubelet gave it."""
+    return pod.work_class is WorkClass.OLTP or pod.synchronous_replica
+
+
+def untouchable(pod: Pod) -> bool:
+    """Whether nothing of this pod's may differ from its baseline."""
+    return pod.hands_off or pod.terminating
+
+
+@dataclass(slots=True)
+class Group:
+    """One class of work in one container, as of this tick."""
+
+    serial: int
+    """The same for as long as the group exists."""
+    rank: int
+    pod: Pod
+    container: Container
+    usage_cores: float
+    smooth_cores: float
+    usage_rate: float
+    wait_cores: float
+    blocked: int
+    """How many of its tasks wait for a lock."""
+    oldest_s: float
+    """The age of its oldest running statement."""
+    waits: bool
+    """Whether it is held up by anything that we can influence: the CPU, a quota or a lock."""
+    live_until_s: float
+    slo_s: float | None
+    latency: Latency | None
+    live: bool = False
+    """Whether it has done any work lately."""
+    rides: bool = False
+    """Whether more urgent work is live in its container, whose weight it then shares."""
+    entitlement: float = 0.0
+    """Its share of the managed CPU under the kubelet's weights."""
+
+    @property
+    def wait_ratio(self) -> float:
+        return self.wait_cores / (self.usage_cores + TRACE_CORES)
+
+    @property
+    def throttled(self) -> bool:
+        return self.container.throttled_share > THROTTLED_SHARE
+
+    @property
+    def p99_over_slo(self) -> float | None:
+        return self.latency.p99_s / self.slo_s if self.latency and self.slo_s else None
+
+
+@dataclass(frozen=True, slots=True)
+class Census:
+    """The groups of one snapshot, in the order of their containers and then of urgency."""
+
+    snapshot: Snapshot
+    elapsed_s: float
+    groups: list[Group]
+    task_group: Ints
+    """For each task, an index into `groups`."""
+    usage_cores: list[float]
+    """By class, like the next two."""
+    wait_cores: list[float]
+    entitlements: list[float]
+
+    @property
+    def managed_cores(self) -> float:
+        return sum(self.usage_cores)
+
+    @property
+    def capacity_cores(self) -> float:
+        """What the managed pods use, and what is idle."""
+        return self.managed_cores + max(0.0, self.snapshot.cores - self.snapshot.busy_cores)
+
+
+def take_census(snapshot: Snapshot, last: Census | None) -> Census:
+    """Charge all CPU to the class that used it, and compare with the census before."""
+    elapsed_s = min(max(snapshot.time_s - last.snapshot.time_s, 1e-3), 5.0) if last else 1.0
+    groups, task_group = _split(snapshot, last.groups if last else [], elapsed_s)
+    _entitle(groups)
+    usage, wait, entitlements = ([0.0] * len(RANKS) for _ in range(3))
+    for group in groups:
+        usage[group.rank] += group.usage_cores
+        wait[group.rank] += group.wait_cores
+        entitlements[group.rank] += group.entitlement
+    return Census(snapshot, elapsed_s, groups, task_group, usage, wait, entitlements)
+
+
+def _split(snapshot: Snapshot, old: list[Group], elapsed_s: float) -> tuple[list[Group], Ints]:
+    tasks, now_s = snapshot.tasks, snapshot.time_s
+    cell, cells = tasks.container * len(RANKS) + tasks.rank, len(snapshot.containers) * len(RANKS)
+    members = np.bincount(cell, minlength=cells).tolist()
+    usage, wait, timed, blocked = (
+        np.bincount(cell, column, cells).tolist()
+        for column in (
+            np.fmax(tasks.usage_cores, 0),
+            np.fmax(tasks.wait_cores, 0),
+            ~np.isnan(tasks.wait_cores),
+            tasks.activity == Activity.LOCK_WAIT,
+        )
+    )
+    oldest = np.zeros(cells, np.float32)
+    np.maximum.at(oldest, cell, np.fmax(tasks.statement_s, 0))
+
+    before = {(group.container.id, group.rank): group for group in old}
+    taken = {group.serial for group in old}
+    serials = (serial for serial in count() if serial not in taken)
+    keep = SMOOTHING**elapsed_s
+    node_full = snapshot.busy_cores > 0.9 * snapshot.cores
+    groups: list[Group] = []
+    group_of_cell = np.zeros(cells, np.int64)
+    for index, container in enumerate(snapshot.containers):
+        pod, first = snapshot.pods[container.pod], index * len(RANKS)
+        own_rank, urgent_is_live = pod.work_class.rank, False
+        # What no living task accounts for was used by tasks that came and went.
+        unclaimed = max(0.0, container.usage_cores - sum(usage[first : first + len(RANKS)]))
+        for rank, at in enumerate(range(first, first + len(RANKS))):
+            if not members[at] and rank != own_rank:
+                continue
+            used = usage[at] + (unclaimed if rank == own_rank else 0.0)
+            was, latency = before.get((container.id, rank)), pod.latency.get(CLASSES[rank])
+            group = Group(
+                serial=was.serial if was else next(serials),
+                rank=rank,
+                pod=pod,
+                container=container,
+                usage_cores=used,
+                smooth_cores=keep * was.smooth_cores + (1 - keep) * used if was else used,
+                usage_rate=(used - was.usage_cores) / elapsed_s if was else 0.0,
+                wait_cores=wait[at],
+                blocked=int(blocked[at]),
+                oldest_s=float(oldest[at]),
+                waits=False,
+                live_until_s=was.live_until_s if was else now_s,
+                slo_s=pod.slo_s.get(CLASSES[rank]),
+                latency=latency if latency and latency.age_s <= STALE_AFTER_S else None,
+                rides=urgent_is_live,
+            )
+            if used + group.wait_cores > TRACE_CORES or group.blocked:
+                group.live_until_s = now_s + LIVE_FOR_S
+                queued = group.wait_ratio > 0.1 if timed[at] else node_full
+                group.waits = queued or group.throttled or group.blocked > 0
+            group.live = group.live_until_s > now_s
+            urgent_is_live |= group.live
+            group_of_cell[at] = len(groups)
+            groups.append(group)
+    return groups, group_of_cell[cell]
+
+
+def _entitle(groups: list[Group]) -> None:
+    """Split each pod's baseline weight evenly between its own class and the others at work."""
+    claimants: dict[str, list[Group]] = {}
+    for group in groups:
+        if group.live or group.rank == group.pod.work_class.rank:
+            claimants.setdefault(group.pod.uid, []).append(group)
+    total = sum(members[0].pod.baseline_weight for members in claimants.values())
+    for members in claimants.values():
+        for group in members:
+            group.entitlement = group.pod.baseline_weight / total / len(members)

@@ -1,0 +1,85 @@
+"""The features of the graph's nodes, in the order of `NODE_FEATURES`."""
+
+import numpy as np
+
+from dbsched_control.graph import Graph
+from dbsched_control.groups import RANKS, Census
+from dbsched_control.memory import carry
+from dbsched_control.observation import NODE_FEATURES
+from dbsched_control.plan import Rung
+from dbsched_control.snapshot import Activity, Floats, Ints, Standing
+
+DECAYS = np.repeat(np.array([0.9, 0.99, 0.999], np.float32), 2)
+
+_RATES = slice(0, NODE_FEATURES.index("wakeups"))
+_GAUGES = slice(_RATES.stop, NODE_FEATURES.index("wakeups_known"))
+_GAUGE_UNITS = np.array([10.0, 0.1, 0.01, 1e6], np.float32)
+"""What counts as little: wake-ups a second, a statement's seconds, memory share, bytes a second."""
+_ACTIVITY = np.array(
+    [
+        [
+            activity is not Activity.UNKNOWN,
+            activity is Activity.ACTIVE,
+            activity is Activity.IO_WAIT,
+            activity is Activity.LOCK_WAIT,
+            activity >= Activity.LATCH_WAIT,
+        ]
+        for activity in Activity
+    ],
+    np.float32,
+)
+_STANDING = np.eye(len(Standing), dtype=np.float32)[:, Standing.WRITER :]
+_CLASS = np.eye(len(RANKS), dtype=np.float32)
+
+
+class NodeFeatures:
+    """Keeps moving averages by task, so that they survive a task's move between nodes."""
+
+    def __init__(self) -> None:
+        self._tids: Ints = np.empty(0, np.int64)
+        self._averages: Floats = np.empty((0, len(DECAYS)), np.float32)
+
+    def build(self, census: Census, graph: Graph, rungs: Ints) -> Floats:
+        snapshot, tasks = census.snapshot, census.snapshot.tasks
+        if not len(tasks):
+            return np.empty((0, len(NODE_FEATURES)), np.float32)
+        rates = np.fmax(np.array([tasks.usage_cores, tasks.wait_cores] * 4).T, 0)
+        now = rates[:, 2:]
+        averages = carry(self._tids, self._averages, tasks.tid, now)
+        averages = now + (averages - now) * DECAYS**census.elapsed_s
+        self._tids, self._averages = tasks.tid, averages
+        gauges = np.array(
+            [tasks.wakeups_per_s, tasks.statement_s, tasks.memory_share, tasks.io_bytes_per_s]
+        ).T
+        by_task = np.concatenate(
+            [
+                rates[:, :2],
+                averages,
+                np.fmax(gauges, 0),
+                ~np.isnan(gauges),
+                _ACTIVITY[tasks.activity],
+            ],
+            axis=1,
+        )
+
+        # Rates add up over a super-node's tasks; the rest is averaged over those that have it.
+        members = np.bincount(graph.task_node)
+        order = graph.task_node.astype(np.int16).argsort(kind="stable")
+        summed = np.add.reduceat(by_task[order], members.cumsum() - members)
+        flags = summed[:, _GAUGES.stop :]
+        means = summed[:, _GAUGES] / np.maximum(flags[:, : len(_GAUGE_UNITS)], 1)
+        first = graph.first_task
+        waiters = np.bincount(graph.task_node[snapshot.blocks[:, 1]], minlength=len(members))
+        features: Floats = np.concatenate(
+            [
+                np.log1p(10 * summed[:, _RATES]) / 3,
+                np.log1p(means / _GAUGE_UNITS) / 5,
+                flags / members[:, None],
+                _STANDING[tasks.standing[first]],
+                _CLASS[tasks.rank[first]],
+                np.array([rungs[first] / -Rung.IDLE, np.log1p(waiters) / 2, np.log(members) / 5]).T,
+            ],
+            axis=1,
+            dtype=np.float32,
+        )
+        return np.minimum(features, 4, out=features)

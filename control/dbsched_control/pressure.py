@@ -1,0 +1,96 @@
+"""Who is in trouble: the slow-moving judgements that `rules` and the guard act on."""
+
+from dbsched_control.groups import LATENCY_BOUND, RANKS, Census, Group
+from dbsched_control.plan import Rung
+from dbsched_control.tuning import Tuning
+
+FLOOR_MARGIN = 1.2
+"""Relief aims this far above a floor, so that its ripple stays above it."""
+MAX_RELIEF = float(Rung.HIGHEST - Rung.IDLE)
+MAX_FLOORS = 0.8
+"""Floors that add up to more are scaled down to this."""
+
+
+def strain(group: Group, tuning: Tuning) -> float:
+    """How near a group is to breaching its SLO, where 1 is a breach.
+
+    Unknown latency is not zero latency: such a group is judged by its run-queue wait.
+    """
+    measured = group.p99_over_slo
+    if measured is None:
+        return group.wait_ratio / tuning.blind_wait_ratio
+    if LATENCY_BOUND[group.rank]:
+        return max(measured, group.wait_ratio / tuning.sighted_wait_ratio)
+    # A long query shows in a percentile only when it is over, and then it is too late.
+    return max(measured, group.oldest_s / group.slo_s if group.slo_s else 0.0)
+
+
+class Pressure:
+    """The state of each class; every list is by rank."""
+
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuning = tuning
+        self.protection = [0.0] * len(RANKS)
+        """From 0, the kubelet's shares, to 1, the class's full priority. It rises fast and falls
+        slowly, and so settles near the smallest shift that meets the SLO."""
+        self.relief = [0.0] * len(RANKS)
+        """The integral of a class's shortfall against its floor, in rungs of the ladder."""
+        self.floors = [0.0] * len(RANKS)
+        self.strain = [0.0] * len(RANKS)
+        self.breached: frozenset[int] = frozenset()
+        """The latency-bound classes that are over an SLO while they wait."""
+        self.overloaded = False
+
+    def update(self, census: Census) -> None:
+        self._protect(census)
+        self._relieve(census)
+        self.overloaded = self._overloaded(census)
+
+    def _protect(self, census: Census) -> None:
+        tuning = self._tuning
+        self.strain = [0.0] * len(RANKS)
+        breached = set()
+        for group in census.groups:
+            if group.waits:
+                self.strain[group.rank] = max(self.strain[group.rank], strain(group, tuning))
+                if LATENCY_BOUND[group.rank] and (group.p99_over_slo or 0.0) > 1:
+                    breached.add(group.rank)
+        self.breached = frozenset(breached)
+        for rank in RANKS:
+            level = self.protection[rank]
+            if rank in breached:
+                level = 1.0
+            elif self.strain[rank] > tuning.protect_above:
+                level += tuning.protect_per_s * census.elapsed_s
+            elif self.strain[rank] < tuning.relax_below:
+                level -= tuning.relax_per_s * census.elapsed_s
+            self.protection[rank] = min(max(level, 0.0), 1.0)
+
+    def _relieve(self, census: Census) -> None:
+        """Steer by measured CPU, since a weight's worth depends on how many threads can run."""
+        floors, wanting = [0.0] * len(RANKS), set()
+        for group in census.groups:
+            if group.entitlement:
+                floors[group.rank] = max(floors[group.rank], group.pod.floor)
+            if group.wait_cores > 0.02 and group.wait_ratio > 0.1 and not _at_own_limit(group):
+                wanting.add(group.rank)
+        scale = MAX_FLOORS / max(MAX_FLOORS, sum(floors))
+        self.floors = [floor * scale for floor in floors]
+        for rank in RANKS:
+            due = FLOOR_MARGIN * self.floors[rank] * census.managed_cores
+            served = census.usage_cores[rank] / due if rank in wanting and due else 1.5
+            # Under one rung a tick either way: each rung is worth a factor of three.
+            change = 0.75 * max(1 - served, -1.3) * min(census.elapsed_s, 1.0)
+            self.relief[rank] = min(max(self.relief[rank] + change, 0.0), MAX_RELIEF)
+
+    def _overloaded(self, census: Census) -> bool:
+        usage = sum(census.usage_cores[rank] for rank in RANKS if LATENCY_BOUND[rank])
+        wait = sum(census.wait_cores[rank] for rank in RANKS if LATENCY_BOUND[rank])
+        reserved = sum(self.floors[rank] for rank in RANKS if not LATENCY_BOUND[rank])
+        within_reach = (0.95 - FLOOR_MARGIN * reserved) * census.capacity_cores
+        return usage > within_reach and wait > max(usage, 0.5)
+
+
+def _at_own_limit(group: Group) -> bool:
+    limit = group.container.limit_cores
+    return limit is not None and group.usage_cores > 0.9 * limit

@@ -1,0 +1,95 @@
+"""The `rules` policy: class priority and fair tenants, with no network.
+
+It is the model's starting point, its fallback and its yardstick. Without pressure it asks for
+exactly the kubelet's shares.
+"""
+
+from dataclasses import dataclass
+
+from dbsched_control.groups import LATENCY_BOUND, RANKS, Census, Group
+from dbsched_control.pressure import MAX_FLOORS, Pressure
+from dbsched_control.shares import apportion, normalised
+from dbsched_control.tuning import Tuning
+
+FAIRNESS_RANGE = 4.0
+FLOOR_GROWTH = 1.3
+"""What each rung of relief multiplies a class's least budget by."""
+
+
+@dataclass(frozen=True, slots=True)
+class Proposal:
+    budgets: list[float]
+    """By class: its share of the managed CPU."""
+    least: list[float]
+    """By class: the budget below which nothing may take it."""
+    shares: list[float]
+    """By group: its share of its class's budget."""
+
+
+def propose(census: Census, pressure: Pressure, tuning: Tuning) -> Proposal:
+    gains = [tuning.priority[rank] ** pressure.protection[rank] for rank in RANKS]
+    for rank in reversed(RANKS[:-1]):
+        # Protecting one class must not come at the cost of a more urgent one.
+        gains[rank] = max(gains[rank], gains[rank + 1])
+    claims = [gain * part for gain, part in zip(gains, census.entitlements, strict=True)]
+    shares = [0.0] * len(census.groups)
+    for rank in RANKS:
+        members = {i: group for i, group in enumerate(census.groups) if group.rank == rank}
+        entitled = [group.entitlement for group in members.values()]
+        fair = _fair(list(members.values()), entitled, tuning.fairness * pressure.protection[rank])
+        for index, share in zip(members, fair, strict=True):
+            shares[index] = share
+    if pressure.overloaded:
+        _share_equally(census, claims, shares, tuning.fairness)
+    least = _least_budgets(census, pressure)
+    return Proposal(apportion(1.0, claims, least), least, shares)
+
+
+def _fair(groups: list[Group], entitled: list[float], force: float) -> list[float]:
+    """Favour tenants that use less than they are entitled to over those that use more.
+
+    This also charges work that rides on a favoured pod's weight: it is served already, so its
+    class's budget goes to the others.
+    """
+    parts, used = normalised(entitled), sum(group.smooth_cores for group in groups)
+    for index, group in enumerate(groups):
+        if group.live and force:
+            owed = parts[index] * used / max(group.smooth_cores, 1e-3)
+            parts[index] *= min(max(owed, 1 / FAIRNESS_RANGE), FAIRNESS_RANGE) ** force
+    return normalised(parts)
+
+
+def _share_equally(
+    census: Census, claims: list[float], shares: list[float], fairness: float
+) -> None:
+    """In overload, entitle every latency-bound group at work to the same, whatever its class."""
+    members = {i: g for i, g in enumerate(census.groups) if LATENCY_BOUND[g.rank]}
+    entitled = [float(group.live) for group in members.values()]
+    parts = dict(zip(members, _fair(list(members.values()), entitled, fairness), strict=True))
+    ranks = [rank for rank in RANKS if LATENCY_BOUND[rank]]
+    pool = sum(claims[rank] for rank in ranks)
+    for rank in ranks:
+        own = {index: part for index, part in parts.items() if members[index].rank == rank}
+        if total := sum(own.values()):
+            claims[rank] = pool * total
+            for index, part in own.items():
+                shares[index] = part / total
+
+
+def _least_budgets(census: Census, pressure: Pressure) -> list[float]:
+    """A class's floor, and more while it falls short of it.
+
+    Until it does, one that the kubelet gives less than its floor is not raised to it, so that a
+    quiet node is left as it is.
+    """
+    least = [
+        floor * FLOOR_GROWTH**relief if relief else min(floor, entitlement)
+        for floor, relief, entitlement in zip(
+            pressure.floors, pressure.relief, census.entitlements, strict=True
+        )
+    ]
+    # Relief for one class gives way before the plain floor of another does.
+    plain = [min(pair) for pair in zip(least, pressure.floors, strict=True)]
+    extra, room = sum(least) - sum(plain), max(MAX_FLOORS - sum(plain), 0.0)
+    scale = room / extra if extra > room else 1.0
+    return [low + (high - low) * scale for low, high in zip(plain, least, strict=True)]

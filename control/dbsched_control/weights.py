@@ -1,0 +1,74 @@
+"""Shares of the managed CPU as pod weights.
+
+Promise 2 is kept here, whatever the shares are: in each tier the managed weights never add up to
+more than their baselines do, and a pod that keeps its baseline never gets less.
+"""
+
+from collections.abc import Mapping
+
+from dbsched_control.groups import keeps_baseline, untouchable
+from dbsched_control.shares import apportion
+from dbsched_control.snapshot import Pod, Snapshot, Tier
+
+DEAD_BAND = 0.1
+"""Weights stay as they are until one of them should move by this much of itself."""
+
+
+class Weights:
+    """Turns shares into weights, and keeps them steady."""
+
+    def __init__(self) -> None:
+        self._terms: list[tuple[str, Tier, int, bool]] = []
+        self._weights: dict[str, int] = {}
+
+    def assign(self, snapshot: Snapshot, shares: Mapping[str, float]) -> dict[str, int]:
+        """The weights that differ from their baselines, by pod uid."""
+        pods = [pod for pod in snapshot.pods if pod.uid in shares and not untouchable(pod)]
+        weights = _weigh(pods, shares, snapshot.weight_range)
+        terms = [(pod.uid, pod.tier, pod.baseline_weight, keeps_baseline(pod)) for pod in pods]
+        if (
+            terms != self._terms
+            or all(weights[pod.uid] == pod.baseline_weight for pod in pods)
+            or any(abs(weights[uid] - was) > DEAD_BAND * was for uid, was in self._weights.items())
+        ):
+            self._terms, self._weights = terms, weights
+        return {
+            pod.uid: self._weights[pod.uid]
+            for pod in pods
+            if self._weights[pod.uid] != pod.baseline_weight
+        }
+
+
+def _weigh(pods: list[Pod], shares: Mapping[str, float], bounds: tuple[int, int]) -> dict[str, int]:
+    tiers = {tier: [pod for pod in pods if pod.tier is tier] for tier in Tier}
+    weights = {}
+    for tier, members in tiers.items():
+        pool = float(sum(pod.baseline_weight for pod in members))
+        if tier is Tier.GUARANTEED:
+            pool = min(pool, _pool_beside_burstable(members, tiers[Tier.BURSTABLE], shares))
+        least = [
+            pod.baseline_weight if keeps_baseline(pod) else min(bounds[0], pod.baseline_weight)
+            for pod in members
+        ]
+        parts = apportion(pool, [shares[pod.uid] for pod in members], least)
+        for pod, part in zip(members, parts, strict=True):
+            weights[pod.uid] = min(int(part + 1e-6), bounds[1])
+    return weights
+
+
+def _pool_beside_burstable(
+    guaranteed: list[Pod], burstable: list[Pod], shares: Mapping[str, float]
+) -> float:
+    """What the Guaranteed pods may weigh together if the Burstable ones are to get their shares.
+
+    The Burstable tier's own weight is the kubelet's, so the only way to raise it is to lower
+    its Guaranteed siblings.
+    """
+    their_share = sum(shares[pod.uid] for pod in burstable)
+    if not guaranteed or not their_share:
+        return float("inf")
+    most_urgent = min(pod.work_class.rank for pod in burstable)
+    if all(pod.work_class.rank <= most_urgent for pod in guaranteed):
+        return float("inf")
+    weight_per_share = sum(pod.baseline_weight for pod in burstable) / their_share
+    return weight_per_share * sum(shares[pod.uid] for pod in guaranteed)
