@@ -1,43 +1,120 @@
-"""Ends the processes in a rig's cgroups and removes them, however the rig's owner ends.
+"""A process that cleans up after its parent, however the parent ends.
 
-It runs as a process of its own, and waits for a byte or for the end of its standard input. The
-kernel closes that pipe when the owner dies, so even SIGKILL leaves nothing behind.
+The parent names each thing as it makes it. The janitor sits in a session of its own, out of reach
+of Ctrl-C, and takes them away in reverse order once the pipe between the two closes. The kernel
+closes that pipe even after SIGKILL.
 """
 
+import contextlib
+import json
 import os
+import shutil
 import signal
+import subprocess
 import sys
+import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, Self
 
-PATIENCE_S = 60
+import psutil
+
+_PATIENCE_S = 60
 
 
-def remove(tree: Path) -> None:
-    """Kill whatever runs in a cgroup or below it, and remove them all."""
-    deadline = time.monotonic() + PATIENCE_S
-    while True:
-        for folder, _, files in os.walk(tree, topdown=False):
-            with suppress(OSError):
-                _kill_all(Path(folder, "tasks" if "tasks" in files else "cgroup.threads"))
-                os.rmdir(folder)
-        if not tree.exists():
-            return
+class Janitor:
+    """Use as a context manager; leaving it waits until everything is gone."""
+
+    def __enter__(self) -> Self:
+        self._children: list[subprocess.Popen[bytes]] = []
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-P", __file__], stdin=subprocess.PIPE, start_new_session=True
+        )
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._janitor.communicate()
+        for child in self._children:
+            child.wait()
+        if self._janitor.returncode:
+            raise RuntimeError("the janitor left something behind; see its output")
+
+    def folder(self, prefix: str) -> Path:
+        """A new temporary folder."""
+        folder = tempfile.mkdtemp(prefix=prefix)
+        self._tell("folder", folder)
+        return Path(folder)
+
+    def cgroup(self, path: Path) -> Path:
+        """A new cgroup. It will go with every cgroup and process in it."""
+        path.mkdir()
+        self._tell("cgroup", str(path))
+        return path
+
+    def spawn(
+        self, command: Sequence[str | Path], log: Path, **options: Any
+    ) -> subprocess.Popen[bytes]:
+        """Start a program, with `Popen`'s options. Its whole process group will be killed."""
+        with log.open("ab") as output:
+            child = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **options,
+            )
+        self._children.append(child)
+        self._tell("process", child.pid)
+        return child
+
+    def _tell(self, kind: str, name: str | int) -> None:
+        assert self._janitor.stdin
+        self._janitor.stdin.write(json.dumps([kind, name]).encode() + b"\n")
+        self._janitor.stdin.flush()
+
+
+def _kill(process: psutil.Process) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+        if process.is_running():  # psutil knows a process by its start time too.
+            os.killpg(process.pid, signal.SIGKILL)
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+                time.sleep(0.02)
+
+
+def _remove_cgroup(path: str) -> None:
+    deadline = time.monotonic() + _PATIENCE_S
+    while os.path.exists(path):
+        for cgroup, _, _ in os.walk(path, topdown=False):
+            # Busy until the last of its processes has exited.
+            with contextlib.suppress(OSError):
+                for pid in map(int, Path(cgroup, "cgroup.procs").read_text().split()):
+                    if pid:  # Zero stands for a process that our namespace cannot see.
+                        os.kill(pid, signal.SIGKILL)
+                os.rmdir(cgroup)
         if time.monotonic() > deadline:
-            raise TimeoutError(f"{tree} still has processes {PATIENCE_S} s after SIGKILL")
-        time.sleep(0.005)
+            raise TimeoutError(f"cannot remove {path}")
+        time.sleep(0.01)
 
 
-def _kill_all(thread_list: Path) -> None:
-    for tid in map(int, thread_list.read_text().split()):
-        # A thread of another PID namespace is listed as 0, which to kill(2) means our own group.
-        if tid:
-            with suppress(ProcessLookupError):
-                os.kill(tid, signal.SIGKILL)
+def _remove_folder(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(path)
+
+
+def _main() -> None:
+    for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ignored, signal.SIG_IGN)
+    with contextlib.ExitStack() as chores:
+        for kind, name in map(json.loads, sys.stdin):
+            if kind == "process":
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    chores.callback(_kill, psutil.Process(name))
+            else:
+                chores.callback(_remove_cgroup if kind == "cgroup" else _remove_folder, name)
 
 
 if __name__ == "__main__":
-    sys.stdin.buffer.read(1)
-    for argument in sys.argv[1:]:
-        remove(Path(argument))
+    _main()
