@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from dbsched_api.base import Model
 from dbsched_api.classes import WorkClass
@@ -11,15 +11,32 @@ MAX_FINDINGS = 16
 
 
 class Verdict(StrEnum):
-    PASSED = "Passed"
+    """Members are listed from the worst to the best."""
+
     FAILED = "Failed"
     INCONCLUSIVE = "Inconclusive"
+    PASSED = "Passed"
+
+
+class Design(StrEnum):
+    SWITCHBACK = "Switchback"
+    CONTROLS = "Controls"
+
+
+class Metric(StrEnum):
+    SLO_VIOLATIONS = "SloViolations"
+    RUN_QUEUE_WAIT = "RunQueueWait"
+    STARVATION = "Starvation"
+    REPLICATION_LAG = "ReplicationLag"
+    RESTARTS = "Restarts"
+    FAILED_PROBES = "FailedProbes"
+    PROMETHEUS = "Prometheus"
 
 
 class Finding(Model):
-    """What one measure says about the candidate."""
+    """What one measure says about the candidate. Shares are fractions, and lag is in seconds."""
 
-    metric: str
+    metric: Metric
     """What was measured."""
     database: str | None = None
     """The entry."""
@@ -29,13 +46,17 @@ class Finding(Model):
     """The class."""
     verdict: Verdict
     """Passed once the interval excludes the margin of harm."""
+    stable: float | None = None
+    """The measure under the stable revision."""
     effect: float | None = None
-    """The estimated change against the stable revision, as a fraction. Above 0 is harm."""
+    """What the candidate is estimated to add to it. Above 0 is harm."""
     low: float | None = None
-    """The lower end of its interval."""
+    """The lower end of the effect's interval."""
     high: float | None = None
-    """The upper end of its interval."""
-    message: str = ""
+    """The upper end of the effect's interval."""
+    margin: float | None = None
+    """The effect that has to be ruled out."""
+    message: str
     """The same in words."""
 
 
@@ -43,8 +64,17 @@ class AnalysisStatus(Model):
     """The latest judgement of a canary."""
 
     verdict: Verdict
-    """Failed if any finding is, and Passed only if all are."""
+    """Failed if any finding is. Passed only if all are, and no data is missing."""
+    reason: str
+    """NoHarm, Harm, Collecting, Undecided, NoTraffic or NoData."""
     message: str
     """Why."""
+    design: Design
+    """Canary nodes are compared with Controls and their own past, or in a Switchback they take
+    turns at running each revision."""
+    time: AwareDatetime
+    """When this was judged."""
     findings: tuple[Finding, ...] = Field((), max_length=MAX_FINDINGS)
     """The worst first."""
+    ledger: str = ""
+    """The sums behind the findings, packed, from which the operator carries on."""

@@ -1,0 +1,7 @@
+"""Judges a canary from the agents' windows. The method is described in docs/analysis.md."""
+
+from dbsched_operator.analysis.judgement import is_due, judge
+from dbsched_operator.analysis.prometheus import Prometheus, Reading
+from dbsched_operator.analysis.trial import Trial
+
+__all__ = ["Prometheus", "Reading", "Trial", "is_due", "judge"]

@@ -1,0 +1,61 @@
+"""One canary step, and which of its windows count as evidence."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dbsched_api.rollout import Analysis
+from dbsched_api.schedule_status import Arm, DatabaseCounts, Window
+
+Nodes = Mapping[str, Sequence[Window]]
+"""By node, the windows in its NodeSchedule, oldest first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """A canary step as it stands. Times are Unix times."""
+
+    candidate: str
+    """The revision on trial."""
+    started_at_s: float
+    duration_s: float
+    """Nothing passes before this much time has gone by."""
+    canary: Nodes
+    controls: Nodes
+    """The other governed nodes, which run the stable revision."""
+    settings: Analysis = field(default_factory=Analysis)
+
+    @property
+    def interval_s(self) -> int:
+        """The length of a window, and of a switchback's period."""
+        return round(self.settings.interval.seconds)
+
+    def reported_until_s(self, now_s: float) -> int:
+        """The end of the last window that agents have had time to report."""
+        return int((now_s - max(3, self.interval_s / 4)) // self.interval_s) * self.interval_s
+
+    def arm_of(self, window: Window) -> Arm | None:
+        """None for a window of another trial's candidate."""
+        ours = window.revision == self.candidate and window.start_s >= self.started_at_s
+        return window.arm if ours or window.arm is Arm.STABLE else None
+
+
+def index_at(windows: Sequence[Window], start_s: int) -> int | None:
+    for index in range(len(windows) - 1, -1, -1):
+        if windows[index].start_s <= start_s:
+            return index if windows[index].start_s == start_s else None
+    return None
+
+
+def clean_counts(windows: Sequence[Window], index: int) -> Iterator[DatabaseCounts]:
+    """The counts of one window, less each database that is tainted in it or next to it.
+
+    A failover hurts before it is noticed, and caches are cold after it. Its two sides have
+    different roles, so a taint covers all of the database's roles on the node.
+    """
+    tainted = {
+        counts.database
+        for window in windows[max(index - 1, 0) : index + 2]
+        for counts in window.databases
+        if counts.tainted
+    }
+    return (counts for counts in windows[index].databases if counts.database not in tainted)
