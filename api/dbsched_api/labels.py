@@ -12,9 +12,6 @@ OFF = f"{GROUP}/off"
 POLICY = f"{GROUP}/policy"
 """A label on a NodeSchedule or a stored revision: the policy that it comes from."""
 
-TEMPLATE_HASH = f"{GROUP}/template-hash"
-"""An annotation on the agents' DaemonSet: which pod template the operator last gave it."""
-
 APP_NAME = "app.kubernetes.io/name"
 COMPONENT = "app.kubernetes.io/component"
 AGENT_LABELS = {APP_NAME: "dbsched", COMPONENT: "agent"}

@@ -52,8 +52,12 @@ class Progress(Model):
     """Counted from 0."""
     steps: int
     """How many there are."""
+    plan: str
+    """A hash of the steps. When they change, the rollout starts again."""
     step_started_at: AwareDatetime
     """When this step began."""
+    exposed_since: AwareDatetime | None = None
+    """When nodes were first given the candidate in the latest step that is not a pause."""
 
 
 class HistoryEntry(Model):

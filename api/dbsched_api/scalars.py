@@ -16,7 +16,15 @@ _DURATION = f"^({_TERM}){{1,3}}$"
 _PERCENT = "^[0-9]{1,4}([.][0-9]{1,2})?%$"
 
 
-class Duration(str):
+class _Canonical(str):
+    """Text that its constructor checks and respells."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())
+
+
+class Duration(_Canonical):
     """A length of time such as `500ms` or `1h30m`. Equal lengths are equal strings."""
 
     seconds: float
@@ -38,7 +46,7 @@ class Duration(str):
         return self
 
 
-class Percent(str):
+class Percent(_Canonical):
     """A share such as `5%`. Equal shares are equal strings."""
 
     fraction: float

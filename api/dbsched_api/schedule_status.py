@@ -130,8 +130,8 @@ class DatabasePods(Model):
 
 
 class ScheduleStatus(Model):
-    """Written by the node's agent: after each window while there is a candidate, else every third
-    window, and at once when anything but counts and time changes."""
+    """Written by the node's agent: after each window, and at once when anything but counts and
+    time changes."""
 
     heartbeat: AwareDatetime
     """When the agent wrote this."""

@@ -1,5 +1,6 @@
 """Kubernetes label selectors."""
 
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -10,7 +11,9 @@ from dbsched_api.base import Check, Spec
 _WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
-LabelKey = Annotated[str, StringConstraints(max_length=317, pattern=f"^({_DOMAIN}/)?{_WORD}$")]
+_KEY = f"^({_DOMAIN}/)?{_WORD}$"
+
+LabelKey = Annotated[str, StringConstraints(max_length=317, pattern=_KEY)]
 LabelValue = Annotated[str, StringConstraints(max_length=63, pattern=f"^({_WORD})?$")]
 
 
@@ -44,6 +47,14 @@ class Selector(Spec):
     """Labels that must have these values."""
     match_expressions: tuple[Requirement, ...] = Field((), max_length=16)
     """Conditions that must all hold."""
+
+    checks = (
+        Check(
+            "a key of matchLabels is not a valid label",
+            f"!has(self.matchLabels) || self.matchLabels.all(key, key.matches('{_KEY}'))",
+            lambda self: all(re.fullmatch(_KEY, key) for key in self.match_labels),
+        ),
+    )
 
     def matches(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(
