@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -26,6 +27,7 @@ _KUBERNETES_NODE = (f"kubernetes-node=={KUBERNETES}",)
 _PROMETHEUS = ("prometheus",)
 _CONDA_PROGRAMS = {
     "actionlint": ("actionlint", "shellcheck"),
+    "coredns": ("coredns",),
     "etcd": _KUBERNETES_SERVER,
     "helm": ("kubernetes-helm",),
     "kube-apiserver": _KUBERNETES_SERVER,
@@ -100,6 +102,23 @@ def apt(*packages: str) -> None:
             with _no_services():
                 _apt_get("update")
                 _apt_get("install", "--no-install-recommends", *missing)
+
+
+def unpack_kernel(folder: Path) -> None:
+    """Unpack Debian's current kernel package into a folder, without installing it."""
+    require_root("downloading a kernel")
+    with locked("apt"):
+        _apt_get("update")
+    depends = subprocess.run(
+        ["apt-cache", "depends", "linux-image-amd64"], capture_output=True, text=True, check=False
+    )
+    if not (package := re.search(r"Depends: (linux-image\S+)", depends.stdout)):
+        raise Unavailable("needs Debian on x86-64, for its kernel package")
+    download = ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download", package[1]]
+    subprocess.run(download, cwd=folder, check=True)
+    (archive,) = folder.glob("*.deb")
+    subprocess.run(["dpkg", "--extract", archive, folder], check=True)
+    archive.unlink()
 
 
 def cache_dir() -> Path:

@@ -1,0 +1,53 @@
+"""A whole cluster on this host. Any number may run at once, and none outlives its caller."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench.rig import tools
+from bench.rig.cluster import images, node
+from bench.rig.cluster.control_plane import ControlPlane
+from bench.rig.cluster.kube import eventually
+from bench.rig.cluster.network import Network
+from bench.rig.janitor import Janitor
+
+
+class LocalCluster(ControlPlane):
+    def __init__(self, janitor: Janitor, archives: Sequence[Path]) -> None:
+        folder = janitor.folder("dbsched-kube-")
+        (folder / "logs").mkdir()
+        self._archives = archives
+        self._lan = Network(janitor, folder / "logs")
+        self.nodes: dict[str, node.Node] = {}
+        super().__init__(janitor, folder, self._lan.site)
+        self._lan.start_dns(self.component_kubeconfig("coredns", ["system:masters"]))
+        self.start_controllers()
+
+    def add_nodes(self, count: int) -> None:
+        """Join nodes, named node1 and up, and wait until they can run pods."""
+        numbers = range(len(self.nodes) + 1, len(self.nodes) + 1 + count)
+        joining = [node.Node(self._janitor, self, self._lan, number) for number in numbers]
+        self.nodes |= {new.name: new for new in joining}
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(self._prepare, joining))
+
+    def _prepare(self, new: node.Node) -> None:
+        for archive in self._archives:
+            new.load(archive)
+        # The taint goes a moment after the node turns Ready.
+        eventually(lambda: not self.get("node", new.name)["spec"].get("taints"), new.name)
+
+
+@contextlib.contextmanager
+def local_cluster(nodes: int = 1, with_dbsched: bool = True) -> Iterator[LocalCluster]:
+    """Nodes hold the PostgreSQL image and, unless told not to, one built from this checkout."""
+    tools.require_root("a local cluster")
+    tools.apt(*node.PACKAGES)
+    with Janitor() as janitor:
+        archives = [images.pause(), images.postgres()]
+        if with_dbsched:
+            archives.append(images.dbsched(janitor.folder("dbsched-image-") / "dbsched.tar"))
+        cluster = LocalCluster(janitor, archives)
+        cluster.add_nodes(nodes)
+        yield cluster

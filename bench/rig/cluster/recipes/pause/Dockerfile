@@ -1,0 +1,3 @@
+FROM scratch
+COPY payload /catatonit
+ENTRYPOINT ["/catatonit", "-P"]
