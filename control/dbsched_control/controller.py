@@ -127,7 +127,8 @@ class Controller:
         self._move = correction.move if correction else 0
         self._nudged_tids, self._nudges = _NO_TASKS, _NO_TASKS
         if correction and self._graph:
-            by_node = np.rint(PRIORITY_RANGE * correction.priority).astype(np.int64)
+            priority = correction.priority
+            by_node = np.rint(PRIORITY_RANGE * priority * np.abs(priority)).astype(np.int64)
             self._nudged_tids, self._nudges = snapshot.tasks.tid, by_node[self._graph.task_node]
 
         self._budgets = guard.settle_budgets(

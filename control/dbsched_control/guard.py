@@ -34,29 +34,31 @@ def vet(
     answer: Correction | Fallback | None, pressure: Pressure, groups: int, node_rank: Ints
 ) -> Vetted:
     """Clip a model's answer, or set it aside for `rules`."""
-    boost = Fallback.BOOST if pressure.breached else None
+    emergency = Fallback.BOOST if pressure.breached else None
+    if pressure.overloaded:
+        emergency = Fallback.OVERLOAD
     if isinstance(answer, Fallback):
         return Vetted(None, answer, set())
-    if answer is not None and not _well_formed(answer, groups, len(node_rank)):
-        return Vetted(None, Fallback.INVALID, set())
-    if pressure.overloaded:
-        return Vetted(None, Fallback.OVERLOAD, set())
     if answer is None:
-        return Vetted(None, boost, set())
+        return Vetted(None, emergency, set())
+    if not _well_formed(answer, groups, len(node_rank)):
+        return Vetted(None, Fallback.INVALID, set())
     if answer.uncertain:
         return Vetted(None, Fallback.UNCERTAIN, set())
 
     arrays = (answer.share, answer.cap, answer.priority)
     beyond = any(np.abs(array).max(initial=0) > 1 for array in arrays)
     move, (share, cap, priority) = answer.move, (array.clip(-1, 1) for array in arrays)
-    if boost:
+    if pressure.overloaded:
+        move, share = 0, np.zeros_like(share)
+    if pressure.breached:
         # The model may still help a class in breach, but may take nothing from it.
         if _takes_from(move, pressure.breached):
             move = 0
         cap = np.minimum(cap, 0)
         priority = np.where(node_rank > min(pressure.breached), np.minimum(priority, 0), priority)
     overrides = {Override.BOUNDS} if beyond else set()
-    return Vetted(Correction(move, share, cap, priority), boost, overrides)
+    return Vetted(Correction(move, share, cap, priority), emergency, overrides)
 
 
 def _well_formed(answer: Correction, groups: int, nodes: int) -> bool:

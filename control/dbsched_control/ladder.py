@@ -30,8 +30,8 @@ def movable(snapshot: Snapshot, orders: Mapping[str, Order]) -> Bools:
         for container in snapshot.containers
     ]
     tasks = snapshot.tasks
-    less_urgent = tasks.rank > np.array(tops, np.int64)[tasks.container]
-    return less_urgent & (tasks.standing != Standing.FIXED)
+    less_urgent: Bools = tasks.rank > np.array(tops, np.int64)[tasks.container]
+    return less_urgent & (tasks.standing > Standing.FIXED)
 
 
 class Ladder:

@@ -70,6 +70,13 @@ class NodeFeatures:
         means = summed[:, _GAUGES] / np.maximum(flags[:, : len(_GAUGE_UNITS)], 1)
         first = graph.first_task
         waiters = np.bincount(graph.task_node[snapshot.blocks[:, 1]], minlength=len(members))
+        slo_s = np.array([group.slo_s or np.inf for group in census.groups])
+        own = [
+            np.log1p(10 * means[:, 1] / slo_s[census.task_group[first]]) / 3,
+            rungs[first] / -Rung.IDLE,
+            np.log1p(waiters) / 2,
+            np.log(members) / 5,
+        ]
         features: Floats = np.concatenate(
             [
                 np.log1p(10 * summed[:, _RATES]) / 3,
@@ -77,7 +84,7 @@ class NodeFeatures:
                 flags / members[:, None],
                 _STANDING[tasks.standing[first]],
                 _CLASS[tasks.rank[first]],
-                np.array([rungs[first] / -Rung.IDLE, np.log1p(waiters) / 2, np.log(members) / 5]).T,
+                np.array(own).T,
             ],
             axis=1,
             dtype=np.float32,

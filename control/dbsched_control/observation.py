@@ -53,6 +53,9 @@ GROUP_FEATURES = (
     "p99_over_slo",
     "mean_over_slo",
     "violation_rate",
+    "has_slo",
+    "operations_part",
+    "usage_over_entitlement",
     "oldest_over_slo",
     "strain",
     "entitlement",
@@ -92,6 +95,7 @@ NODE_FEATURES = (
     "writer",
     "reader",
     *CLASSES,
+    "age_over_slo",
     "rung",
     "waiters",
     "tasks",
@@ -116,8 +120,9 @@ SHARE_RANGE = 4.0
 """A share correction of ±1 multiplies or divides a group's part of its class's budget by this."""
 CAP_RANGE = 2.0
 """Likewise for a cap. A model can loosen or tighten one, but only the guard starts one."""
-PRIORITY_RANGE = 2
-"""A priority correction of ±1 moves a node's tasks this many rungs, rounded to the nearest."""
+PRIORITY_RANGE = 5
+"""A priority correction p moves a node's tasks by this times p|p| rungs, rounded to the nearest.
+The square keeps a model that means "no change" from moving anything."""
 
 SCHEMA = hashlib.sha256(
     repr((STATE_FEATURES, GROUP_FEATURES, tuple(map(str, NODE_FEATURES)), EDGE_FEATURES)).encode()
@@ -180,7 +185,8 @@ class Correction:
     @classmethod
     def zero(cls, groups: int, nodes: int) -> Self:
         """No correction at all: what `rules` does."""
-        return cls(0, *(np.zeros(size, np.float32) for size in (groups, groups, nodes)))
+        share, cap, priority = (np.zeros(size, np.float32) for size in (groups, groups, nodes))
+        return cls(0, share, cap, priority)
 
 
 class Model(Protocol):

@@ -93,7 +93,10 @@ class Plan:
 
 
 class Fallback(StrEnum):
-    """Why the model was set aside for this tick. Each ends by itself when its cause does."""
+    """Why the model was set aside for this tick, wholly or in part.
+
+    Each ends by itself when its cause does.
+    """
 
     BOOST = "Boost"
     OVERLOAD = "Overload"

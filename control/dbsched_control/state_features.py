@@ -68,7 +68,7 @@ class StateFeatures:
                 _log(wait / (usage + 0.01)),
                 _log(sum(group.blocked for group in groups)),
                 *_latency(worst),
-                math.log1p(sum(g.latency.operations_per_s for g in groups if g.latency)) / 10,
+                math.log1p(sum(map(_operations_per_s, groups))) / 10,
                 _log(pressure.strain[rank]),
                 min(memory[rank], 1.0),
                 math.log1p(io[rank] / 1e6) / 5,
@@ -98,6 +98,9 @@ def group_features(
 ) -> Floats:
     """The sub-controllers' state."""
     cores, rows = census.snapshot.cores, []
+    operations = [0.0] * len(RANKS)
+    for group in census.groups:
+        operations[group.rank] += _operations_per_s(group)
     for group, share in zip(census.groups, rules.shares, strict=True):
         pod, container = group.pod, group.container
         order = orders.get(container.id)
@@ -109,6 +112,9 @@ def group_features(
                 _log(group.wait_ratio),
                 _log(group.blocked),
                 *_latency(group),
+                group.slo_s is not None,
+                _operations_per_s(group) / (operations[group.rank] or 1.0),
+                _log(group.usage_cores / (group.entitlement * census.capacity_cores + 0.01)),
                 _log(group.oldest_s / group.slo_s if group.slo_s else 0.0),
                 _log(strain(group, tuning)),
                 group.entitlement,
@@ -125,6 +131,10 @@ def group_features(
             ]
         )
     return _bounded(rows).reshape(-1, len(GROUP_FEATURES))
+
+
+def _operations_per_s(group: Group) -> float:
+    return group.latency.operations_per_s if group.latency and group.live else 0.0
 
 
 def _latency(group: Group | None) -> tuple[float, float, float, float]:

@@ -1,0 +1,233 @@
+"""The promises hold on any node, whatever a model answers."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dbsched_api.classes import CLASSES
+from dbsched_control.controller import Controller
+from dbsched_control.observation import MOVES, Correction
+from dbsched_control.plan import Fallback, Override, Rung
+from dbsched_control.snapshot import Activity, Sight, Standing, Tier
+from tests.control.builders import (
+    BACKGROUND,
+    OLAP,
+    OLTP,
+    Task,
+    Workload,
+    busy,
+    snapshot,
+    steady,
+    strained_database,
+)
+
+seeds = st.integers(0, 2**32 - 1)
+
+
+class Wild:
+    """A model that answers anything at all."""
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def act(self, observation):
+        rng = self.rng
+        for features in (observation.state, observation.groups, observation.nodes):
+            assert (np.abs(features) <= 4).all()
+        sizes = [len(observation.groups)] * 2 + [len(observation.nodes)]
+        arrays = [rng.normal(0, rng.choice([0.5, 1e9]), n).astype(np.float32) for n in sizes]
+        if rng.random() < 0.1:
+            arrays[rng.integers(3)][:1] = rng.choice([np.nan, np.inf, -np.inf])
+        if rng.random() < 0.05:
+            arrays[rng.integers(3)] = np.zeros(99, np.float32)
+        return Correction(int(rng.integers(-1, len(MOVES) + 1)), *arrays, rng.random() < 0.05)
+
+
+class Constant:
+    def __init__(self, move=0, value=0.0, uncertain=False):
+        self.move, self.value, self.uncertain = move, value, uncertain
+        self.due = []
+
+    def act(self, observation):
+        self.due.append(observation.meta_due)
+        sizes = [len(observation.groups)] * 2 + [len(observation.nodes)]
+        arrays = [np.full(size, self.value, np.float32) for size in sizes]
+        return Correction(self.move, *arrays, self.uncertain)
+
+
+def pick(rng, options):
+    options = list(options)
+    return options[rng.integers(len(options))]
+
+
+def random_node(rng):
+    """Yields the snapshots of one node, whose load, locks and pods all keep changing."""
+    shapes = [
+        Workload(
+            f"pod{index}",
+            pick(rng, CLASSES),
+            [],
+            weight=pick(rng, [2, 8, 102, 1024, 16384, 262144]),
+            tier=pick(rng, Tier),
+            container={
+                "limit_cores": pick(rng, [None, 0.5, 1.5, 4.0]),
+                "ceiling_cores": pick(rng, [None, None, 3.0]),
+            },
+        )
+        for index in range(rng.integers(1, 6))
+    ]
+    for second in range(8):
+        workloads = []
+        for index, shape in enumerate(shapes):
+            tids = [100 * index + offset for offset in range(1, rng.integers(1, 7))]
+            tasks = [
+                Task(
+                    tid,
+                    pick(rng, [shape.work_class, *CLASSES]),
+                    pick(rng, [0.0, 0.01, 0.4, 1.0]),
+                    pick(rng, [0.0, 0.5, 1.0, np.nan]),
+                    pick(rng, Standing),
+                    pick(rng, [*[Activity.ACTIVE] * 20, *Activity]),
+                    blocked_by=(pick(rng, tids),) if rng.random() < 0.3 else (),
+                    leader=pick(rng, tids) if rng.random() < 0.1 else None,
+                    parent=tids[0],
+                )
+                for tid in tids
+            ]
+            flags = ("synchronous_replica", "terminating", "hands_off")
+            pod = {flag: rng.random() < 0.1 for flag in flags}
+            pod |= {"sight": pick(rng, [*Sight, Sight.LOCKS]), "floor": pick(rng, [0, 0.05, 0.4])}
+            container = shape.container | {"throttled_share": pick(rng, [0.0, 0.0, 0.8])}
+            p99 = pick(rng, [None, 0.1, 0.9, 50])
+            workloads.append(
+                replace(shape, tasks=tasks, pod=pod, container=container, p99_over_slo=p99)
+            )
+        present = [workload for workload in workloads if rng.random() < 0.95]
+        yield snapshot(*present, time_s=second, cores=8)
+
+
+def check_weights(state, plan):
+    for tier in Tier:
+        pods = [pod for pod in state.pods if pod.tier is tier]
+        weights = [plan.weights.get(pod.uid, (pod.baseline_weight,))[0] for pod in pods]
+        assert sum(weights) <= sum(pod.baseline_weight for pod in pods)
+        for pod, weight in zip(pods, weights, strict=True):
+            assert weight == int(weight)
+            assert 2 <= weight <= 262144
+            if pod.work_class is OLTP or pod.synchronous_replica:
+                assert weight >= pod.baseline_weight
+            if pod.terminating or pod.hands_off:
+                assert weight == pod.baseline_weight
+
+
+def check_quotas(state, plan):
+    for container in state.containers:
+        if container.id in plan.quotas:
+            cores, pod = plan.quotas[container.id].value, state.pods[container.pod]
+            limit = container.limit_cores or state.cores
+            assert 0.05 <= cores <= max(limit, container.ceiling_cores or 0)
+            assert not pod.terminating
+            assert not pod.hands_off
+            assert cores > limit or not (pod.work_class is OLTP or pod.synchronous_replica)
+
+
+def check_threads(state, plan):
+    tasks = state.tasks
+    rungs = [plan.threads.get(tid, (Rung.NORMAL,))[0] for tid in tasks.tid.tolist()]
+    for row, tid in enumerate(tasks.tid.tolist()):
+        pod = state.pods[state.containers[tasks.container[row]].pod]
+        out_of_bounds = pod.sight is Sight.BLIND or pod.terminating or pod.hands_off
+        if out_of_bounds or tasks.standing[row] == Standing.FIXED or tasks.rank[row] == OLTP.rank:
+            assert tid not in plan.threads
+        if tasks.standing[row] == Standing.WRITER:
+            assert rungs[row] >= Rung.NICE_10
+        if pod.sight is not Sight.LOCKS:
+            assert rungs[row] > Rung.IDLE
+    for waiter, blocker in state.blocks.tolist():
+        assert rungs[blocker] >= min(rungs[waiter], Rung.NORMAL)
+
+
+def check_budgets(state, decision):
+    if decision.classes:
+        assert sum(each.budget for each in decision.classes.values()) == pytest.approx(1)
+    total = sum(pod.baseline_weight for pod in state.pods)
+    for pod in state.pods:
+        # Floors are scaled down when they add up to too much: by half at most, here.
+        least = min(pod.floor / 2, pod.baseline_weight / total / len(CLASSES))
+        assert decision.classes[pod.work_class].budget >= least - 1e-9
+
+
+@settings(max_examples=120)
+@given(seeds)
+def test_no_answer_of_a_model_breaks_a_promise(seed):
+    rng, controller = np.random.default_rng(seed), Controller()
+    for state in random_node(rng):
+        decision = controller.tick(state, Wild(rng))
+        for check in (check_weights, check_quotas, check_threads):
+            check(state, decision.plan)
+        check_budgets(state, decision)
+
+
+@settings(max_examples=20)
+@given(seeds)
+def test_a_model_that_corrects_nothing_is_rules(seed):
+    with_model, alone = Controller(), Controller()
+    for state in random_node(np.random.default_rng(seed)):
+        assert with_model.tick(state, Constant()) == alone.tick(state)
+
+
+CONTENDED = snapshot(strained_database(), busy("reports", OLAP, 2), busy("etl", BACKGROUND, 3))
+
+
+def move(giver, taker, size=0.2):
+    shift = size * (np.eye(4)[taker.rank] - np.eye(4)[giver.rank])
+    return int(np.abs(MOVES - shift).sum(axis=1).argmin())
+
+
+@pytest.mark.parametrize(
+    ("model", "fallback"),
+    [
+        (Constant(move(OLTP, OLAP), np.nan), Fallback.INVALID),
+        (Constant(move(OLTP, OLAP), uncertain=True), Fallback.UNCERTAIN),
+    ],
+)
+def test_a_fallback_decides_by_rules_and_ends_by_itself(model, fallback):
+    controller = Controller()
+    decision = steady(controller, CONTENDED, 10, model)
+    assert decision.fallback is fallback
+    assert decision.plan == steady(Controller(), CONTENDED, 10).plan
+    assert steady(controller, CONTENDED, 1, Constant(), start_s=10).fallback is None
+
+
+def test_a_late_model_is_reported_and_rules_decide():
+    controller = Controller()
+    controller.advance(CONTENDED)
+    decision = controller.decide(Fallback.LATE)
+    assert decision == replace(Controller().tick(CONTENDED), fallback=Fallback.LATE)
+
+
+def test_a_move_shifts_budget_unless_it_takes_from_a_class_in_breach():
+    def budget(state, model):
+        return steady(Controller(), state, 10, model).classes[OLTP].budget
+
+    harmful = Constant(move(OLTP, OLAP))
+    assert budget(CONTENDED, harmful) == pytest.approx(budget(CONTENDED, None) - 0.2)
+    breached = snapshot(strained_database(p99_over_slo=2), busy("reports", OLAP, 2))
+    assert budget(breached, harmful) == budget(breached, None)
+
+
+def test_the_guard_says_when_it_changed_an_answer():
+    assert not steady(Controller(), CONTENDED, 10, Constant()).overrides
+    decision = steady(Controller(), CONTENDED, 10, Constant(move(BACKGROUND, OLTP), value=7))
+    assert decision.overrides == {Override.BOUNDS, Override.FLOOR}
+    assert decision.classes[BACKGROUND].budget == pytest.approx(0.05)
+
+
+def test_the_meta_controller_runs_every_ten_seconds_and_at_once_on_a_breach():
+    controller, model = Controller(), Constant()
+    steady(controller, CONTENDED, 14, model)
+    steady(controller, snapshot(strained_database(p99_over_slo=2)), 3, model, start_s=14)
+    assert [second for second, due in enumerate(model.due) if due] == [0, 10, 14]

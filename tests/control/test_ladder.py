@@ -1,0 +1,125 @@
+from dataclasses import replace
+
+import pytest
+
+from dbsched_control.controller import Controller
+from dbsched_control.plan import LADDER, Limit, Reason, Rung
+from dbsched_control.snapshot import Activity, Sight, Standing
+from tests.control.builders import BACKGROUND, OLAP, OLTP, Task, Workload, snapshot, steady
+
+TRANSACTIONS = Task(1, OLTP, 0.4, 1.0)
+REPORT, WRITER, WAL_SENDER = 10, 20, 30
+
+
+def report(tid=REPORT, **changes):
+    return replace(Task(tid, OLAP, 0.5, 0.5, Standing.READER), **changes)
+
+
+def instance(*tasks, time_s=0.0, **options):
+    others = [
+        Task(WRITER, BACKGROUND, 0.5, 0.5, Standing.WRITER),
+        Task(WAL_SENDER, BACKGROUND, 0.1, 0.1, Standing.FIXED),
+    ]
+    return snapshot(Workload("db", OLTP, [*tasks, *others], **options), time_s=time_s)
+
+
+def rungs(plan):
+    return {tid: setting.rung for tid, setting in plan.threads.items()}
+
+
+def test_each_standing_goes_to_its_own_lowest_rung():
+    plan = Controller().tick(instance(TRANSACTIONS, report())).plan
+    assert rungs(plan) == {REPORT: Rung.IDLE, WRITER: Rung.NICE_10}
+
+
+def test_nothing_is_demoted_while_no_more_urgent_work_waits():
+    state = instance(Task(1, OLTP, 0.4, 0.0), report(wait=0.0))
+    assert not steady(Controller(), state, 5).plan.threads
+
+
+def test_a_demotion_that_works_is_kept():
+    controller = Controller()
+    controller.tick(instance(TRANSACTIONS, report()))
+    relieved = instance(Task(1, OLTP, 0.4, 0.0), report())
+    assert REPORT in steady(controller, relieved, 600, start_s=1).plan.threads
+
+
+def test_without_lock_data_no_thread_is_idle():
+    plan = Controller().tick(instance(TRANSACTIONS, report(), pod={"sight": Sight.NAMES})).plan
+    assert rungs(plan)[REPORT] is Rung.NICE_19
+
+
+@pytest.mark.parametrize("change", [{"sight": Sight.BLIND}, {"terminating": True}])
+def test_every_demotion_is_lifted_between_ticks(change):
+    controller = Controller()
+    assert controller.tick(instance(TRANSACTIONS, report())).plan.threads
+    assert not controller.react(instance(TRANSACTIONS, report(), pod=change)).threads
+
+
+def test_priority_is_lent_along_a_chain_with_a_cycle_and_to_parallel_workers():
+    controller = Controller()
+    controller.tick(instance(TRANSACTIONS, *map(report, range(10, 15))))
+    plan = controller.react(
+        instance(
+            replace(TRANSACTIONS, blocked_by=(10,)),
+            report(10, blocked_by=(11,)),
+            report(11, blocked_by=(10, 12)),
+            report(12),
+            report(13, leader=12),
+            report(14),
+        )
+    )
+    lent = {tid for tid, setting in plan.threads.items() if setting.reason is Reason.LEND}
+    assert lent == {10, 11, 12, 13}
+    assert {rungs(plan)[tid] for tid in lent} == {Rung.NORMAL}
+    assert rungs(plan)[14] is Rung.IDLE
+
+
+def test_a_report_that_blocks_only_another_report_is_lent_nothing():
+    state = instance(TRANSACTIONS, report(10, blocked_by=(11,)), report(11))
+    assert rungs(Controller().tick(state).plan)[11] is Rung.IDLE
+
+
+def test_a_loan_ends_a_little_after_the_lock_is_let_go():
+    controller, free = Controller(), instance(TRANSACTIONS, report())
+    controller.tick(instance(replace(TRANSACTIONS, blocked_by=(REPORT,)), report()))
+    assert rungs(steady(controller, free, 1, start_s=1).plan)[REPORT] is Rung.NORMAL
+    assert rungs(steady(controller, free, 9, start_s=2).plan)[REPORT] is Rung.IDLE
+
+
+@pytest.mark.parametrize(
+    ("activity", "lifted"), [(Activity.LATCH_WAIT, {REPORT, WRITER}), (Activity.LOG_WAIT, {WRITER})]
+)
+def test_a_wait_on_a_lightweight_lock_lifts_all_who_could_hold_it(activity, lifted):
+    plan = Controller().tick(instance(replace(TRANSACTIONS, activity=activity), report())).plan
+    assert {tid for tid, rung in rungs(plan).items() if rung is Rung.NORMAL} == lifted
+
+
+def test_under_a_limit_demoted_threads_are_confined_but_a_lock_holder_is_not():
+    tasks = (replace(TRANSACTIONS, blocked_by=(11,)), report(10), report(11))
+    limit = {"limit_cores": 2.5, "throttled_share": 0.9}
+    decision = Controller().tick(instance(*tasks, container=limit))
+    assert len(decision.plan.threads[10].cpus) == 2
+    assert decision.plan.threads[11].cpus is None
+    assert not decision.limits
+
+
+def test_a_limit_that_leaves_no_whole_cpu_is_reported():
+    state = instance(TRANSACTIONS, report(), container={"limit_cores": 1, "throttled_share": 0.9})
+    assert Controller().tick(state).limits == {"db": Limit.LIMIT_BOUND}
+
+
+@pytest.mark.parametrize("transactions", [4, 16, 100])
+def test_a_report_gets_its_floor_however_many_transactions_can_run(transactions):
+    controller, rung, shares = Controller(), Rung.NORMAL, []
+    for second in range(120):
+        weight = LADDER[rung].weight
+        share = weight / (weight + 1024 * transactions)
+        tasks = [
+            Task(1, OLTP, 2 * (1 - share), transactions),
+            report(usage=2 * share, wait=1 - 2 * share),
+        ]
+        plan = controller.tick(snapshot(Workload("db", OLTP, tasks), time_s=second, cores=2)).plan
+        rung = rungs(plan).get(REPORT, Rung.NORMAL)
+        shares.append(share)
+    assert 0.05 <= sum(shares[20:]) / 100 < 0.08
