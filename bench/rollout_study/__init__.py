@@ -1,0 +1,1 @@
+"""How often the canary analysis is right: `python -m bench.rollout_study --help`."""
