@@ -1,0 +1,1053 @@
+# Generated from api/dbsched_api by `python -m tests.operator.generated`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: schedulingpolicies.dbsched.io
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: dbsched.io
+  scope: Cluster
+  names:
+    kind: SchedulingPolicy
+    singular: schedulingpolicy
+    plural: schedulingpolicies
+    shortNames:
+    - dbpolicy
+    categories:
+    - dbsched
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Mode
+      type: string
+      jsonPath: .spec.mode
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Stable
+      type: string
+      jsonPath: .status.stableRevision
+    - name: Candidate
+      type: string
+      jsonPath: .status.candidateRevision
+    - name: Nodes
+      type: integer
+      jsonPath: .status.nodes.governed
+    - name: Ready
+      type: integer
+      jsonPath: .status.nodes.ready
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: Shares out the CPU of some nodes between the databases on them.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: What to manage, and how.
+            properties:
+              mode:
+                description: Shadow decides and reports but changes nothing. Disabled does not even watch. Going down to either
+                  never waits for a rollout.
+                enum:
+                - Disabled
+                - Shadow
+                - Enforce
+                type: string
+                default: Shadow
+              nodeSelector:
+                description: The nodes to govern; by default all. The oldest policy that selects a node governs it.
+                properties:
+                  matchLabels:
+                    additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                      type: string
+                    description: Labels that must have these values.
+                    maxProperties: 16
+                    type: object
+                  matchExpressions:
+                    description: Conditions that must all hold.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label.
+                          maxLength: 317
+                          pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                          type: string
+                        operator:
+                          description: How the label relates to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          maxItems: 64
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-validations:
+                      - message: In and NotIn need values; Exists and DoesNotExist take none
+                        rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                    maxItems: 16
+                    type: array
+                type: object
+                x-kubernetes-validations:
+                - message: a key of matchLabels is not a valid label
+                  rule: '!has(self.matchLabels) || self.matchLabels.all(key, key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
+              databases:
+                description: The pods to manage. No other pod is ever written to.
+                items:
+                  description: A set of pods that run one database. A pod belongs to the first entry that selects it.
+                  properties:
+                    name:
+                      description: Names this entry in status, metrics and commands.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be lower-case letters, digits and '-', with a letter or digit at each end, at most 63
+                          in all
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    namespace:
+                      description: The namespace of its pods.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be lower-case letters, digits and '-', with a letter or digit at each end, at most 63
+                          in all
+                        rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                    podSelector:
+                      description: Its pods. Leave poolers out.
+                      properties:
+                        matchLabels:
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                            type: string
+                          description: Labels that must have these values.
+                          maxProperties: 16
+                          type: object
+                        matchExpressions:
+                          description: Conditions that must all hold.
+                          items:
+                            description: A condition on one label.
+                            properties:
+                              key:
+                                description: The label.
+                                maxLength: 317
+                                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              operator:
+                                description: How the label relates to the values.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: For In and NotIn.
+                                items:
+                                  maxLength: 63
+                                  pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                  type: string
+                                maxItems: 64
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                          maxItems: 16
+                          type: array
+                      type: object
+                      x-kubernetes-validations:
+                      - message: a key of matchLabels is not a valid label
+                        rule: '!has(self.matchLabels) || self.matchLabels.all(key, key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
+                    engine:
+                      enum:
+                      - postgresql
+                      - clickhouse
+                      - milvus
+                      - generic
+                      type: string
+                      description: What runs in them. generic sees only the names of processes and threads.
+                    class:
+                      description: The class of the work that no rule matches.
+                      enum:
+                      - oltp
+                      - vector
+                      - olap
+                      - background
+                      type: string
+                    mode:
+                      description: By default the policy's mode, and never higher than that.
+                      enum:
+                      - Disabled
+                      - Shadow
+                      - Enforce
+                      type: string
+                    floor:
+                      description: The share of the managed pods' CPU that each of its classes gets whenever it wants it.
+                      maxLength: 8
+                      type: string
+                      x-kubernetes-validations:
+                      - message: must be a percentage from 1% to 25%
+                        rule: self.matches('^[0-9]{1,4}([.][0-9]{1,2})?%$') && double(self.replace('%', '')) >= 1.0 && double(self.replace('%',
+                          '')) <= 25.0
+                      default: 5%
+                    connection:
+                      description: Without one, work is classed by process titles and thread names, and locks are not seen.
+                      properties:
+                        secretName:
+                          maxLength: 253
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be lower-case letters, digits and '-', with a letter or digit at each end
+                            rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                          description: A Secret in dbsched's namespace, with the keys username and password. It may also hold
+                            ca.crt, and tls.crt and tls.key for a client certificate.
+                        port:
+                          maximum: 65535
+                          minimum: 1
+                          type: integer
+                          description: By default the engine's usual port.
+                        database:
+                          description: The PostgreSQL database to connect to. Sessions of all databases are seen from any.
+                          maxLength: 128
+                          minLength: 1
+                          type: string
+                          default: postgres
+                        tls:
+                          description: How the connection is encrypted.
+                          properties:
+                            mode:
+                              description: As PostgreSQL's sslmode. The two that verify need ca.crt in the Secret.
+                              enum:
+                              - disable
+                              - prefer
+                              - require
+                              - verify-ca
+                              - verify-full
+                              type: string
+                              default: prefer
+                            serverName:
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be lower-case letters, digits and '-', with a letter or digit at each end
+                                rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                              description: The name that the server's certificate must carry, since the agent connects to
+                                a pod's IP.
+                          type: object
+                          x-kubernetes-validations:
+                          - message: verify-full needs a serverName
+                            rule: self.mode != 'verify-full' || has(self.serverName)
+                          default:
+                            mode: prefer
+                      type: object
+                    rules:
+                      description: The first that matches gives the class.
+                      items:
+                        description: Gives a class to the work that meets all of its conditions. In a name, * matches anything.
+                        properties:
+                          class:
+                            description: The class of the work that matches.
+                            enum:
+                            - oltp
+                            - vector
+                            - olap
+                            - background
+                            type: string
+                          user:
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                            description: The session's user.
+                          database:
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                            description: The session's database.
+                          application:
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                            description: The session's application or client name.
+                          threadName:
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                            description: The thread's name, of which the kernel keeps 15 bytes.
+                          processName:
+                            maxLength: 128
+                            minLength: 1
+                            type: string
+                            description: The process's name, of which the kernel keeps 15 bytes.
+                          cpuTimeOver:
+                            maxLength: 32
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration with a unit, such as 2s or 1h30m, from 1ms to 24h
+                              rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                \ >= duration('1ms') && duration(self) <= duration('24h')"
+                            description: The CPU time of one statement. Time spent waiting never counts.
+                        required:
+                        - class
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set at least one of user, database, application, threadName, processName, cpuTimeOver
+                          rule: has(self.user) || has(self.database) || has(self.application) || has(self.threadName) || has(self.processName)
+                            || has(self.cpuTimeOver)
+                      maxItems: 32
+                      type: array
+                    slo:
+                      description: Latency objectives by class. A class without one is still ranked.
+                      properties:
+                        oltp:
+                          description: For transactions.
+                          properties:
+                            p99:
+                              description: 99% of operations should take no longer.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration with a unit, such as 2s or 1h30m, from 10us to 168h
+                                rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                  \ >= duration('10us') && duration(self) <= duration('168h')"
+                          required:
+                          - p99
+                          type: object
+                        vector:
+                          description: For vector search.
+                          properties:
+                            p99:
+                              description: 99% of operations should take no longer.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration with a unit, such as 2s or 1h30m, from 10us to 168h
+                                rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                  \ >= duration('10us') && duration(self) <= duration('168h')"
+                          required:
+                          - p99
+                          type: object
+                        olap:
+                          description: For reports.
+                          properties:
+                            p99:
+                              description: 99% of operations should take no longer.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration with a unit, such as 2s or 1h30m, from 10us to 168h
+                                rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                  \ >= duration('10us') && duration(self) <= duration('168h')"
+                          required:
+                          - p99
+                          type: object
+                        background:
+                          description: For maintenance and batch work.
+                          properties:
+                            p99:
+                              description: 99% of operations should take no longer.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration with a unit, such as 2s or 1h30m, from 10us to 168h
+                                rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                  \ >= duration('10us') && duration(self) <= duration('168h')"
+                          required:
+                          - p99
+                          type: object
+                      type: object
+                    latency:
+                      description: Histograms to use in place of the engine's own figure, at most one for each class.
+                      items:
+                        description: A Prometheus histogram, served by the pod itself, of one class's latency.
+                        properties:
+                          class:
+                            description: The class that it measures.
+                            enum:
+                            - oltp
+                            - vector
+                            - olap
+                            - background
+                            type: string
+                          metric:
+                            description: Its name, without _bucket.
+                            maxLength: 200
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a metric's name, with no labels
+                              rule: self.matches('^[a-zA-Z_:][a-zA-Z0-9_:]*$')
+                          port:
+                            description: The pod's port that serves it.
+                            maximum: 65535
+                            minimum: 1
+                            type: integer
+                          path:
+                            description: Where it is served.
+                            maxLength: 200
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a path such as /metrics
+                              rule: self.matches('^/[!-~]*$')
+                            default: /metrics
+                          labels:
+                            additionalProperties:
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                            description: Only series with these labels count. They are summed.
+                            maxProperties: 8
+                            type: object
+                          unit:
+                            description: The unit of its buckets.
+                            enum:
+                            - seconds
+                            - milliseconds
+                            type: string
+                            default: seconds
+                        required:
+                        - class
+                        - metric
+                        - port
+                        type: object
+                      maxItems: 4
+                      type: array
+                    raiseLimit:
+                      description: Opts in to raising a CPU limit that throttles latency-bound work.
+                      properties:
+                        ceiling:
+                          description: The highest limit, as a percentage of the container's own.
+                          maxLength: 8
+                          type: string
+                          x-kubernetes-validations:
+                          - message: must be a percentage from 100% to 1000%
+                            rule: self.matches('^[0-9]{1,4}([.][0-9]{1,2})?%$') && double(self.replace('%', '')) >= 100.0
+                              && double(self.replace('%', '')) <= 1000.0
+                      required:
+                      - ceiling
+                      type: object
+                    numaLocality:
+                      description: Opts in to keeping each container on the CPUs next to its memory.
+                      type: boolean
+                  required:
+                  - name
+                  - namespace
+                  - podSelector
+                  - engine
+                  - class
+                  type: object
+                  x-kubernetes-validations:
+                  - message: 'milvus and generic have no sessions: rules can match only threadName and processName'
+                    rule: self.engine in ['postgresql', 'clickhouse'] || !has(self.rules) || self.rules.all(r, !has(r.user)
+                      && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))
+                  - message: latency has two histograms for one class
+                    rule: '!has(self.latency) || self.latency.all(a, self.latency.exists_one(b, a.class == b.class))'
+                maxItems: 64
+                minItems: 1
+                type: array
+              model:
+                description: What decides.
+                properties:
+                  builtin:
+                    enum:
+                    - hdrl
+                    - rules
+                    type: string
+                    description: hdrl is the trained model of this release; rules uses no model.
+                  configMap:
+                    description: A bundle from dbsched train or dbsched adapt.
+                    properties:
+                      name:
+                        description: The ConfigMap.
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be lower-case letters, digits and '-', with a letter or digit at each end
+                          rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
+                      key:
+                        maxLength: 253
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a ConfigMap key
+                          rule: self.matches('^[-._a-zA-Z0-9]+$')
+                        description: The key of binaryData that holds the bundle. By default its only key.
+                      digest:
+                        maxLength: 71
+                        type: string
+                        x-kubernetes-validations:
+                        - message: 'must be sha256: and 64 hexadecimal digits'
+                          rule: self.matches('^sha256:[0-9a-f]{64}$')
+                        description: Any other bundle is refused. Without it, each change to the ConfigMap is a new revision.
+                    required:
+                    - name
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of builtin, configMap
+                  rule: '(has(self.builtin) ? 1 : 0) + (has(self.configMap) ? 1 : 0) == 1'
+                default:
+                  builtin: hdrl
+              rollout:
+                description: How a change reaches the nodes.
+                properties:
+                  steps:
+                    items:
+                      description: One of shadow, canary and pause.
+                      properties:
+                        shadow:
+                          description: The candidate decides beside the stable revision, which stays in force.
+                          properties:
+                            duration:
+                              description: The least time that the step takes.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration with a unit, such as 2s or 1h30m, from 1s to 720h
+                                rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                  \ >= duration('1s') && duration(self) <= duration('720h')"
+                          required:
+                          - duration
+                          type: object
+                        canary:
+                          description: The candidate is in force on some nodes, and is judged against the stable revision.
+                          properties:
+                            nodes:
+                              maxLength: 4
+                              x-kubernetes-int-or-string: true
+                              x-kubernetes-validations:
+                              - message: must be a number of nodes, or a percentage from 1% to 100%
+                                rule: 'type(self) == int ? self >= 1 : self.matches(''^(100|[1-9][0-9]?)%$'')'
+                              description: 'How many of the eligible nodes: a count, or a percentage, rounded up. By default
+                                all.'
+                            nodeSelector:
+                              description: Only these nodes are eligible.
+                              properties:
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                    type: string
+                                  description: Labels that must have these values.
+                                  maxProperties: 16
+                                  type: object
+                                matchExpressions:
+                                  description: Conditions that must all hold.
+                                  items:
+                                    description: A condition on one label.
+                                    properties:
+                                      key:
+                                        description: The label.
+                                        maxLength: 317
+                                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                        type: string
+                                      operator:
+                                        description: How the label relates to the values.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: For In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                          type: string
+                                        maxItems: 64
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                    x-kubernetes-validations:
+                                    - message: In and NotIn need values; Exists and DoesNotExist take none
+                                      rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) >
+                                        0)
+                                  maxItems: 16
+                                  type: array
+                              type: object
+                              x-kubernetes-validations:
+                              - message: a key of matchLabels is not a valid label
+                                rule: '!has(self.matchLabels) || self.matchLabels.all(key, key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
+                            databases:
+                              items:
+                                maxLength: 63
+                                type: string
+                                x-kubernetes-validations:
+                                - message: must be lower-case letters, digits and '-', with a letter or digit at each end,
+                                    at most 63 in all
+                                  rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                              maxItems: 64
+                              minItems: 1
+                              type: array
+                              description: Only these entries change, and only their nodes are eligible.
+                            duration:
+                              description: The least time that the step takes. It goes on until the analysis has a verdict.
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration with a unit, such as 2s or 1h30m, from 1s to 720h
+                                rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                  \ >= duration('1s') && duration(self) <= duration('720h')"
+                          required:
+                          - duration
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set at least one of nodes, nodeSelector, databases
+                            rule: has(self.nodes) || has(self.nodeSelector) || has(self.databases)
+                        pause:
+                          description: The step before stays in force, and is still analysed.
+                          properties:
+                            duration:
+                              maxLength: 32
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be a duration with a unit, such as 2s or 1h30m, from 1s to 720h
+                                rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                                  \ >= duration('1s') && duration(self) <= duration('720h')"
+                              description: Without one, the rollout waits for promote.
+                          type: object
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set exactly one of shadow, canary, pause
+                        rule: '(has(self.shadow) ? 1 : 0) + (has(self.canary) ? 1 : 0) + (has(self.pause) ? 1 : 0) == 1'
+                    maxItems: 20
+                    type: array
+                    description: By default 40 seconds of shadow, then four minutes of canary on a quarter of the nodes. An
+                      empty list applies a change at once.
+                  analysis:
+                    description: How a canary is judged.
+                    properties:
+                      margin:
+                        description: A canary passes once harm of this size, relative to the stable revision, is ruled out.
+                        maxLength: 8
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a percentage from 1% to 1000%
+                          rule: self.matches('^[0-9]{1,4}([.][0-9]{1,2})?%$') && double(self.replace('%', '')) >= 1.0 && double(self.replace('%',
+                            '')) <= 1000.0
+                        default: 50%
+                      absoluteMargin:
+                        description: Harm to less than this share of operations is tolerated, however few were slow before.
+                        maxLength: 8
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a percentage from 0% to 100%
+                          rule: self.matches('^[0-9]{1,4}([.][0-9]{1,2})?%$') && double(self.replace('%', '')) >= 0.0 && double(self.replace('%',
+                            '')) <= 100.0
+                        default: 1%
+                      interval:
+                        description: The length of the windows that agents count in, rounded to whole seconds.
+                        maxLength: 32
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration with a unit, such as 2s or 1h30m, from 1s to 5m
+                          rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                            \ >= duration('1s') && duration(self) <= duration('5m')"
+                        default: 20s
+                      prometheus:
+                        description: Further checks, against the Prometheus that was given at install.
+                        items:
+                          description: A PromQL query whose every result must stay within bounds during a canary.
+                          properties:
+                            name:
+                              description: Names it in status.
+                              maxLength: 63
+                              type: string
+                              x-kubernetes-validations:
+                              - message: must be lower-case letters, digits and '-', with a letter or digit at each end, at
+                                  most 63 in all
+                                rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                            query:
+                              description: An instant query. $nodes stands for a regular expression that matches the canary
+                                nodes.
+                              maxLength: 4096
+                              minLength: 1
+                              type: string
+                            min:
+                              type: number
+                              description: The lowest value that passes.
+                            max:
+                              type: number
+                              description: The highest value that passes.
+                            failureLimit:
+                              description: This many results in a row out of bounds fail the candidate.
+                              maximum: 1000
+                              minimum: 1
+                              type: integer
+                              default: 3
+                          required:
+                          - name
+                          - query
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set at least one of min, max
+                            rule: has(self.min) || has(self.max)
+                          - message: min is above max
+                            rule: '!has(self.min) || !has(self.max) || double(self.min) <= double(self.max)'
+                        maxItems: 8
+                        type: array
+                    type: object
+                    default:
+                      margin: 50%
+                      absoluteMargin: 1%
+                      interval: 20s
+                  paused:
+                    description: Holds the rollout at its step. Analysis goes on, and may still roll back.
+                    type: boolean
+                  promote:
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a revision from status, or REVISION/N
+                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
+                    description: Passes one pause of this candidate. REVISION/2 passes the next.
+                  rollbackTo:
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a revision from status, or REVISION/N
+                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
+                    description: Puts this revision from the history in force everywhere, once. kernel means none at all.
+                  retry:
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a revision from status, or REVISION/N
+                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
+                    description: Starts this rolled-back revision again from its first step, once.
+                type: object
+                default:
+                  analysis:
+                    absoluteMargin: 1%
+                    interval: 20s
+                    margin: 50%
+            required:
+            - databases
+            type: object
+            x-kubernetes-validations:
+            - message: two databases have the same name
+              rule: self.databases.all(a, self.databases.exists_one(b, a.name == b.name))
+            - message: a canary step names a database that is not in databases
+              rule: '!has(self.rollout.steps) || self.rollout.steps.all(s, !has(s.canary) || !has(s.canary.databases) || s.canary.databases.all(name,
+                self.databases.exists(d, d.name == name)))'
+          status:
+            description: What the operator last saw and did.
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this describes.
+              phase:
+                enum:
+                - Shadowing
+                - Progressing
+                - Paused
+                - Healthy
+                - RolledBack
+                - Disabled
+                type: string
+                description: The state in one word.
+              message:
+                description: What is happening, or what is being waited for.
+                type: string
+              stableRevision:
+                type: string
+                description: The revision that was last promoted.
+              candidateRevision:
+                type: string
+                description: The spec's revision, while it is not the stable one.
+              progress:
+                description: Where the candidate is in its steps.
+                properties:
+                  trial:
+                    description: Names this attempt.
+                    type: string
+                  step:
+                    description: Counted from 0.
+                    type: integer
+                  steps:
+                    description: How many there are.
+                    type: integer
+                  plan:
+                    description: A hash of the steps. When they change, the rollout starts again.
+                    type: string
+                  stepStartedAt:
+                    description: When this step began.
+                    format: date-time
+                    type: string
+                  exposedSince:
+                    format: date-time
+                    type: string
+                    description: When nodes were first given the candidate in the latest step that is not a pause.
+                required:
+                - trial
+                - step
+                - steps
+                - plan
+                - stepStartedAt
+                type: object
+              analysis:
+                description: The latest judgement of a canary.
+                properties:
+                  verdict:
+                    enum:
+                    - Passed
+                    - Failed
+                    - Inconclusive
+                    type: string
+                    description: Failed if any finding is, and Passed only if all are.
+                  message:
+                    description: Why.
+                    type: string
+                  findings:
+                    description: The worst first.
+                    items:
+                      description: What one measure says about the candidate.
+                      properties:
+                        metric:
+                          description: What was measured.
+                          type: string
+                        database:
+                          type: string
+                          description: The entry.
+                        role:
+                          type: string
+                          description: primary or replica.
+                        class:
+                          description: The class.
+                          enum:
+                          - oltp
+                          - vector
+                          - olap
+                          - background
+                          type: string
+                        verdict:
+                          enum:
+                          - Passed
+                          - Failed
+                          - Inconclusive
+                          type: string
+                          description: Passed once the interval excludes the margin of harm.
+                        effect:
+                          type: number
+                          description: The estimated change against the stable revision, as a fraction. Above 0 is harm.
+                        low:
+                          type: number
+                          description: The lower end of its interval.
+                        high:
+                          type: number
+                          description: The upper end of its interval.
+                        message:
+                          description: The same in words.
+                          type: string
+                      required:
+                      - metric
+                      - verdict
+                      type: object
+                    maxItems: 16
+                    type: array
+                required:
+                - verdict
+                - message
+                type: object
+              shadow:
+                description: What the revision in shadow has decided, over all nodes.
+                properties:
+                  revision:
+                    description: The revision in shadow.
+                    type: string
+                  ticks:
+                    description: How many decisions it made.
+                    type: integer
+                  divergence:
+                    description: The mean share of the CPU, from 0 to 1, that it would have given to other work.
+                    type: number
+                  overriddenTicks:
+                    description: Decisions that the guard changed.
+                    type: integer
+                  fallbackTicks:
+                    description: Decisions for which its model was set aside.
+                    type: integer
+                  changes:
+                    description: What its latest decision would have changed.
+                    items:
+                      type: string
+                    maxItems: 8
+                    type: array
+                required:
+                - revision
+                - ticks
+                - divergence
+                - overriddenTicks
+                type: object
+              nodes:
+                description: The nodes that the policy selects.
+                properties:
+                  governed:
+                    description: Those that it governs.
+                    type: integer
+                  ready:
+                    description: Those whose agent is reporting, and runs the revisions that it was given.
+                    type: integer
+                  canary:
+                    description: Those that were given the candidate as a canary.
+                    type: integer
+                  conflicting:
+                    description: Those that an older policy governs.
+                    type: integer
+                type: object
+              databases:
+                description: Each entry's pods.
+                items:
+                  description: One entry, over all nodes that are reporting.
+                  properties:
+                    name:
+                      description: The entry's name.
+                      type: string
+                    pods:
+                      description: How many pods it selects.
+                      type: integer
+                    enforced:
+                      description: How many of them are under Enforce.
+                      type: integer
+                  required:
+                  - name
+                  type: object
+                type: array
+              problems:
+                description: One example of each kind of problem that agents report.
+                items:
+                  description: Something that keeps dbsched from doing all that it was asked.
+                  properties:
+                    reason:
+                      description: One CamelCase word, such as LimitBound or AuthenticationFailed.
+                      type: string
+                    message:
+                      description: The cause and the cure.
+                      type: string
+                    database:
+                      type: string
+                      description: The entry, unless it concerns the whole node.
+                    pod:
+                      type: string
+                      description: As namespace/name.
+                  required:
+                  - reason
+                  - message
+                  type: object
+                maxItems: 16
+                type: array
+              conditions:
+                description: For kubectl wait.
+                items:
+                  description: One aspect of the policy's state, for kubectl wait.
+                  properties:
+                    type:
+                      description: Ready, Healthy, Progressing, Paused, RolledBack, AgentsReady, Degraded, Conflict, Stopped.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: One CamelCase word.
+                      type: string
+                    message:
+                      description: The cause, and the cure where there is one.
+                      type: string
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    observedGeneration:
+                      description: The generation that it describes.
+                      type: integer
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - lastTransitionTime
+                  type: object
+                type: array
+              history:
+                description: The latest revisions, newest first.
+                items:
+                  description: How a revision's last rollout ended.
+                  properties:
+                    revision:
+                      description: Its name.
+                      type: string
+                    outcome:
+                      enum:
+                      - Promoted
+                      - RolledBack
+                      type: string
+                      description: A revision that was rolled back is not tried again until retry names it.
+                    time:
+                      description: When.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why.
+                      type: string
+                  required:
+                  - revision
+                  - outcome
+                  - time
+                  type: object
+                maxItems: 10
+                type: array
+              handled:
+                description: The requests in spec.rollout that have been acted on, and will not be again.
+                properties:
+                  promote:
+                    type: string
+                    description: The last promote.
+                  rollbackTo:
+                    type: string
+                    description: The last rollbackTo.
+                  retry:
+                    type: string
+                    description: The last retry.
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: metadata.name is used as a label, so it may have at most 63 characters
+          rule: size(self.metadata.name) <= 63
