@@ -1,8 +1,8 @@
 """Families of scenarios: YAML files in which any value may be left to chance.
 
 `0.2..0.5` is drawn evenly from that range, in whole numbers if both ends are whole, and `2|4|8` is
-one of those. A list entry with `copies` is drawn that many times. A workload that is `like` an
-entry of `scenarios/workloads.yaml` starts from its values.
+one of those. A list entry with `copies` is drawn that many times. A node, pod or workload that
+is `like` an entry of `scenarios/parts.yaml` starts from its values.
 """
 
 import re
@@ -70,17 +70,17 @@ def demo() -> Scenario:
 
 
 @cache
-def _workloads() -> dict[str, Any]:
-    return read_family(_SHIPPED / "workloads.yaml").template
+def _parts() -> dict[str, Any]:
+    return read_family(_SHIPPED / "parts.yaml").template
 
 
 def _settle(value: Any, random: np.random.Generator) -> Any:
     match value:
         case {"like": name, **fields}:
             name = _settle(name, random)
-            if name not in list(_workloads()):
-                raise ValueError(f"like: {name!r} is none of {', '.join(_workloads())}")
-            return _settle(_workloads()[name] | fields, random)
+            if name not in list(_parts()):
+                raise ValueError(f"like: {name!r} is none of {', '.join(_parts())}")
+            return _settle(_parts()[name] | fields, random)
         case dict():
             return {key: _settle(item, random) for key, item in value.items()}
         case list():

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dbsched_api.classes import VIOLATION_WEIGHTS, WorkClass
+from dbsched_api.classes import CLASSES, VIOLATION_WEIGHTS, WorkClass
+from dbsched_training.twin import kubelet
+from dbsched_training.twin.core.world import World
+from dbsched_training.twin.reward import jain
+from dbsched_training.twin.scenario import Scenario
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +33,7 @@ class Served:
         return self.late / self.due if self.due else None
 
     @classmethod
-    def of(cls, parts: Sequence["Record"]) -> Self:
+    def of(cls, parts: Sequence["_Record"]) -> Self:
         latency_s = np.concatenate([part.latency_s for part in parts])
         quantiles = np.quantile(latency_s, (0.5, 0.99, 0.999)) if len(latency_s) else [np.nan] * 3
         p50_s, p99_s, p999_s = map(float, quantiles)
@@ -45,7 +49,7 @@ class Served:
 
 
 @dataclass(frozen=True, slots=True)
-class Record:
+class _Record:
     """The operations of one workload."""
 
     pod: str
@@ -79,3 +83,61 @@ class Outcomes:
         }
         total = sum(VIOLATION_WEIGHTS[work_class] for work_class in rates)
         return sum(VIOLATION_WEIGHTS[each] * rate / total for each, rate in rates.items())
+
+
+def measure(
+    scenario: Scenario, world: World, since_s: float, streams_then: NDArray[Any]
+) -> Outcomes:
+    """The outcomes since `since_s`, when the streams' counters stood at `streams_then`."""
+    uids = kubelet.uids(scenario)
+    records = [
+        _record(world, uids[now.pod], now, then, since_s)
+        for now, then in zip(world.streams, streams_then, strict=True)
+    ]
+    managed = [record for record in records if record.managed]
+    return Outcomes(
+        classes=_by_class(managed),
+        pods={uid: _by_class([each for each in records if each.pod == uid]) for uid in uids},
+        utilisation=sum(record.usage_cores for record in records) / scenario.cores,
+        fairness=jain(
+            [
+                record.usage_cores / min(record.wanted_cores, scenario.cores)
+                for record in managed
+                if record.wanted_cores
+            ]
+        ),
+    )
+
+
+def _record(world: World, uid: str, stream: Any, then: Any, since_s: float) -> _Record:
+    now_s = float(world.node["now_s"][0])
+    elapsed_s = now_s - since_s
+    if stream.back_to_back:
+        latency_s = world.latency_s[then.next : stream.next].astype(np.float64)
+        latency_s, due, late = latency_s[np.isfinite(latency_s)], 0, 0
+    else:
+        arrival_s = world.operations["arrival_s"][then.next : stream.end]
+        first, end = arrival_s.searchsorted((since_s, now_s))
+        age_s = now_s - arrival_s[first:end]
+        latency_s = world.latency_s[then.next :][first:end]
+        due = int((age_s >= stream.slo_s).sum())
+        late = int((latency_s[:due] > stream.slo_s).sum())
+        latency_s = np.minimum(latency_s, age_s)
+    return _Record(
+        pod=uid,
+        managed=bool(world.pods[stream.pod].managed),
+        work_class=CLASSES[stream.rank],
+        latency_s=latency_s,
+        due=due,
+        late=late,
+        operations_per_s=float(stream.finished - then.finished) / elapsed_s,
+        usage_cores=float(stream.ran_s - then.ran_s) / elapsed_s,
+        wanted_cores=float(stream.runnable_s - then.runnable_s) / elapsed_s,
+    )
+
+
+def _by_class(records: list[_Record]) -> dict[WorkClass, Served]:
+    members = {
+        each: [record for record in records if record.work_class is each] for each in CLASSES
+    }
+    return {work_class: Served.of(parts) for work_class, parts in members.items() if parts}

@@ -76,8 +76,6 @@ class Workload(Part):
 
 
 class PodSpec(Part):
-    """A pod of one container."""
-
     name: str
     work_class: WorkClass
     workloads: tuple[Workload, ...] = Field(min_length=1)
@@ -88,6 +86,9 @@ class PodSpec(Part):
     ceiling: float | None = Field(None, gt=0)
     """How far the policy lets the limit be raised."""
     hot_rows: int = Field(1, ge=1, le=10_000)
+    idle_sessions: int = Field(0, ge=0)
+    sidecar: bool = False
+    """A second container, which does no work."""
     slo_s: dict[WorkClass, float] = {}
     """What its operations are scored against. Work of a class with no entry is not scored."""
     slo_declared: bool = True
@@ -114,6 +115,18 @@ class Kernel(Part):
     """How long an idle CPU takes to start running."""
     switch_s: float = Field(1e-5, ge=0, le=5e-5)
     """The CPU time that a task loses when another ran before it."""
+    concurrent_shares: bool = False
+    """A cgroup's weight is multiplied by the CPUs that it could keep busy, as in newer kernels."""
+
+
+class Senses(Part):
+    """Which of the optional figures about a task the agent can read on this node."""
+
+    wait_cores: bool = True
+    wakeups_per_s: bool = True
+    memory_share: bool = True
+    io_bytes_per_s: bool = True
+    parent: bool = True
 
 
 class Scenario(Part):
@@ -122,17 +135,23 @@ class Scenario(Part):
     name: str
     seed: int = Field(ge=0)
     cores: int = Field(ge=1, le=MAX_CORES)
-    duration_s: int = Field(120, ge=1, le=86_400)
+    duration_s: int = Field(120, ge=2, le=86_400)
+    warm_up_s: int = Field(5, ge=0)
+    """What arrives before this is not scored."""
     cgroups: Literal["v1", "v2"] = "v2"
     kernel: Kernel = Kernel()
+    senses: Senses = Senses()
     pods: tuple[PodSpec, ...] = Field(min_length=1)
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
+        if self.warm_up_s >= self.duration_s:
+            raise ValueError("warm_up_s must be less than duration_s")
         if not any(pod.managed for pod in self.pods):
             raise ValueError("no pod is managed, so there is nothing to schedule")
         workloads = [workload for pod in self.pods for workload in pod.workloads]
         tasks = sum(each.sessions(self.cores) * (1 + each.workers) for each in workloads)
+        tasks += sum(pod.idle_sessions for pod in self.pods)
         if tasks > MAX_TASKS:
             raise ValueError(f"{tasks:,} processes are more than the twin's {MAX_TASKS:,}")
         return self

@@ -1,0 +1,1 @@
+"""The compiled part of the twin: a discrete-event model of Linux's scheduler and of a database."""
