@@ -7,7 +7,13 @@ from typing import Annotated
 import typer
 
 # Each is the function of that name in the module of that name under `commands`.
-COMMANDS = (("validate", "Set up"),)
+COMMANDS = (
+    ("validate", "Set up"),
+    ("operator", "Run"),
+    ("train", "Models"),
+    ("tune", "Models"),
+    ("adapt", "Models"),
+)
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 for name, panel in COMMANDS:

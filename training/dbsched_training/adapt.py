@@ -1,0 +1,78 @@
+"""Fine-tune a model on scenarios fitted to a cluster's own traces, and see whether it paid."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from dbsched_api import bundle
+from dbsched_api.bundle import Bundle, BundleError
+from dbsched_control.model import FEATURES
+from dbsched_control.observation import Model
+from dbsched_training.config import Config
+from dbsched_training.networks.hdrl import Hdrl, weights_from_bytes
+from dbsched_training.trainer import Course
+from dbsched_training.twin.families import Family, families
+from dbsched_training.twin.run import run
+
+FIRST_FRESH_SEED = 1_000_000
+"""Above every validation seed."""
+CONFIG_MAP_KEY = "model.bundle"
+
+
+class Comparison(NamedTuple):
+    """Weighted violation rates in the twin."""
+
+    rules: float
+    old: float
+    new: float
+    change: tuple[float, float]
+    """The 95% interval of new minus old."""
+
+
+def fine_tuning(parent: Bundle, fitted: Sequence[Family], config: Config, seed: int) -> Course:
+    """Every other scenario is a shipped one, so that the model forgets no more than it must."""
+    parent.require_features(FEATURES)
+    if bundle.WEIGHTS not in parent.members:
+        raise BundleError(f"the bundle cannot be adapted: it has no {bundle.WEIGHTS}")
+    trained_with = parent.manifest.configuration
+    config = config.changed({name: trained_with.get(name) for name in ("width", "layers")})
+    start = weights_from_bytes(parent.members[bundle.WEIGHTS])
+    try:
+        Hdrl(config).load(start)
+    except RuntimeError:
+        raise BundleError("the bundle cannot be adapted: it has other networks") from None
+    shipped = families("training")
+    training = [
+        pool[index % len(pool)]
+        for index in range(max(len(fitted), len(shipped)))
+        for pool in (fitted, shipped)
+    ]
+    return Course(config, seed, training, [*fitted, *families("validation")], start)
+
+
+def compare(old: Model, new: Model, fitted: Sequence[Family], scenarios: int) -> Comparison:
+    """Play all three on the same scenarios, none of which was trained or validated on."""
+    drawn = [fitted[n % len(fitted)].draw(FIRST_FRESH_SEED + n) for n in range(scenarios)]
+    rules, before, after = (
+        np.array([run(scenario, model or "rules").weighted_violation_rate for scenario in drawn])
+        for model in (None, old, new)
+    )
+    change = after - before
+    reach = stats.t.ppf(0.975, len(change) - 1) * stats.sem(change)
+    interval = (change.mean() - reach, change.mean() + reach)
+    return Comparison(rules.mean(), before.mean(), after.mean(), interval)
+
+
+def config_map(data: bytes, namespace: str) -> dict[str, Any]:
+    """Named after its digest and immutable, so a rollback always finds the bundle that it had."""
+    name = f"dbsched-model-{bundle.digest_of(data).removeprefix('sha256:')[:12]}"
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": name, "namespace": namespace},
+        "immutable": True,
+        "binaryData": {CONFIG_MAP_KEY: base64.b64encode(data).decode()},
+    }

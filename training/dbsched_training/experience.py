@@ -1,0 +1,91 @@
+"""Episodes as what each learner learns from.
+
+Most of a tick's reward is the load's doing and not the policy's. Replicas of one scenario meet the
+same load, so each is rewarded with how much better it did than the others in that tick.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dbsched_control.observation import Correction, Observation
+from dbsched_training.collect import Episode
+from dbsched_training.config import Config
+
+Rewards = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True)
+class Transition:
+    """For the sub-controllers. Those of one episode are stored in order, a stride apart."""
+
+    observation: Observation
+    correction: Correction
+    reward: float
+    """Discounted, up to the transition `ahead`."""
+    ahead: int
+    """How many places on the critic takes over; 0 if the episode ends first."""
+    has_next: bool
+    violated: bool
+    task: int
+    """Its family."""
+
+
+@dataclass(frozen=True, slots=True)
+class MetaStep:
+    """For the meta-controller: one choice of a move."""
+
+    observation: Observation
+    move: int
+    log_probability: float
+    advantage: float
+    value_target: float
+
+
+def relative_rewards(replicas: Sequence[Episode], config: Config) -> Rewards:
+    """[replicas, ticks], scaled so that a discounted sum of them is a mean."""
+    rewards = np.array([episode.rewards for episode in replicas])
+    others = (rewards.sum(0) - rewards) / (len(replicas) - 1)
+    scale = (1 - config.discount) / (config.reward_floor + abs(rewards.mean()))
+    relative: Rewards = scale * (rewards - others)
+    return relative
+
+
+def transitions(
+    episode: Episode, rewards: Rewards, task: int, config: Config
+) -> Iterator[Transition]:
+    stride, ticks = config.stride_ticks, len(rewards)
+    horizon = stride * config.horizon_strides
+    for tick in range(0, ticks, stride):
+        yield Transition(
+            episode.observations[tick],
+            episode.choices[tick].correction,
+            _discounted(rewards[tick : tick + horizon], config.discount),
+            ahead=config.horizon_strides if tick + horizon < ticks else 0,
+            has_next=tick + stride < ticks,
+            violated=any(episode.violated[tick : tick + stride]),
+            task=task,
+        )
+
+
+def meta_steps(episode: Episode, rewards: Rewards, config: Config) -> list[MetaStep]:
+    """Generalised advantage estimation, over steps that last until the next move is chosen."""
+    due = [tick for tick, each in enumerate(episode.observations) if each.meta_due]
+    steps, end, next_value, advantage = [], len(rewards), 0.0, 0.0
+    for tick in reversed(due):
+        correction, log_probability, value = episode.choices[tick]
+        discount = config.discount ** (end - tick)
+        error = _discounted(rewards[tick:end], config.discount) + discount * next_value - value
+        advantage = error + discount * config.gae_lambda * advantage
+        observation = episode.observations[tick]
+        steps.append(
+            MetaStep(observation, correction.move, log_probability, advantage, advantage + value)
+        )
+        end, next_value = tick, value
+    return steps[::-1]
+
+
+def _discounted(rewards: Rewards, discount: float) -> float:
+    return float(rewards @ discount ** np.arange(len(rewards)))

@@ -1,0 +1,1 @@
+"""The learning rules: one a file. Equations are numbered as in the paper."""

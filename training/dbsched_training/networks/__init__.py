@@ -1,0 +1,1 @@
+"""The networks: one layer a file. Equations are numbered as in the paper."""

@@ -1,0 +1,39 @@
+"""An ensemble that predicts the next state (eq. 39).
+
+Its error is the curiosity bonus. Its disagreement is the model's uncertainty: the members have
+been drawn together only on states like those that they were trained on.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from dbsched_control.observation import STATE_FEATURES
+from dbsched_training.networks.encoder import RANKS
+
+MEMBERS = 3
+ACTION_SUMMARY = 4 * RANKS
+"""For each class: the shift of its budget, and its mean share, cap and priority."""
+
+
+class Dynamics(nn.Module):
+    """s' = s + f_k(s, a), for each member k, on standardised states."""
+
+    def __init__(self, hidden: int) -> None:
+        super().__init__()
+        state = len(STATE_FEATURES)
+        self.members = nn.ModuleList(
+            nn.Sequential(
+                nn.Linear(state + ACTION_SUMMARY, hidden), nn.ReLU(), nn.Linear(hidden, state)
+            )
+            for _ in range(MEMBERS)
+        )
+
+    def forward(self, state: Tensor, action: Tensor) -> Tensor:
+        """[MEMBERS, B, STATE_FEATURES]"""
+        both = torch.cat([state, action], 1)
+        return state + torch.stack([member(both) for member in self.members])
+
+    def disagreement(self, state: Tensor) -> Tensor:
+        """The variance between the members, about what follows under `rules`."""
+        guesses: Tensor = self(state, state.new_zeros((state.shape[0], ACTION_SUMMARY)))
+        return (guesses - guesses.mean(0)).square().mean((0, 2))

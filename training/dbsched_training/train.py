@@ -1,0 +1,73 @@
+"""A whole run, from a course to a bundle, with its checkpoints and curves in a folder."""
+
+import subprocess
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch.utils.tensorboard import SummaryWriter
+
+from dbsched_api import bundle
+from dbsched_control.model import FEATURES
+from dbsched_training import checkpoint
+from dbsched_training.collect import collectors
+from dbsched_training.export import to_onnx
+from dbsched_training.networks.hdrl import Hdrl, weights_to_bytes
+from dbsched_training.trainer import Best, Course, Trainer
+
+CHECKPOINT = "checkpoint.pt"
+
+
+def train(
+    course: Course,
+    folder: Path,
+    report: Callable[[Trainer], None],
+    ray_address: str | None = None,
+    parent: str | None = None,
+) -> bytes:
+    """Train, going on from the folder's checkpoint if it has one, and bundle the best weights."""
+    # The networks are too small to gain from more, and results would vary with the core count.
+    torch.set_num_threads(1)
+    commit = _commit()
+    folder.mkdir(parents=True, exist_ok=True)
+    saved = folder / CHECKPOINT
+    with collectors(ray_address) as collect:
+        trainer = Trainer(course, collect)
+        if saved.exists():
+            checkpoint.resume(trainer, saved)
+        with SummaryWriter(folder, purge_step=trainer.round + 1) as board:
+            while not trainer.finished:
+                for name, value in trainer.step().items():
+                    board.add_scalar(name, value, trainer.round)
+                if trainer.validated:
+                    checkpoint.save(trainer, saved)
+                report(trainer)
+    assert trainer.best is not None
+    return _bundled(course, trainer.best, commit, parent)
+
+
+def _bundled(course: Course, best: Best, commit: str | None, parent: str | None) -> bytes:
+    networks = Hdrl(course.config)
+    networks.load(best.weights)
+    manifest = bundle.Manifest(
+        features=FEATURES,
+        uncertainty_threshold=best.verdict.uncertainty_threshold,
+        seed=course.seed,
+        commit=commit,
+        parent=parent,
+        configuration=course.config.model_dump(),
+        scores={"round": best.round, **best.verdict.scores},
+    )
+    members = {bundle.POLICY: to_onnx(networks), bundle.WEIGHTS: weights_to_bytes(best.weights)}
+    return bundle.pack(manifest, members)
+
+
+def _commit() -> str | None:
+    """Of the checkout that this code runs from, if it does."""
+    root = Path(__file__).parents[2]
+    if (root / ".git").exists():
+        with suppress(OSError, subprocess.CalledProcessError):
+            command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+            return subprocess.check_output(command, cwd=root, text=True).strip()
+    return None

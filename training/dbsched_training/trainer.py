@@ -1,0 +1,120 @@
+"""One training run, a round at a time: collect, update each tier in turn, validate (section 5.2).
+
+A round's random numbers come from the seed and the round's number alone, so a run that is resumed
+ends exactly as it would have without the interruption.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from dbsched_control.observation import SCHEMA
+from dbsched_training.batch import Batch
+from dbsched_training.collect import Collect, Episode, jobs
+from dbsched_training.config import Config
+from dbsched_training.experience import MetaStep, meta_steps, relative_rewards, transitions
+from dbsched_training.learner import Curves, Learner
+from dbsched_training.networks.hdrl import Hdrl, Weights
+from dbsched_training.twin.families import Family
+from dbsched_training.validation import Validation, Verdict
+
+
+@dataclass(frozen=True)
+class Course:
+    """All that the outcome of a run depends on."""
+
+    config: Config
+    seed: int
+    training: Sequence[Family]
+    validation: Sequence[Family]
+    start: Weights | None = None
+    """Of a model to go on from."""
+
+    def fingerprint(self) -> str:
+        settings = repr((SCHEMA, self.config, self.seed, self.training, self.validation))
+        start = b"".join(array.tobytes() for array in (self.start or {}).values())
+        return hashlib.sha256(settings.encode() + start).hexdigest()
+
+
+@dataclass(frozen=True)
+class Best:
+    round: int
+    verdict: Verdict
+    weights: Weights
+
+
+class Trainer:
+    def __init__(self, course: Course, collect: Collect) -> None:
+        self.course, self._collect = course, collect
+        torch.manual_seed(course.seed)
+        networks = Hdrl(course.config).to("cuda" if torch.cuda.is_available() else "cpu")
+        if course.start:
+            networks.load(course.start)
+        self.learner = Learner(networks, course.config)
+        self._validation = Validation(course.validation, course.config)
+        self.round = 0
+        self.best: Best | None = None
+
+    @property
+    def validated(self) -> bool:
+        """Whether the last round ended in a validation."""
+        config = self.course.config
+        return self.round % config.validate_every == 0 or self.round == config.rounds
+
+    @property
+    def finished(self) -> bool:
+        config = self.course.config
+        waited = self.round - self.best.round if self.best else 0
+        return self.round >= config.rounds or waited >= config.patience * config.validate_every
+
+    def step(self) -> Curves:
+        """Run a round, and give what there is to plot of it."""
+        config, learner = self.course.config, self.learner
+        random = np.random.default_rng([self.course.seed, self.round])
+        torch.manual_seed(int(random.integers(2**63)))
+        progress = self.round / config.rounds
+
+        episodes, steps = self._gather(random)
+        learner.anneal(progress)
+        curves = {
+            "episodes/reward": fmean(fmean(episode.rewards) for episode in episodes),
+            "episodes/violation_rate": fmean(episode.violation_rate for episode in episodes),
+            **learner.train_sub_controllers(random),
+            **learner.train_to_adapt(random),
+            **learner.train_meta_controller(steps, random),
+        }
+        self.round += 1
+        if self.validated:
+            verdict = self._validation.judge(learner.networks, self._collect)
+            if not self.best or verdict.score < self.best.verdict.score:
+                self.best = Best(self.round, verdict, learner.networks.weights())
+            curves["validation/score"] = verdict.score
+            curves |= {f"scores/{name}": score for name, score in verdict.scores.items()}
+        return curves
+
+    def _gather(self, random: np.random.Generator) -> tuple[list[Episode], list[MetaStep]]:
+        config, families, learner = self.course.config, self.course.training, self.learner
+        first = self.round * config.scenarios
+        tasks = [(first + index) % len(families) for index in range(config.scenarios)]
+        drawn = [families[task].draw(int(random.integers(2**63))) for task in tasks]
+        scenarios = [scenario for scenario in drawn for _ in range(config.replicas)]
+        seed = int(random.integers(2**62))
+        episodes = self._collect(jobs(config, learner.networks.weights(), scenarios, seed))
+
+        if self.round == 0 and not self.course.start:
+            seen = Batch.of([each for episode in episodes for each in episode.observations])
+            for networks in (learner.networks, learner.sac.target):
+                networks.encoder.fit_scales(seen)
+
+        steps, stored = [], []
+        for index, task in enumerate(tasks):
+            replicas = episodes[index * config.replicas : (index + 1) * config.replicas]
+            for episode, rewards in zip(replicas, relative_rewards(replicas, config), strict=True):
+                stored += transitions(episode, rewards, task, config)
+                steps += meta_steps(episode, rewards, config)
+        learner.replay.add(stored)
+        return episodes, steps

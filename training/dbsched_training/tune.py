@@ -1,0 +1,73 @@
+"""Bayesian search for a training configuration, judged on the validation families."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+import torch
+
+from dbsched_training.collect import Collect
+from dbsched_training.trainer import Course, Trainer
+
+RANDOM_TRIALS = 5
+LOG_RANGES = {
+    "learning_rate": (1e-4, 3e-3),
+    "encoder_learning_rate": (3e-5, 1e-3),
+    "first_temperature": (1e-3, 1e-1),
+    "correction_cost": (1e-3, 5e-2),
+    "move_cost": (1e-3, 5e-2),
+    "curiosity": (1e-3, 1e-1),
+}
+CHOICES = {
+    "batch": (64, 128, 256, 512),
+    "width": (16, 24, 32),
+    "layers": (1, 2, 3),
+    "hold_ticks": (10, 20, 40),
+}
+
+
+def tune(
+    course: Course, trials: int, folder: Path, collect: Collect, report: Callable[[str], None]
+) -> dict[str, Any]:
+    """The best settings after this many trials in all, those kept in the folder included.
+
+    The first trial is the course's own configuration, so the result is never worse than that.
+    """
+    torch.set_num_threads(1)
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    folder.mkdir(parents=True, exist_ok=True)
+    log = optuna.storages.journal.JournalFileBackend(str(folder / "study.log"))
+    study = optuna.create_study(
+        study_name=course.fingerprint(),
+        storage=optuna.storages.JournalStorage(log),
+        pruner=optuna.pruners.MedianPruner(RANDOM_TRIALS),
+        load_if_exists=True,
+    )
+
+    def objective(trial: optuna.Trial) -> float:
+        settings: dict[str, Any] = {}
+        if study.get_trials(states=[optuna.trial.TrialState.COMPLETE]):
+            for name, (low, high) in LOG_RANGES.items():
+                settings[name] = trial.suggest_float(name, low, high, log=True)
+            for name, choices in CHOICES.items():
+                settings[name] = trial.suggest_categorical(name, choices)
+        trainer = Trainer(replace(course, config=course.config.changed(settings)), collect)
+        while not trainer.finished:
+            if score := trainer.step().get("validation/score"):
+                trial.report(score, trainer.round)
+                if trial.should_prune():
+                    report(f"trial {trial.number}: stopped at {score:.3f}")
+                    raise optuna.TrialPruned
+        assert trainer.best is not None
+        report(f"trial {trial.number}: {trainer.best.verdict.score:.3f}")
+        return trainer.best.verdict.score
+
+    judged = [optuna.trial.TrialState.COMPLETE, optuna.trial.TrialState.PRUNED]
+    for number in range(len(study.get_trials(states=judged)), trials):
+        # Seeded for each trial, or a resumed study would draw its first trials again.
+        seed = (course.seed + number) % 2**32
+        study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
+        study.optimize(objective, n_trials=1)
+    return study.best_params

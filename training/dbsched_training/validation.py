@@ -1,0 +1,62 @@
+"""How a model does beside `rules` on scenarios that it does not learn from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dbsched_training.collect import Collect, jobs
+from dbsched_training.config import Config
+from dbsched_training.networks.hdrl import Hdrl
+from dbsched_training.twin.families import Family
+from dbsched_training.twin.run import run
+
+HARM_PENALTY = 2.0
+"""What a family loses counts this much more than what another gains."""
+_ORDINARY = 0.99
+_NO_VIOLATIONS = 1e-6
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: float
+    """The weighted violation rate over that of `rules`, with harm penalised. Lower is better."""
+    uncertainty_threshold: float
+    scores: dict[str, float]
+    """For the manifest."""
+
+
+class Validation:
+    """The same scenarios every time, so that two verdicts differ by the model alone."""
+
+    def __init__(self, families: Sequence[Family], config: Config) -> None:
+        self._names, self._config = [family.name for family in families], config
+        seeds = range(config.validation_seeds)
+        self._scenarios = [family.draw(seed) for family in families for seed in seeds]
+        self._rules = self._by_family(
+            [run(scenario, "rules").weighted_violation_rate for scenario in self._scenarios]
+        )
+
+    def judge(self, networks: Hdrl, collect: Collect) -> Verdict:
+        episodes = collect(jobs(self._config, networks.weights(), self._scenarios, None))
+        model, rules = self._by_family([each.violation_rate for each in episodes]), self._rules
+        harm = np.maximum(model - rules, 0).mean()
+        score = (model.mean() + HARM_PENALTY * harm) / (rules.mean() + _NO_VIOLATIONS)
+
+        states = np.stack([each.state for episode in episodes for each in episode.observations])
+        with torch.no_grad():
+            scaled = networks.eval().encoder.scale_state(torch.tensor(states).to(networks.device))
+            doubts = networks.dynamics.disagreement(scaled)
+        networks.train()
+        threshold = self._config.uncertainty_margin * doubts.quantile(_ORDINARY).item()
+
+        scores = {"model": model.mean(), "rules": rules.mean()}
+        for name, ours, theirs in zip(self._names, model, rules, strict=True):
+            scores |= {f"{name}/model": ours, f"{name}/rules": theirs}
+        scores["uncertain"] = (doubts > threshold).float().mean().item()
+        return Verdict(float(score), threshold, {name: float(x) for name, x in scores.items()})
+
+    def _by_family(self, rates: Sequence[float]) -> np.typing.NDArray[np.float64]:
+        means: np.typing.NDArray[np.float64] = np.reshape(rates, (len(self._names), -1)).mean(1)
+        return means
