@@ -24,6 +24,7 @@ class ContainerInfo:
     name: str
     id: str
     """Without the runtime's prefix."""
+    request_cores: float = 0.0
     memory_limit_bytes: float | None = None
 
 
@@ -45,8 +46,10 @@ class PodInfo:
     terminating: bool = False
     restarts: int = 0
     runtime_class: str | None = None
+    has_sidecars: bool = False
+    """More than one of its containers is meant to run at a time."""
     cpu_sizes: tuple[tuple[float, float], ...] = ()
-    """Each container's request and limit, with 0 for none. A resize changes them."""
+    """Every request and limit, as asked for and as applied. Only a resize changes them."""
     resizing: bool = False
     """The kubelet is about to rewrite its cgroups, or is doing so."""
 
@@ -60,8 +63,8 @@ class ManagedPod:
     slo_s: Mapping[WorkClass, float] = field(default_factory=dict)
     floor: float = DEFAULT_FLOOR
     hands_off: bool = False
-    ceiling_cores: float | None = None
-    """How far the limit of each of its containers may be raised, if at all."""
+    ceiling_ratio: float | None = None
+    """How far each container's limit may be raised, as a multiple of itself, if at all."""
     numa: bool = False
     """Whether it may be confined to the CPUs next to its memory."""
 
@@ -85,11 +88,9 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
     conditions = {
         each["type"] for each in status.get("conditions") or () if each["status"] == "True"
     }
-    unapplied = any(
-        _cpu_size(each) != _cpu_size(specs[each["name"]])
-        for each in running
-        if each.get("resources") and each["name"] in specs
-    )
+    asked = {name: _cpu_size(each) for name, each in specs.items()}
+    applied = asked | {each["name"]: _cpu_size(each) for each in running if each.get("resources")}
+    sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy")]
     return PodInfo(
         uid=str(metadata["uid"]),
         namespace=metadata.get("namespace", "default"),
@@ -99,6 +100,7 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
             ContainerInfo(
                 name=each["name"],
                 id=each["containerID"].rpartition("://")[2],
+                request_cores=applied.get(each["name"], (0.0, 0.0))[0],
                 memory_limit_bytes=_amount(specs.get(each["name"], {}), "limits", "memory") or None,
             )
             for each in running
@@ -111,9 +113,10 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
         terminating=metadata.get("deletionTimestamp") is not None,
         restarts=sum(each.get("restartCount", 0) for each in statuses),
         runtime_class=spec.get("runtimeClassName"),
-        cpu_sizes=tuple(_cpu_size(each) for each in (*specs.values(), spec)),
+        has_sidecars=len(spec.get("containers") or ()) + len(sidecars) > 1,
+        cpu_sizes=(_cpu_size(spec), *asked.values(), *applied.values()),
         # A pending resize may wait for ever, and the kubelet writes nothing until it is admitted.
-        resizing=unapplied and "PodResizePending" not in conditions,
+        resizing=applied != asked and "PodResizePending" not in conditions,
     )
 
 

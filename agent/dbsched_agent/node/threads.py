@@ -1,7 +1,7 @@
 """Who the threads of one pod are: what its engine classes them by."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class Thread(NamedTuple):
     """It is the first thread of a process that the container runtime started."""
 
 
-def describe(tid: int, container: str, stat: procfs.Stat, members: Mapping[int, object]) -> Thread:
+def describe(tid: int, container: str, stat: procfs.Stat, members: Collection[int]) -> Thread:
     """Read who a thread is. Raises `procfs.GONE` if it has ended."""
     pid, ns_tid = procfs.ids(tid)
     is_main = tid == pid and (ns_tid == 1 or stat.parent_pid not in members)
@@ -44,7 +44,11 @@ class PodThreads:
     costs nothing. An engine keeps what it made of each, and redoes only `changed_since`.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self, wait_per_wakeup_s: Callable[[Collection[int]], float | None] = lambda tids: None
+    ) -> None:
+        self.wait_per_wakeup_s = wait_per_wakeup_s
+        """How long these threads lately waited for a CPU each time they needed one, if known."""
         self.revision = 0
         """Grows by one whenever a thread appears, is renamed or ends."""
         self.wanted = False

@@ -1,0 +1,43 @@
+"""The node as a whole: its CPUs, how busy they are, and which are next to which memory."""
+
+import os
+from pathlib import Path
+
+from dbsched_agent.node import cgroupfs, procfs
+
+NUMA_NODES = Path("/sys/devices/system/node")
+HOME_SHARE = 0.6
+"""A NUMA node is a container's home when it has this share of its memory."""
+
+
+class Machine:
+    def __init__(self, numa_nodes: Path = NUMA_NODES) -> None:
+        self.cpus = cgroupfs.parse_cpus(cgroupfs.read_setting(cgroupfs.ONLINE_CPUS))
+        self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * procfs.PAGE_BYTES
+        self.busy_cores = 0.0
+        self.numa_cpus = {
+            int(path.parent.name.removeprefix("node")): cgroupfs.parse_cpus(path.read_text())
+            for path in numa_nodes.glob("node[0-9]*/cpulist")
+        }
+        self._ticks = (0, 0)
+
+    def measure(self) -> None:
+        ticks = [int(word) for word in procfs.read("/proc/stat", 256).split()[1:9]]
+        total, idle = sum(ticks), ticks[3] + ticks[4]
+        total_before, idle_before = self._ticks
+        if total > total_before:
+            idle_share = (idle - idle_before) / (total - total_before)
+            self.busy_cores = len(self.cpus) * min(max(1 - idle_share, 0.0), 1.0)
+            self._ticks = (total, idle)
+
+    def home_cpus(self, memory_folder: str) -> tuple[int, ...] | None:
+        """The CPUs next to most of a cgroup's memory; None if it is spread out, or unknown."""
+        try:
+            stat = cgroupfs.read(f"{memory_folder}/memory.numa_stat")
+        except OSError:
+            return None
+        amounts = cgroupfs.memory_by_numa_node(stat)
+        for node, amount in amounts.items():
+            if amount > HOME_SHARE * sum(amounts.values()):
+                return self.numa_cpus.get(node) or None
+        return None
