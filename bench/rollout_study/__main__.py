@@ -39,7 +39,7 @@ def main() -> None:
     parser.add_argument("--harms", nargs="+", type=float, default=(1, 2), metavar="FACTOR")
     options = parser.parse_args()
     print(
-        "| Canary nodes | Violations | Promoted | Rolled back | Held at 60 min "
+        "| Canary nodes | Violations | Promoted | Rolled back | Held at 2 h "
         "| Decided by 30 min | Median minutes | By controls |\n" + "|---" * 8 + "|"
     )
     for fleet in options.fleets:

@@ -11,9 +11,9 @@ from dbsched_api.schedule_status import MAX_WINDOWS, Arm, Window
 from dbsched_operator.analysis import Trial, judge
 
 STEP_S = 1800
-HORIZON_S = 2 * STEP_S
+HORIZON_S = 4 * STEP_S
 """A rollout that is still held by then counts as neither promoted nor rolled back."""
-_REPORT_DELAY_S = 6
+_REPORT_DELAY_S = 8
 
 
 class Ending(NamedTuple):

@@ -9,7 +9,14 @@ from dbsched_api.analysis import Design, Metric
 from dbsched_api.schedule_status import MAX_WINDOWS, Arm
 from dbsched_operator.analysis.estimates import Group
 from dbsched_operator.analysis.ledger import Incidents, Ledger, Series
-from dbsched_operator.analysis.measures import Key, Measures, measure_at, measure_past, pool
+from dbsched_operator.analysis.measures import (
+    Key,
+    Measures,
+    measure_at,
+    measure_past,
+    pool,
+    scale_of,
+)
 from dbsched_operator.analysis.trial import Nodes, Trial, index_at
 
 MIN_NODES = 8
@@ -89,7 +96,8 @@ def _count_pair(series: dict[Key, Series], trial: Trial, starts_s: list[int]) ->
     stable, candidate = pool(stable_halves), pool(candidate_halves)
     for key in stable:
         exposure = min(stable[key].exposure, candidate[key].exposure)
-        _note(series, key, exposure, starts_s[-1]).pairs.add(stable[key], candidate[key])
+        pairs = _note(series, key, exposure, starts_s[-1]).pairs
+        pairs.add(stable[key], candidate[key], scale_of(key.metric, trial).enough)
 
 
 def _count_with_controls(series: dict[Key, Series], trial: Trial, start_s: int) -> None:

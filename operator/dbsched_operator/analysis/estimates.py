@@ -34,11 +34,11 @@ class Pairs:
     dilution: tuple[float, float] = (0.0, 0.0)
     """Sums of w^2 over each arm's exposure."""
 
-    def add(self, stable: Ratio, candidate: Ratio) -> None:
+    def add(self, stable: Ratio, candidate: Ratio, enough: float) -> None:
         if not (stable.exposure and candidate.exposure):
             return
-        # Mantel and Haenszel's weight: a pair is worth no more than its thinner half.
-        weight = 1 / (1 / stable.exposure + 1 / candidate.exposure)
+        # A thin pair counts for less, but a busy one for no more: else one burst would decide.
+        weight = 1 / (1 + enough / min(stable.exposure, candidate.exposure))
         square, difference = weight**2, candidate.level - stable.level
         self.weight += weight
         self.stable += weight * stable.level

@@ -29,7 +29,7 @@ def gross_harm(ledger: Ledger, trial: Trial, keys: list[Key], now_s: float) -> l
     pasts = {series.key: series.past for series in ledger.series}
     findings = []
     for key in keys:
-        scale = scale_of(key.metric, trial.settings)
+        scale = scale_of(key.metric, trial)
         harmed: dict[int, float] = {}
         for start_s in starts_s:
             ratio = pooled(start_s, Arm.CANDIDATE).get(key)

@@ -9,7 +9,7 @@ from dbsched_operator.analysis import coverage, designs
 from dbsched_operator.analysis.checks import judge_check
 from dbsched_operator.analysis.gross import gross_harm
 from dbsched_operator.analysis.ledger import Ledger, Series, Strikes
-from dbsched_operator.analysis.looks import estimate_of, judge_incidents, look
+from dbsched_operator.analysis.looks import could_fail_by_chance, estimate_of, judge_incidents, look
 from dbsched_operator.analysis.prometheus import Reading
 from dbsched_operator.analysis.trial import Trial
 
@@ -78,7 +78,9 @@ def _findings(
 ) -> list[Finding]:
     judged = chosen.required + chosen.watched
     estimates = [estimate_of(series, ledger.design, trial) for series in judged]
-    rivals = max(sum(bool(estimate and estimate.error) for estimate in estimates), 1)
+    rivals = max(
+        sum(could_fail_by_chance(*each, trial) for each in zip(judged, estimates, strict=True)), 1
+    )
     time_is_up = now_s >= trial.started_at_s + trial.duration_s
     findings = [
         look(series, estimate, trial, rivals, time_is_up)
@@ -131,6 +133,9 @@ def _outcome(
         )
     if chosen.idle:
         notes += f"; {_subjects(chosen.idle)} had no traffic to judge"
+    if worst.verdict is Verdict.PASSED and ledger.missing:
+        message = "data was missing lately, and has to be back for as long again"
+        return _Outcome(Verdict.INCONCLUSIVE, "Collecting", message)
     if worst.verdict is Verdict.PASSED:
         return _Outcome(Verdict.PASSED, "NoHarm", f"every measure is within its margin{notes}")
     reason = "Collecting" if elapsed_s < trial.duration_s else "Undecided"

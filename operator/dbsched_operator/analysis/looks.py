@@ -24,7 +24,7 @@ EARLY_RISK = 0.01
 """The same, between looks."""
 MIN_UNITS = 4
 _GROWTH = 1.4
-_KEPT = 0.4
+_KEPT = 0.6
 """The part of the remaining risk that a look keeps for those after it."""
 
 
@@ -43,7 +43,14 @@ def finding_for(key: Key, verdict: Verdict, message: str, **figures: Any) -> Fin
 def estimate_of(series: Series, design: Design, trial: Trial) -> Estimate | None:
     if design is Design.SWITCHBACK:
         return series.pairs.estimate()
-    return series.groups.estimate(scale_of(series.key.metric, trial.settings).tolerance)
+    return series.groups.estimate(scale_of(series.key.metric, trial).tolerance)
+
+
+def could_fail_by_chance(series: Series, estimate: Estimate | None, trial: Trial) -> bool:
+    """Failing takes an effect of half the margin, which a steady measure never shows by chance."""
+    if estimate is None:
+        return False
+    return 3 * estimate.error > margin_of(series.key.metric, estimate.stable, trial) / 2
 
 
 def look(
@@ -55,10 +62,10 @@ def look(
     such sharing, since all must pass.
     """
     key, metric = series.key, series.key.metric
-    scale = scale_of(metric, trial.settings)
+    scale = scale_of(metric, trial)
     if estimate is None or series.units < MIN_UNITS:
         return finding_for(key, Verdict.INCONCLUSIVE, f"too few windows to judge {scale.noun}")
-    margin = margin_of(metric, estimate.stable, trial.settings)
+    margin = margin_of(metric, estimate.stable, trial)
     share = (1 - _KEPT) * _KEPT ** min(series.looks, 20)
     high = estimate.effect + _reach(estimate, metric, PASS_RISK * share)
     # These add up to EARLY_RISK over all counts of units.

@@ -1,11 +1,11 @@
 """What is measured. Each measure is an amount over an exposure, and more of it is worse."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dbsched_api.analysis import Metric
 from dbsched_api.classes import WorkClass
-from dbsched_api.rollout import Analysis
 from dbsched_api.schedule_status import Arm, DatabaseCounts, Window
 from dbsched_operator.analysis.trial import Trial, clean_counts, index_at
 
@@ -50,6 +50,7 @@ class Scale(NamedTuple):
     """The least exposure from which one window's level means anything."""
 
 
+_SHORT_STEP_S = 240
 _SCALES = {
     Metric.SLO_VIOLATIONS: Scale("operations over the SLO", 0.01, 0.2, 10),
     Metric.RUN_QUEUE_WAIT: Scale("run-queue wait", 0.05, 0.4, 0.1),
@@ -58,17 +59,19 @@ _SCALES = {
 }
 
 
-def scale_of(metric: Metric, settings: Analysis) -> Scale:
+def scale_of(metric: Metric, trial: Trial) -> Scale:
     scale = _SCALES[metric]
     if metric is not Metric.SLO_VIOLATIONS:
         return scale
-    tolerance = settings.absolute_margin.fraction
+    # The absolute margin is for rates too low to measure, and a longer step measures lower ones.
+    finer = math.sqrt(min(_SHORT_STEP_S / trial.duration_s, 1))
+    tolerance = trial.settings.absolute_margin.fraction * finer
     return scale._replace(tolerance=tolerance, gross=max(scale.gross, 2 * tolerance))
 
 
-def margin_of(metric: Metric, stable: float, settings: Analysis) -> float:
-    scale = scale_of(metric, settings)
-    return max(scale.tolerance, min(settings.margin.fraction * stable, scale.gross / 2))
+def margin_of(metric: Metric, stable: float, trial: Trial) -> float:
+    scale = scale_of(metric, trial)
+    return max(scale.tolerance, min(trial.settings.margin.fraction * stable, scale.gross / 2))
 
 
 def spell(metric: Metric, value: float, sign: str = "") -> str:

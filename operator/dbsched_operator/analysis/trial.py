@@ -30,8 +30,8 @@ class Trial:
         return round(self.settings.interval.seconds)
 
     def reported_until_s(self, now_s: float) -> int:
-        """The end of the last window that agents have had time to report."""
-        return int((now_s - max(3, self.interval_s / 4)) // self.interval_s) * self.interval_s
+        """The end of the last window that agents, who stagger their writes, have reported."""
+        return int((now_s - self.interval_s / 4 - 2) // self.interval_s) * self.interval_s
 
     def arm_of(self, window: Window) -> Arm | None:
         """None for a window of another trial's candidate."""
