@@ -20,6 +20,10 @@ LIVE_PATH = "/live"
 CHANGES_PATH = "/changes"
 HISTORY_PATH = "/history"
 
+Knob = Literal["weight", "quota", "cpuset", "thread"]
+SightName = Literal["blind", "names", "locks"]
+EdgeKind = Literal["lock", "leader", "parent"]
+
 
 class Record(BaseModel):
     """Unknown fields are ignored, so that a client can read a newer agent."""
@@ -60,7 +64,7 @@ class WorkState(Record):
 class SettingState(Record):
     """A setting that is in force or, in a pod that is not enforced, that would be."""
 
-    knob: Literal["weight", "quota", "cpuset", "thread"]
+    knob: Knob
     target: str
     """The pod's name, a container's name, or for threads their number and class."""
     baseline: str
@@ -81,7 +85,7 @@ class PodState(Record):
     enforced: bool
     hands_off: str | None
     """Why it is only watched."""
-    sight: Literal["blind", "names", "locks"]
+    sight: SightName
     share: float | None
     """The share of the managed CPU that it is meant to get under contention."""
     usage_cores: float
@@ -122,7 +126,7 @@ class Process(Record):
 class Edge(Record):
     """`source` waits for (`lock`), works for (`leader`) or was started by (`parent`) `target`."""
 
-    kind: Literal["lock", "leader", "parent"]
+    kind: EdgeKind
     source: int
     target: int
 
@@ -145,6 +149,8 @@ class NodeState(Record):
     busy_cores: float | None
     classes: dict[WorkClass, ClassState]
     pods: list[PodState]
+    spared: dict[str, str] = {}
+    """The selected pods that are not even watched, each with the off switch that holds it."""
     tasks: int
     processes: list[Process]
     """Those in lock chains, then the busiest: a few hundred at most, of `tasks`."""

@@ -8,8 +8,21 @@ import typer
 
 # Each is the function of that name in the module of that name under `commands`.
 COMMANDS = (
+    ("init", "Set up"),
     ("validate", "Set up"),
+    ("status", "Look"),
+    ("top", "Look"),
+    ("explain", "Look"),
+    ("stop", "Steer"),
+    ("promote", "Steer"),
+    ("pause", "Steer"),
+    ("resume", "Steer"),
+    ("rollback", "Steer"),
+    ("retry", "Steer"),
     ("operator", "Run"),
+    ("agent", "Run"),
+    ("restore", "Run"),
+    ("evaluate", "Models"),
     ("train", "Models"),
     ("tune", "Models"),
     ("adapt", "Models"),

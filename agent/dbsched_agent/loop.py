@@ -1,0 +1,226 @@
+"""The tick, each second, and the fast path between ticks.
+
+A tick is: read the inputs, measure, decide, write, report. Only the revision in force decides
+before the write. Every plan is complete, so whatever leaves the roster, for any reason, is restored
+by the same tick with no code of its own.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from dbsched_agent.decider import Outcome
+from dbsched_agent.enforcer import Enforcer
+from dbsched_agent.models import Models
+from dbsched_agent.node.sensor import Sensor
+from dbsched_agent.rollout.revisions import Revisions
+from dbsched_agent.roster import Roster
+from dbsched_agent.scene import Scene, Side
+from dbsched_agent.sources.source import Inputs, Source
+from dbsched_agent.state import StateDir
+from dbsched_agent.views.board import Board
+from dbsched_api.schedule_status import Problem
+from dbsched_control.plan import Limit, Plan
+
+log = logging.getLogger(__name__)
+
+TICK_S = 1.0
+REACT_EVERY_S = 0.04
+"""Changes that come sooner after a reaction are taken together, which bounds the cost."""
+STAND_DOWN_S = 10.0
+FIRST_MODEL_S = 30.0
+
+_LIMITS = {
+    Limit.LIMIT_BOUND: "its CPU limit throttles urgent work, and leaves no whole CPU to confine "
+    "the rest to. Raise the limit, or let dbsched do so with raiseLimit.",
+    Limit.SHARE_UNREACHABLE: "it waits for CPU that goes to pods which its weight cannot outrank. "
+    "Raise its CPU request, or add those pods to the policy.",
+}
+
+
+class Loop:
+    def __init__(
+        self, source: Source, sensor: Sensor, board: Board, state: StateDir, writes: bool
+    ) -> None:
+        self._source, self._sensor, self._board = source, sensor, board
+        self._state, self._writes = state, writes
+        self._models = Models(source)
+        self._roster = Roster(sensor, source, self._engine_changed)
+        self._revisions = Revisions(sensor, self._models, state, writes)
+        self._enforcer = Enforcer(state, board.audit)
+        self._inputs, self._latches = Inputs(), frozenset[str]()
+        self._failure: Problem | None = None
+        self._resume_s = 0.0
+        self._writing = asyncio.Lock()
+        self._stirred = asyncio.Event()
+        self._changed_pods: set[str] = set()
+        self._watching = False
+
+    async def run(self, beat: Callable[[], None]) -> None:
+        """Tick until cancelled, and then restore."""
+        try:
+            await self._await_inputs(beat)
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._keep_reacting())
+                await self._keep_ticking(beat)
+        finally:
+            self._enforcer.close()
+            self._board.close()
+            await self._roster.close()
+
+    def stir(self) -> None:
+        """Something has changed that may bear on a demotion."""
+        if self._watching:
+            self._stirred.set()
+
+    async def _await_inputs(self, beat: Callable[[], None]) -> None:
+        while (inputs := self._source.inputs()) is None:
+            await asyncio.sleep(0.1)
+            beat()
+        # A ready agent runs the model that it was asked to, if that can be had at all.
+        self._revisions.fetch_models(inputs.spec)
+        deadline_s = time.monotonic() + FIRST_MODEL_S
+        while self._models.busy and time.monotonic() < deadline_s:
+            await asyncio.sleep(0.05)
+            beat()
+
+    async def _keep_ticking(self, beat: Callable[[], None]) -> None:
+        due_s = time.monotonic() - TICK_S / 2
+        while True:
+            began_s = time.monotonic()
+            if began_s >= self._resume_s:
+                self._failure = None
+            try:
+                await self._tick()
+                if not self._failure:
+                    self._board.ticked(time.monotonic() - began_s)
+            except Exception as error:
+                self._stand_down(error)
+            beat()
+            # Rates over a very short time are noise, so a late tick is not made up for.
+            due_s = max(due_s + TICK_S, time.monotonic() + TICK_S / 2)
+            await asyncio.sleep(due_s - time.monotonic())
+
+    async def _keep_reacting(self) -> None:
+        while True:
+            await self._stirred.wait()
+            async with self._writing:
+                self._stirred.clear()
+                try:
+                    self._react()
+                except Exception as error:
+                    self._stand_down(error)
+            await asyncio.sleep(REACT_EVERY_S)
+
+    async def _tick(self) -> None:
+        revisions, roster, enforcer = self._revisions, self._roster, self._enforcer
+        async with self._writing:
+            now_s, time_s = time.monotonic(), time.time()
+            turn_s = time_s + TICK_S / 2
+            self._read_inputs(now_s)
+            self._sensor.measure(roster.running, now_s, enforcer.in_force)
+            roster.connect(now_s)
+            revisions.update(self._inputs.spec, roster.members, enforcer.held_off(now_s), turn_s)
+            in_force = revisions.in_force
+            self._write(await in_force.decide() if in_force else None)
+        for run in revisions.runs:
+            if run is not in_force:
+                await run.decide()
+        if in_force:
+            await in_force.decide_preview()
+
+        scene = self._scene(time_s, now_s)
+        harm = self._board.post(scene, turn_s)
+        if harm and scene.trial:
+            revisions.abandon(scene.trial.trial, harm)
+
+    def _read_inputs(self, now_s: float) -> None:
+        inputs = self._source.inputs() or self._inputs
+        if self._failure:
+            inputs = replace(inputs, spec=None)
+        latched = self._state.latch.exists()
+        switches = {"node": inputs.node_off, "restore": latched}
+        latches = inputs.latches.union(name for name, on in switches.items() if on)
+        if inputs is not self._inputs or latches != self._latches:
+            self._inputs, self._latches = inputs, latches
+            self._board.audit.know({pod.uid: f"{pod.namespace}/{pod.name}" for pod in inputs.pods})
+            self._roster.select(inputs.spec and inputs.spec.stable, inputs.pods, latches)
+        if latched:
+            self._enforcer.close()
+        elif self._writes:
+            self._enforcer.open(now_s)
+
+    def _react(self) -> None:
+        changed, self._changed_pods = self._changed_pods, set()
+        run = self._revisions.in_force
+        if self._failure or run is None or not run.enforced:
+            return
+        for uid in changed & run.seats.keys():
+            member, entry, _ = run.seats[uid]
+            member.see(run.policy.revision, entry)
+            # A session that has only just connected can already be waiting for a lock.
+            if member.engine and member.engine.threads.wanted:
+                self._sensor.look(uid)
+        pods = (self._source.inputs() or self._inputs).pods
+        if outcome := run.react({pod.uid for pod in pods if pod.terminating}):
+            self._write(outcome)
+
+    def _write(self, outcome: Outcome | None) -> None:
+        """Put the decision of the revision in force into effect, if it enforces anything."""
+        run = self._revisions.in_force
+        if not (run and run.enforced):
+            outcome = None
+        plan = outcome.decision.plan if outcome else Plan()
+        revision = run.policy.revision if run and outcome else None
+        self._enforcer.apply(plan, self._sensor.targets, revision, time.monotonic())
+        if plan.threads or self._watching:
+            self._watching = bool(plan.threads)
+            for uid, member in self._roster.members.items():
+                if member.engine:
+                    member.engine.watch(outcome.watched_tids(uid) if outcome else ())
+
+    def _engine_changed(self, uid: str) -> None:
+        if self._watching:
+            self._changed_pods.add(uid)
+            self._stirred.set()
+
+    def _stand_down(self, error: Exception) -> None:
+        """After a fault of our own, restore, and start again from nothing after a pause."""
+        self._enforcer.close()
+        log.error("a tick failed; everything is restored", exc_info=error)
+        self._board.failed()
+        message = f"a bug raised {type(error).__name__}, so all is restored; see the agent's log"
+        self._failure = Problem(reason="TickFailed", message=message)
+        self._resume_s = time.monotonic() + STAND_DOWN_S
+
+    def _scene(self, time_s: float, now_s: float) -> Scene:
+        revisions, members = self._revisions, self._roster.members
+        return Scene(
+            time_s=time_s,
+            inputs=self._inputs,
+            stable=Side.of(revisions.stable),
+            candidate=Side.of(revisions.candidate),
+            trial=revisions.trial,
+            arm=revisions.arm,
+            whole_revision=revisions.whole_revision,
+            abandoned=revisions.abandoned,
+            latches=self._latches,
+            spared=self._roster.spared,
+            problems=list(self._problems(now_s)),
+            taints=self._enforcer.taints(members, now_s),
+        )
+
+    def _problems(self, now_s: float) -> Iterator[Problem]:
+        members, run = self._roster.members, self._revisions.in_force
+        if self._failure:
+            yield self._failure
+        if problem := self._sensor.node_problem:
+            yield Problem(reason=problem.reason, message=problem.message)
+        yield from self._inputs.problems
+        yield from self._revisions.problems
+        yield from self._enforcer.problems(members, now_s)
+        yield from self._roster.problems()
+        for uid, limit in run.outcome.decision.limits.items() if run and run.outcome else ():
+            yield members[uid].problem(limit, _LIMITS[limit])

@@ -1,0 +1,92 @@
+"""Loads the models that the revisions name, beside the loop and at most once each."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from typing import NamedTuple
+
+from dbsched_agent.sources.source import Source, Unavailable
+from dbsched_api import bundle
+from dbsched_control.observation import Model
+
+log = logging.getLogger(__name__)
+
+RETRY_S = 5.0
+
+
+class Loaded(NamedTuple):
+    """A model, or None for `rules`."""
+
+    digest: str | None
+    model: Model | None
+
+    @property
+    def name(self) -> str:
+        return self.digest or "rules"
+
+
+class Pending(NamedTuple):
+    delay: str | None = None
+    """Why an attempt failed, if one has."""
+
+
+class Refused(NamedTuple):
+    cause: str
+
+
+RULES = Loaded(None, None)
+
+
+class Models:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._states: dict[str, Loaded | Pending | Refused] = {}
+        self._loading: dict[str, asyncio.Task[None]] = {}
+
+    def want(self, digests: Collection[str | None]) -> None:
+        """Begin to load those that are new, and forget all others."""
+        for digest in self._states.keys() - digests:
+            del self._states[digest]
+            self._loading.pop(digest).cancel()
+        for wanted in digests:
+            if wanted and wanted not in self._states:
+                self._states[wanted] = Pending()
+                self._loading[wanted] = asyncio.create_task(self._load(wanted))
+
+    def get(self, digest: str | None) -> Loaded | Pending | Refused:
+        return self._states[digest] if digest else RULES
+
+    @property
+    def busy(self) -> bool:
+        """Whether any first attempt is still under way."""
+        return Pending() in self._states.values()
+
+    async def _load(self, digest: str) -> None:
+        while isinstance(self._states[digest], Pending):
+            try:
+                content = await self._fetch(digest)
+                self._states[digest] = Loaded(digest, await asyncio.to_thread(_open, content))
+                log.info("loaded a model", extra={"model": digest})
+            except Unavailable as error:
+                self._states[digest] = Pending(str(error))
+                await asyncio.sleep(RETRY_S)
+            except bundle.BundleError as error:
+                self._states[digest] = Refused(str(error))
+            except Exception as error:
+                log.exception("loading a model failed", extra={"model": digest})
+                self._states[digest] = Refused(f"loading it failed: {error!r}")
+
+    async def _fetch(self, digest: str) -> bytes:
+        if bundle.digest_of(content := bundle.builtin()) == digest:
+            return content
+        content = await self._source.bundle(digest)
+        if (found := bundle.digest_of(content)) != digest:
+            raise bundle.BundleError(f"the bundle has the digest {found}, not {digest}")
+        return content
+
+
+def _open(content: bytes) -> Model:
+    # ONNX Runtime is a third of the agent's memory, and `rules` has no use for it.
+    from dbsched_control.model import load
+
+    return load(content)

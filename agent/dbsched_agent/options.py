@@ -1,0 +1,35 @@
+"""How an agent is started."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+class CannotStart(Exception):
+    """The message names the cause."""
+
+
+@dataclass(frozen=True)
+class Files:
+    policy: Path
+    pods: Path
+    secrets: Path | None
+
+
+@dataclass(frozen=True)
+class Cluster:
+    url: str
+    namespace: str
+    account_dir: Path
+
+
+@dataclass(frozen=True)
+class Options:
+    source: Files | Cluster
+    node: str
+    state_dir: Path
+    host: str | None
+    """None is every address."""
+    port: int
+    cgroup_root: Path
+    shadow_only: bool
+    hang_s: int

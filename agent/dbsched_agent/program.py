@@ -1,0 +1,79 @@
+"""Puts the agent's parts together, and runs them until a stop signal."""
+
+import asyncio
+import gc
+import logging
+from contextlib import suppress
+
+from aiohttp import web
+
+from dbsched_agent.loop import Loop
+from dbsched_agent.node.sensor import Sensor
+from dbsched_agent.options import CannotStart, Files, Options
+from dbsched_agent.sources.client import Client
+from dbsched_agent.sources.cluster import ClusterSource
+from dbsched_agent.sources.files import BadFiles, FileSource
+from dbsched_agent.sources.source import Source
+from dbsched_agent.sources.watch import Patience
+from dbsched_agent.state import StateDir
+from dbsched_agent.views.audit import Audit
+from dbsched_agent.views.board import Board
+from dbsched_agent.views.server import application
+from dbsched_agent.views.status import VERSION
+from dbsched_agent.watchdog import Watchdog
+
+log = logging.getLogger(__name__)
+
+
+def run(options: Options, state: StateDir, watchdog: Watchdog) -> None:
+    # What was imported lives for ever, so the collector need never walk it again.
+    gc.freeze()
+    with suppress(asyncio.CancelledError):
+        asyncio.run(_serve(options, state, watchdog))
+    log.info("stopped")
+
+
+async def _serve(options: Options, state: StateDir, watchdog: Watchdog) -> None:
+    events, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    watchdog.on_stop = lambda: events.call_soon_threadsafe(task.cancel)
+    if watchdog.stopping:
+        return
+
+    source, sensor = _source(options, state), Sensor(options.cgroup_root)
+    capabilities = {"writes": str(not options.shadow_only).lower()}
+    board = Board(options.node, source, state, Audit(), capabilities)
+    loop = Loop(source, sensor, board, state, writes=not options.shadow_only)
+    server = web.AppRunner(application(board), access_log=None, shutdown_timeout=0.5)
+    await server.setup()
+    try:
+        await _listen(server, options)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(source.run(loop.stir))
+            await loop.run(watchdog.beat)
+    finally:
+        await server.cleanup()
+        sensor.close()
+
+
+def _source(options: Options, state: StateDir) -> Source:
+    given = options.source
+    if isinstance(given, Files):
+        try:
+            return FileSource(given.policy, given.pods, given.secrets)
+        except BadFiles as error:
+            raise CannotStart(str(error)) from None
+    try:
+        client = Client(given.url, given.account_dir)
+    except OSError as error:
+        raise CannotStart(f"cannot read {given.account_dir / 'ca.crt'}: {error}") from None
+    return ClusterSource(client, options.node, given.namespace, state, Patience())
+
+
+async def _listen(server: web.AppRunner, options: Options) -> None:
+    try:
+        await web.TCPSite(server, options.host, options.port).start()
+    except OSError as error:
+        address = f"{options.host or ''}:{options.port}"
+        raise CannotStart(f"cannot listen on {address}: {error.strerror}") from None
+    log.info("listening", extra={"port": server.addresses[0][1], "version": VERSION})

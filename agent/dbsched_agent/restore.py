@@ -1,0 +1,40 @@
+"""Undoing from the journal alone: at start, for `dbsched restore`, and for the watchdog."""
+
+import logging
+import sys
+import time
+from pathlib import Path
+
+from dbsched_agent import logs
+from dbsched_agent.actuate import actuator
+from dbsched_agent.actuate.journal import JournalBusy
+from dbsched_agent.actuate.report import Report
+from dbsched_agent.state import StateDir
+from dbsched_agent.views.audit import Audit
+
+log = logging.getLogger(__name__)
+
+PATIENCE_S = 3.0
+"""A live agent sees the latch within a tick. One that has not let go by now is stuck."""
+
+
+def from_journal(state: StateDir) -> Report:
+    """Restore and audit, waiting a little for whoever else holds the journal."""
+    deadline_s = time.monotonic() + PATIENCE_S
+    while True:
+        try:
+            report = actuator.restore(state.path, force=time.monotonic() > deadline_s)
+            break
+        except JournalBusy:
+            time.sleep(0.05)
+    Audit().record(report, revision=None)
+    for refusal in report.refusals:
+        log.error("could not restore", extra=refusal._asdict())
+    if report.journal_fault:
+        log.warning("%s", report.journal_fault)
+    return report
+
+
+if __name__ == "__main__":
+    logs.configure()
+    sys.exit(bool(from_journal(StateDir(Path(sys.argv[1]))).refusals))

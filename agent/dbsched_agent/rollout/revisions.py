@@ -1,0 +1,149 @@
+"""Which revisions the node holds, and which of them is in force.
+
+The stable revision is in force unless all of this is true of the candidate: it is a canary, its
+lease runs, its model has loaded, this node has not abandoned its trial, and it is its turn.
+"""
+
+import logging
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from dbsched_agent.models import RULES, Loaded, Models, Pending, Refused
+from dbsched_agent.node.sensor import Sensor
+from dbsched_agent.rollout.run import Run
+from dbsched_agent.roster import Member
+from dbsched_agent.state import StateDir, write_whole
+from dbsched_api.revision import Resolved
+from dbsched_api.schedule import Candidate, Role, ScheduleSpec
+from dbsched_api.schedule_status import Abandoned, Arm, Problem
+
+log = logging.getLogger(__name__)
+
+
+class _Stored(BaseModel):
+    version: Literal[1] = 1
+    abandoned: Abandoned
+
+
+class Revisions:
+    def __init__(self, sensor: Sensor, models: Models, state: StateDir, writes: bool) -> None:
+        self.stable: Run | None = None
+        self.candidate: Run | None = None
+        self.trial: Candidate | None = None
+        """The terms on which `candidate` is held."""
+        self.arm = Arm.STABLE
+        self.whole_revision: str | None = None
+        """The last stable revision that ran with its own model."""
+        self.abandoned: Abandoned | None = None
+        self.problems: list[Problem] = []
+        self._sensor, self._models, self._writes = sensor, models, writes
+        self._file = state.abandoned
+        self._members: Mapping[str, Member] = {}
+        self._seated: object = None
+        try:
+            self.abandoned = _Stored.model_validate_json(self._file.read_bytes()).abandoned
+        except FileNotFoundError:
+            pass
+        except (OSError, ValidationError):
+            log.warning("%s is unreadable, so an abandoned trial may be taken up again", self._file)
+
+    @property
+    def in_force(self) -> Run | None:
+        return self.candidate if self.arm is Arm.CANDIDATE else self.stable
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for run in (self.stable, self.candidate) if run]
+
+    def fetch_models(self, spec: ScheduleSpec | None) -> None:
+        policies = [spec.stable, spec.candidate and spec.candidate.policy] if spec else []
+        self._models.want({policy.model_digest for policy in policies if policy})
+
+    def update(
+        self,
+        spec: ScheduleSpec | None,
+        members: Mapping[str, Member],
+        held_off: Collection[str],
+        time_s: float,
+    ) -> None:
+        """Settle what is to run at this Unix time.
+
+        `members` must be a new object whenever the spec or a pod has changed.
+        """
+        self.problems = []
+        self.fetch_models(spec)
+        last_good = self.stable.model if self.stable else RULES
+        # A canary that is promoted keeps its controller, so promotion moves no setting.
+        spare = {run.policy.revision: run for run in reversed(self.runs)}
+        self.stable = spec and self._run(spec.stable, spare)
+        if self.stable:
+            self.stable.model = self._stable_model(self.stable.policy, last_good)
+        else:
+            self.whole_revision = None
+        self.trial, self.candidate, self.arm = None, None, Arm.STABLE
+        if spec and spec.candidate and (model := self._admit(spec.candidate, time_s)):
+            self.trial, self.candidate = spec.candidate, self._run(spec.candidate.policy, spare)
+            self.candidate.model = model
+            if self._writes:
+                self.arm = spec.candidate.arm_at(time_s)
+
+        seated = (self.runs, set(held_off))
+        if members is not self._members or seated != self._seated:
+            self._members, self._seated = members, seated
+            self._seat(members, held_off)
+
+    def abandon(self, trial: str, message: str) -> None:
+        """Give up a trial for good. The stable revision is back in force from the next tick."""
+        self.abandoned = Abandoned(trial=trial, message=message)
+        try:
+            write_whole(self._file, _Stored(abandoned=self.abandoned).model_dump_json().encode())
+        except OSError as error:
+            log.warning("cannot write %s: %s", self._file, error.strerror)
+
+    def _run(self, policy: Resolved, spare: dict[str, Run]) -> Run:
+        run = spare.pop(policy.revision, None) or Run(policy, self._sensor)
+        run.policy = policy
+        return run
+
+    def _stable_model(self, policy: Resolved, last_good: Loaded) -> Loaded:
+        """Its entries never wait for its model: one of them may have just been switched off."""
+        match self._models.get(policy.model_digest):
+            case Loaded() as loaded:
+                self.whole_revision = policy.revision
+                return loaded
+            case Refused(cause):
+                self._model_problem("ModelRefused", f"{cause}; {last_good.name} keeps running")
+            case Pending(str(delay)):
+                self._model_problem("ModelUnavailable", f"{delay}; {last_good.name} keeps running")
+        return last_good
+
+    def _admit(self, candidate: Candidate, time_s: float) -> Loaded | None:
+        if self.abandoned and self.abandoned.trial == candidate.trial:
+            return None
+        if not candidate.held_at(time_s):
+            message = (
+                f"the lease on {candidate.policy.revision} ran out, so the node is back on its "
+                "stable revision; check that the operator runs, and the node's clock"
+            )
+            self.problems.append(Problem(reason="LeaseExpired", message=message))
+            return None
+        match self._models.get(candidate.policy.model_digest):
+            case Loaded() as loaded:
+                return loaded
+            case Refused(cause):
+                self.abandon(candidate.trial, f"its model was refused: {cause}")
+            case Pending(str(delay)):
+                self._model_problem("ModelUnavailable", f"{delay}; the candidate waits for it")
+        return None
+
+    def _model_problem(self, reason: str, message: str) -> None:
+        self.problems.append(Problem(reason=reason, message=message))
+
+    def _seat(self, members: Mapping[str, Member], held_off: Collection[str]) -> None:
+        for run in self.runs:
+            shadow = run is self.candidate and self.trial and self.trial.role is Role.SHADOW
+            run.seat(members, held_off, self._writes and not shadow)
+        for uid, member in members.items():
+            member.keep_views({run.policy.revision: run.seats[uid].entry for run in self.runs})

@@ -1,0 +1,125 @@
+"""Windows of counts: the evidence that a rollout is judged on.
+
+A window never mixes two revisions in force, or two ways of classing the work. If either changes,
+what the window had counted is dropped, and counting resumes once the node has settled.
+"""
+
+from collections import deque
+from math import inf, isnan
+from typing import NamedTuple
+
+from dbsched_agent.roster import DISABLED
+from dbsched_agent.scene import Scene
+from dbsched_agent.tally.amounts import Amounts, Measure, Reading, Totals, by_class, known, whole
+from dbsched_api.classes import WorkClass
+from dbsched_api.schedule_status import MAX_WINDOWS, Arm, ClassCounts, DatabaseCounts, Window
+
+SETTLING = 0.2
+"""The part of a window's length that is left out after the revision in force changes."""
+
+
+class _Terms(NamedTuple):
+    arm: Arm
+    revision: str
+    classed_by: str
+    window_s: int
+
+
+class Windows:
+    def __init__(self) -> None:
+        self.closed: deque[Window] = deque(maxlen=MAX_WINDOWS)
+        self._terms: _Terms | None = None
+        self._start_s = 0
+        self._settled_s = -inf
+        self._counting = False
+        self._clear()
+
+    def update(self, scene: Scene, reading: Reading | None, time_s: float) -> Window | None:
+        """Count the reading that ends at this tick, and return the window that it closes, if any.
+
+        `time_s` is the middle of the time until the next tick, which decides whose that time is.
+        """
+        if reading and self._counting:
+            self._add(scene, reading)
+        spec, stable, in_force = scene.inputs.spec, scene.stable, scene.in_force
+        if not (spec and stable and in_force):
+            self.closed.clear()
+            self._terms, self._counting = None, False
+            self._clear()
+            return None
+
+        terms = _Terms(scene.arm, in_force.revision, stable.revision, spec.window_s)
+        start_s, window = int(time_s // spec.window_s) * spec.window_s, None
+        if self._terms and self._totals.length_s and time_s >= self._start_s + self._terms.window_s:
+            window = self._close(self._terms)
+        if (terms, start_s) != (self._terms, self._start_s):
+            self._clear()
+        if self._terms and terms != self._terms:
+            self._settled_s = time_s + SETTLING * spec.window_s - 0.5
+        self._terms, self._start_s = terms, start_s
+        # The upper bound holds a clock that was set back to one settling time.
+        self._counting = not 0 < self._settled_s - time_s <= spec.window_s
+        return window
+
+    def _clear(self) -> None:
+        self._totals = Totals()
+        self._taints: dict[tuple[str, str], str] = {}
+        self._sources: dict[tuple[str, WorkClass], str] = {}
+        self._stopped: set[str] = set()
+
+    def _add(self, scene: Scene, reading: Reading) -> None:
+        self._totals.add(reading)
+        self._sources |= reading.sources
+        for pod, taint in reading.taints.items():
+            self._taints.setdefault((pod.database, pod.role), taint)
+        self._stopped.update(each.database for each in scene.spared if each.switch != DISABLED)
+
+    def _close(self, terms: _Terms) -> Window:
+        groups = self._totals.by(lambda pod: (pod.database, pod.role))
+        databases = [self._counts(*key, amounts) for key, amounts in sorted(groups.items())]
+        unwatched = self._stopped.difference(database for database, _ in groups)
+        databases += [
+            DatabaseCounts(database=name, tainted="Stopped") for name in sorted(unwatched)
+        ]
+        window = Window(
+            start_s=self._start_s,
+            length_s=round(self._totals.length_s, 3),
+            arm=terms.arm,
+            revision=terms.revision,
+            databases=tuple(databases),
+        )
+        while self.closed and self.closed[-1].start_s >= window.start_s:
+            self.closed.pop()
+        self.closed.append(window)
+        return window
+
+    def _counts(self, database: str, role: str, amounts: Amounts) -> DatabaseCounts:
+        classes = tuple(
+            ClassCounts(
+                work_class=work_class,
+                operations=_exact(row[Measure.OBSERVED]),
+                over_slo=_exact(row[Measure.OBSERVED_OVER_SLO]),
+                source=self._sources.get((database, work_class)),
+                stale=row[Measure.STALE] > 0,
+                cpu_s=known(row[Measure.CPU_S]) or 0.0,
+                wait_s=known(row[Measure.WAIT_S]),
+                starved_s=known(min(row[Measure.STARVED_S], self._totals.length_s)) or 0.0,
+                lock_wait_s=known(row[Measure.LOCK_WAIT_S]),
+                io_wait_s=known(row[Measure.IO_WAIT_S]),
+            )
+            for work_class, row in by_class(amounts)
+        )
+        return DatabaseCounts(
+            database=database,
+            role=role,
+            classes=classes,
+            throttled_s=known(whole(amounts, Measure.THROTTLED_S)),
+            replication_lag_s=known(whole(amounts, Measure.REPLICATION_LAG_S)),
+            restarts=int(whole(amounts, Measure.RESTARTS)),
+            failed_probes=int(whole(amounts, Measure.FAILED_PROBES)),
+            tainted=self._taints.get((database, role)),
+        )
+
+
+def _exact(count: float) -> float | None:
+    return None if isnan(count) else count

@@ -1,0 +1,58 @@
+"""What one tick saw and decided. Everything that the agent reports is made from this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dbsched_agent.decider import Outcome
+from dbsched_agent.rollout.run import Run, Seat
+from dbsched_agent.roster import Spared
+from dbsched_agent.sources.source import Inputs
+from dbsched_api.schedule import Candidate
+from dbsched_api.schedule_status import Abandoned, Arm, Problem
+
+
+@dataclass(frozen=True, slots=True)
+class Side:
+    """A revision's tick. Unlike its `Run`, it stays as it is while the next tick is under way."""
+
+    revision: str
+    model: str
+    seats: Mapping[str, Seat]
+    enforced: frozenset[str]
+    outcome: Outcome
+    preview: Outcome | None
+
+    @classmethod
+    def of(cls, run: Run | None) -> "Side | None":
+        if run is None or run.outcome is None:
+            return None
+        return cls(
+            run.policy.revision, run.model.name, run.seats, run.enforced, run.outcome, run.preview
+        )
+
+    def outcome_for(self, uid: str) -> Outcome:
+        """What is done to a pod if it is enforced, and otherwise what would be."""
+        return self.outcome if uid in self.enforced else self.preview or self.outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    time_s: float
+    """Unix time."""
+    inputs: Inputs
+    stable: Side | None = None
+    candidate: Side | None = None
+    trial: Candidate | None = None
+    arm: Arm = Arm.STABLE
+    whole_revision: str | None = None
+    abandoned: Abandoned | None = None
+    latches: frozenset[str] = frozenset()
+    """The keys of `dbsched stop`, and `node` or `restore`."""
+    spared: Sequence[Spared] = ()
+    taints: Mapping[str, str] = field(default_factory=dict)
+    """By pod uid: why its settings are not as the revision in force would have them."""
+    problems: Sequence[Problem] = ()
+
+    @property
+    def in_force(self) -> Side | None:
+        return self.candidate if self.arm is Arm.CANDIDATE else self.stable

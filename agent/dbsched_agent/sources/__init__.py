@@ -1,0 +1,1 @@
+"""Where the agent learns what it should do: files, or the API server."""

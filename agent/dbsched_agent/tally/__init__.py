@@ -1,0 +1,1 @@
+"""What happened between two ticks, in amounts that add up."""

@@ -1,0 +1,54 @@
+"""Where the time of a snapshot's tasks went, by pod and class."""
+
+from math import nan
+
+import numpy as np
+
+from dbsched_agent.tally.amounts import Amounts, Measure
+from dbsched_api.classes import CLASSES
+from dbsched_control.snapshot import Activity, Floats, Ints, Sight, Snapshot
+
+
+def cpu_amounts(snapshot: Snapshot, length_s: float) -> Amounts:
+    """[snapshot.pods, CLASSES, Measure], for a time in which the snapshot's rates held."""
+    tasks, pods, shape = snapshot.tasks, snapshot.pods, (len(snapshot.pods), len(CLASSES))
+    pod_of = np.array([container.pod for container in snapshot.containers], np.int64)
+    cell = pod_of[tasks.container] * len(CLASSES) + tasks.rank
+    own = np.arange(len(pods)), np.array([pod.work_class.rank for pod in pods], np.int64)
+
+    def by_cell(cells: Ints, weights: Floats | None = None) -> Amounts:
+        return np.bincount(cells, weights, shape[0] * shape[1]).reshape(shape).astype(np.float64)
+
+    def by_pod(values: list[float]) -> Amounts:
+        return np.bincount(pod_of, values, len(pods)).astype(np.float64)
+
+    members, usage = by_cell(cell), by_cell(cell, np.fmax(tasks.usage_cores, 0))
+    # What no living task accounts for was used by tasks that came and went.
+    used = by_pod([container.usage_cores for container in snapshot.containers])
+    usage[own] += np.fmax(used - usage.sum(axis=1), 0)
+    wait = by_cell(cell, np.fmax(tasks.wait_cores, 0))
+    wait[(members > 0) & (by_cell(cell[np.isnan(tasks.wait_cores)]) == members)] = nan
+    sees_waits = np.array([[1.0 if pod.sight is Sight.LOCKS else nan] for pod in pods])
+    sees_waits = sees_waits.reshape(-1, 1)
+    locked = (tasks.activity == Activity.LOCK_WAIT) | (tasks.activity >= Activity.LATCH_WAIT)
+
+    half_floor = np.array([pod.floor for pod in pods]).reshape(-1, 1) * usage.sum() / 2
+    starved = (usage.sum(axis=0) < half_floor) & (wait > np.fmax(2 * half_floor, 0.05))
+    present = members > 0
+    present[own] = True
+
+    rates = np.full((*shape, len(Measure)), nan)
+    rates[..., Measure.PRESENT_S] = present
+    rates[..., Measure.TASK_S] = members
+    rates[..., Measure.CPU_S] = usage
+    rates[..., Measure.WAIT_S] = wait
+    rates[..., Measure.LOCK_WAIT_S] = by_cell(cell[locked]) * sees_waits
+    rates[..., Measure.IO_WAIT_S] = by_cell(cell[tasks.activity == Activity.IO_WAIT]) * sees_waits
+    rates[..., Measure.STARVED_S] = starved
+    throttled = by_pod([container.throttled_share for container in snapshot.containers])
+    rates[(*own, Measure.THROTTLED_S)] = throttled
+    amounts = rates * length_s
+    amounts[..., Measure.PEAK_DEMAND_CORES] = usage + np.fmax(wait, 0)
+    limits = by_pod([container.limit_cores or nan for container in snapshot.containers])
+    amounts[(*own, Measure.LIMIT_CORES)] = limits
+    return amounts

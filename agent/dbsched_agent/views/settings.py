@@ -1,0 +1,51 @@
+"""A plan in words, pod by pod."""
+
+from collections import Counter
+
+from dbsched_agent.decider import Outcome
+from dbsched_agent.node.pods import PodInfo
+from dbsched_api.classes import CLASSES
+from dbsched_api.live import Knob, SettingState
+from dbsched_control.plan import Reason
+
+
+def settings_of(outcome: Outcome, info: PodInfo) -> list[SettingState]:
+    """What the plan holds for one pod. Threads that are treated alike are listed together."""
+    snapshot, plan, settings = outcome.snapshot, outcome.decision.plan, []
+    names = {container.id: container.name for container in info.containers}
+
+    def add(knob: Knob, target: str, baseline: str, value: str, reason: Reason) -> None:
+        settings.append(
+            SettingState(knob=knob, target=target, baseline=baseline, value=value, reason=reason)
+        )
+
+    if weight := plan.weights.get(info.uid):
+        baseline = next(pod.baseline_weight for pod in snapshot.pods if pod.uid == info.uid)
+        add("weight", info.name, str(baseline), f"{weight.value:.0f}", weight.reason)
+    for container in snapshot.containers:
+        name = names.get(container.id)
+        if name and (quota := plan.quotas.get(container.id)):
+            add("quota", name, _cores(container.limit_cores), _cores(quota.value), quota.reason)
+        if name and (cpus := plan.cpusets.get(container.id)):
+            add("cpuset", name, _cpus(container.cpus), _cpus(cpus), Reason.LOCALITY)
+    alike = Counter(
+        (CLASSES[snapshot.tasks.rank[row]], plan.threads[int(snapshot.tasks.tid[row])])
+        for row in outcome.rows_by_pod.get(info.uid, ())
+    )
+    for (work_class, setting), count in alike.most_common():
+        target = f"{count} {work_class} thread{'s' if count > 1 else ''}"
+        confined = f" on {_cpus(setting.cpus)}" if setting.cpus else ""
+        add("thread", target, "normal", setting.rung.name.lower() + confined, setting.reason)
+    return settings
+
+
+def _cores(cores: float | None) -> str:
+    return "no limit" if cores is None else f"{cores:.3g} CPU"
+
+
+def _cpus(cpus: tuple[int, ...]) -> str:
+    """As the kernel spells a list, such as `CPUs 0-3,8`."""
+    firsts = [cpu for cpu in cpus if cpu - 1 not in cpus]
+    lasts = [cpu for cpu in cpus if cpu + 1 not in cpus]
+    spans = zip(sorted(firsts), sorted(lasts), strict=True)
+    return "CPUs " + ",".join(str(a) if a == b else f"{a}-{b}" for a, b in spans)

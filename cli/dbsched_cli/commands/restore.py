@@ -1,0 +1,52 @@
+"""`dbsched restore`."""
+
+from pathlib import Path
+from typing import Annotated, NoReturn
+
+import typer
+
+from dbsched_cli.commands.agent import STATE_DIR
+
+
+def restore(
+    state_dir: Annotated[Path, typer.Option(help="The agent's state folder.")] = STATE_DIR,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Clear the latch, so that the agent resumes.")
+    ] = False,
+) -> None:
+    """Undo every change on this node, from the journal alone, and keep the agent from making more.
+
+    Run it on the node, as root. The agent may be running, stuck or dead. It stays stopped, across
+    restarts too, until you run this again with --clear.
+    """
+    from dbsched_agent import logs
+    from dbsched_agent.actuate.journal import JournalError
+    from dbsched_agent.restore import from_journal
+    from dbsched_agent.state import StateDir
+
+    state = StateDir(state_dir)
+    if not state_dir.is_dir():
+        _fail(f"{state_dir} is not a folder; give the agent's own --state-dir")
+    logs.configure()
+    try:
+        if clear:
+            state.latch.unlink(missing_ok=True)
+            typer.echo("The latch is cleared: the agent may act on this node again.")
+            return
+        try:
+            state.latch.touch()
+        finally:
+            report = from_journal(state)
+    except (OSError, JournalError) as error:
+        _fail(str(error))
+    if report.refusals:
+        _fail(f"{len(report.refusals)} settings could not be restored; the lines above say why")
+    typer.echo(
+        "Nothing that dbsched changed is left on this node, and its agent is stopped.\n"
+        f"To resume: dbsched restore --state-dir {state_dir} --clear"
+    )
+
+
+def _fail(cause: str) -> NoReturn:
+    typer.echo(cause, err=True)
+    raise typer.Exit(1)
