@@ -2,19 +2,23 @@
 
 from importlib import import_module
 
-from dbsched_agent.engines.engine import Engine, Target, View
+from dbsched_agent.engines.engine import Engine, Target
 from dbsched_agent.engines.findings import Counts, Instance, Labels, Problem
+from dbsched_agent.engines.view import View
 
 __all__ = ["Counts", "Engine", "Instance", "Labels", "Problem", "Target", "View", "open_engine"]
 
 # A node pays for a database's driver only if it runs that database.
 _ENGINES = {
+    "postgresql": ("postgresql.engine", "PostgresEngine"),
+    "clickhouse": ("clickhouse.engine", "ClickHouseEngine"),
+    "milvus": ("milvus", "MilvusEngine"),
     "generic": ("engine", "Engine"),
 }
 
 
 def open_engine(target: Target) -> Engine:
     """Begin to observe a pod, in the running event loop. Returns at once."""
-    module, name = _ENGINES.get(target.entry.engine, _ENGINES["generic"])
+    module, name = _ENGINES[target.entry.engine]
     engine: Engine = getattr(import_module(f"{__name__}.{module}"), name)(target)
     return engine

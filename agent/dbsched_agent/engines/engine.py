@@ -1,20 +1,25 @@
 """The interface of every engine. As it stands it is the generic one, which sees only names."""
 
 import asyncio
-import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakSet
 
-import numpy as np
-
-from dbsched_agent.engines.findings import Counts, Instance, Label, Labels, Problem
-from dbsched_agent.engines.ledger import Ledger
-from dbsched_agent.engines.rules import Identity, first_match
-from dbsched_agent.node.threads import PodThreads, Thread
-from dbsched_api.classes import WorkClass
+from dbsched_agent.engines.findings import Instance, Problem, ProblemError
+from dbsched_agent.engines.histograms import Scraper
+from dbsched_agent.engines.view import View
+from dbsched_agent.node.threads import PodThreads
 from dbsched_api.database import Database
-from dbsched_control.snapshot import Latency, Sight, Standing
+from dbsched_control.snapshot import Sight, Standing
+
+log = logging.getLogger(__name__)
+
+RECHECK_S = 0.2
+RECHECKS_A_ROUND = 32
+RETRY_S = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,14 +37,17 @@ class Target:
 
 
 class Engine:
-    """Observes one pod in the background. No method waits for the database, except `close`."""
+    """Observes one pod in the background. No method waits for the database."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.threads = target.threads
-        self.demoted: frozenset[int] = frozenset()
+        self._demoted: frozenset[int] = frozenset()
         self._views: WeakSet[View] = WeakSet()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._problems: dict[str, Problem] = {}
+        self._signalled: object = None
+        self._unchecked: list[int] = []
 
     @property
     def sight(self) -> Sight:
@@ -51,96 +59,92 @@ class Engine:
 
     @property
     def problem(self) -> Problem | None:
-        return None
+        return next(iter(self._problems.values()), None)
 
-    def view(self, entry: Database) -> "View":
+    def view(self, entry: Database) -> View:
         """This pod under one revision's rules and SLOs. Keep it: it counts while it is held."""
         view = self._new_view(entry)
         self._views.add(view)
+        self._scrape_for(view)
         return view
 
     def watch(self, demoted: Collection[int]) -> None:
-        """Name the tasks that are demoted now. While there are any, the engine polls fast."""
-        self.demoted = frozenset(demoted)
+        """Name the tasks that are demoted now. While there are any, the engine looks often."""
+        self._demoted = frozenset(demoted)
+        if self._demoted:
+            self._keep_polling("names", self._recheck_names)
 
     async def close(self) -> None:
-        for task in self._tasks:
+        tasks = list(self._tasks.values())
+        for task in tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _new_view(self, entry: Database) -> "View":
+    def _new_view(self, entry: Database) -> View:
         return View(self, entry)
 
+    def _scrape_for(self, view: View) -> None:
+        for histogram, _ in view.histograms:
+            scraper = Scraper(self.target.host, histogram.port, histogram.path)
+            name = f"{histogram.port}{histogram.path}"
+            self._keep_polling(name, partial(scraper.poll, self._views))
 
-class View:
-    """Classes a pod's tasks, each when it appears or changes, and keeps each class's latency."""
+    def _waits(self) -> object:
+        """Equal for as long as nothing has changed that lending depends on."""
+        return None
 
-    def __init__(self, engine: Engine, entry: Database) -> None:
-        self.entry = entry
-        self._engine = engine
-        self._threads = engine.threads
-        self._revision: int | None = None
-        self._table: dict[int, Label] = {}
-        self._dirty: set[int] = set()
-        self._blocks: list[tuple[int, int]] = []
-        self._cached: Labels | None = None
-        self._ledgers: dict[WorkClass, Ledger] = {}
+    def _signal(self) -> None:
+        if not self._demoted:
+            self._signalled = None
+            return
+        answer = self.sight, self._waits(), [view.verdicts(self._demoted) for view in self._views]
+        if answer != self._signalled:
+            self._signalled = answer
+            self.target.on_change()
 
-    def labels(self) -> Labels:
-        """The latest answer: the same object for as long as nothing changes."""
-        self._relabel()
-        sight = self._engine.sight
-        if self._cached is None or self._cached.sight != sight:
-            rows = self._table.values()
-            self._cached = Labels(
-                tid=np.fromiter(self._table, np.int64),
-                rank=np.array([row.work_class.rank for row in rows], np.int64),
-                standing=np.array([row.standing for row in rows], np.int64),
-                activity=np.array([row.activity for row in rows], np.int64),
-                statement_s=np.array([row.statement_s for row in rows], np.float32),
-                leader=np.array([row.leader for row in rows], np.int64),
-                blocks=np.array(self._blocks, np.int64).reshape(-1, 2),
-                sight=sight,
+    async def _recheck_names(self) -> float | None:
+        """Pool threads change name with their job, and must not carry a demotion into the next."""
+        if not self._unchecked and self.sight < Sight.LOCKS:
+            verdicts = (view.verdicts(self._demoted).items() for view in self._views)
+            writers = {tid for each in verdicts for tid, (_, s) in each if s is Standing.WRITER}
+            self._unchecked = list(writers)
+            if not writers and self.sight is Sight.NAMES:
+                return None  # The next `watch` looks again.
+        for tid in self._unchecked[-RECHECKS_A_ROUND:]:
+            self.threads.reread(tid)
+        del self._unchecked[-RECHECKS_A_ROUND:]
+        self._signal()
+        return RECHECK_S if self._demoted else None
+
+    def _keep_polling(self, name: str, poll: Callable[[], Awaitable[float | None]]) -> None:
+        """Call `poll` again after each pause that it asks for, until it returns None."""
+
+        async def repeat() -> None:
+            while (pause_s := await self._attempt(name, poll)) is not None:
+                await asyncio.sleep(pause_s)
+            del self._tasks[name]
+
+        if name not in self._tasks:
+            self._tasks[name] = asyncio.create_task(repeat())
+
+    async def _attempt(
+        self, name: str, poll: Callable[[], Awaitable[float | None]]
+    ) -> float | None:
+        try:
+            pause_s = await poll()
+        except ProblemError as error:
+            self._problems[name] = error.problem
+        except Exception as error:
+            # Its message could quote what the database sent, so only its type and place are told.
+            kind = type(error).__name__
+            fault = Problem(
+                "EngineFault",
+                f"The engine failed with {kind} and keeps trying. Please report the agent's log.",
             )
-        return self._cached
-
-    def latency(self) -> dict[WorkClass, Latency]:
-        """Of the classes that have a fresh figure."""
-        now_s = time.monotonic()
-        figures = {each: ledger.latency(now_s) for each, ledger in self._ledgers.items()}
-        return {each: figure for each, figure in figures.items() if figure}
-
-    def counts(self) -> dict[WorkClass, Counts]:
-        """Since this view was made, for each class that has a latency source."""
-        return {each: ledger.counts for each, ledger in self._ledgers.items()}
-
-    def stale(self) -> set[WorkClass]:
-        """The classes whose latency source has failed, hangs or is yet to answer."""
-        now_s = time.monotonic()
-        return {each for each, ledger in self._ledgers.items() if not ledger.fresh(now_s)}
-
-    def _label(self, thread: Thread) -> Label | None:
-        """What an engine overrides. None leaves the task with its entry's class, and fixed."""
-        if not (rule := first_match(self.entry.rules, self._identity(thread))):
-            return None
-        return Label(rule.work_class, Standing.FIXED if thread.is_main else Standing.READER)
-
-    def _identity(self, thread: Thread) -> Identity:
-        return Identity(thread.name, self._threads.by_tid.get(thread.pid, thread).name)
-
-    def _relabel(self) -> None:
-        changed: Iterable[int] | None = None
-        if self._revision is not None:
-            changed = self._threads.changed_since(self._revision)
-        self._revision = self._threads.revision
-        self._dirty.update([*self._table, *self._threads.by_tid] if changed is None else changed)
-        dirty, self._dirty = self._dirty, set()
-        for tid in dirty:
-            thread = self._threads.by_tid.get(tid)
-            label = self._label(thread) if thread else None
-            if label != self._table.get(tid):
-                self._cached = None
-                if label:
-                    self._table[tid] = label
-                else:
-                    del self._table[tid]
+            if self._problems.get(name) != fault:
+                log.error("%s at\n%s", kind, "".join(traceback.format_tb(error.__traceback__)))
+            self._problems[name] = fault
+        else:
+            self._problems.pop(name, None)
+            return pause_s
+        return RETRY_S

@@ -41,6 +41,9 @@ class Counts(NamedTuple):
     violations: int
     """Those over the SLO; always 0 for a class without one."""
 
+    def plus(self, more: "Counts") -> "Counts":
+        return Counts(self.operations + more.operations, self.violations + more.violations)
+
 
 @dataclass(frozen=True, slots=True)
 class Instance:

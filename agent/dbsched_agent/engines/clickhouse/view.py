@@ -1,0 +1,80 @@
+"""A ClickHouse pod under one revision's rules: merges by thread name, queries by who runs them."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from dbsched_agent.engines.clickhouse.queries import Finished, Running
+from dbsched_agent.engines.findings import Counts, Label
+from dbsched_agent.engines.ledger import Batch, Distribution, Ledger
+from dbsched_agent.engines.rules import Identity, first_match
+from dbsched_agent.engines.view import Observer, View
+from dbsched_agent.node.threads import Thread
+from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_api.database import Database
+from dbsched_control.snapshot import Activity, Standing
+
+LOG_FRESH_FOR_S = 20.0
+SETTLED_S = 1.0
+"""The threads of a younger query would be serving another by the time they were demoted."""
+
+_QUERY_THREADS = ("TCPHandler", "HTTPHandler", "MySQLHandler", "PostgresHandler", "Query")
+_MERGE_THREADS = ("MergeMutate", "Move")
+_NEVER_DEMOTED = (
+    *("ZooKeeper", "Keeper", "nuraft", "Fetch", "BgSchPool", "IntersrvHandler"),
+    *("ThreadPool", "clickhouse-serv"),
+)
+"""Coordination and replication; the main thread, and idle ones that any job may pick up."""
+
+
+class ClickHouseView(View):
+    def __init__(self, engine: Observer, entry: Database, connected: bool) -> None:
+        super().__init__(engine, entry)
+        self._running: dict[int, Label] = {}
+        self._ledgers = {
+            each: Ledger("system.query_log", self.slo_s.get(each), LOG_FRESH_FOR_S)
+            for each in CLASSES
+            if connected and each not in self._sources
+        }
+        self._sources |= self._ledgers
+
+    def take_running(self, queries: Iterable[tuple[Running, list[int]]]) -> None:
+        """The queries that run now, oldest first, each with its threads' host tids."""
+        self._dirty.update(self._running)
+        self._running = {}
+        for query, tids in queries:
+            standing = Standing.WRITER if query.elapsed_s >= SETTLED_S else Standing.FIXED
+            label = Label(self._class_of(query), standing, Activity.ACTIVE, query.elapsed_s)
+            for tid in tids:
+                # A thread that has served several may now be serving the most urgent.
+                other = self._running.get(tid)
+                if not other or label.work_class.rank < other.work_class.rank:
+                    self._running[tid] = label
+        self._dirty.update(self._running)
+
+    def take_finished(self, groups: Iterable[Finished], end_s: float, span_s: float) -> None:
+        by_class = defaultdict(list)
+        for group in groups:
+            # The log rounds down to whole milliseconds.
+            by_class[self._class_of(group)].append((group.duration_s or 0.0005, group.queries))
+        for work_class, ledger in self._ledgers.items():
+            durations_s, weights = np.array(by_class[work_class], float).reshape(-1, 2).T
+            over = 0 if ledger.slo_s is None else int(weights[durations_s > ledger.slo_s].sum())
+            counts = Counts(int(weights.sum()), over)
+            ledger.add(Batch(end_s, span_s, Distribution(durations_s, weights), counts))
+
+    def _class_of(self, query: Running | Finished) -> WorkClass:
+        who = Identity("", "", query.user, query.database, query.application)
+        rules = (rule for rule in self.entry.rules if not (rule.thread_name or rule.process_name))
+        rule = first_match(rules, who, query.cpu_s)
+        return rule.work_class if rule else self.entry.work_class
+
+    def _label(self, thread: Thread) -> Label | None:
+        if thread.name.startswith(_NEVER_DEMOTED):
+            return None
+        if by_name := super()._label(thread):
+            return by_name._replace(standing=min(by_name.standing, Standing.WRITER))
+        if thread.name.startswith(_MERGE_THREADS):
+            return Label(WorkClass.BACKGROUND, Standing.WRITER)
+        return self._running.get(thread.tid) if thread.name.startswith(_QUERY_THREADS) else None

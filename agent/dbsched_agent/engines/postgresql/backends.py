@@ -1,0 +1,99 @@
+"""An instance's processes, as the host sees them."""
+
+import asyncio
+import os
+import stat
+
+from dbsched_agent.engines.postgresql.sessions import BRIEF_S, Sessions
+from dbsched_agent.engines.postgresql.titles import parse_title
+from dbsched_agent.node.threads import PodThreads, Thread
+
+PROGRAMS = ("postgres", "postmaster")
+
+
+class Backends:
+    """Maps the server's pids to threads. Each container of a pod has its own pid 42."""
+
+    def __init__(self, threads: PodThreads) -> None:
+        self.container: str | None = None
+        self._threads = threads
+        self._postmaster: int | None = None
+        self._followers: set[int] = set()
+        self._revision: int | None = None
+        self._status: asyncio.Future[str | None] | None = None
+
+    def locate(self, own_pid: int, user: str) -> None:
+        """Find our own backend, which proves that the server we reached is this pod's."""
+        servers = {t.container for t in self._threads.by_tid.values() if t.name in PROGRAMS}
+        for container in servers:
+            known = self._threads.by_ns_tid(container, own_pid)
+            thread = self._threads.reread(known.tid) if known else None
+            if thread and thread.name in PROGRAMS and f" {user} " in thread.title:
+                self.container, self._postmaster = container, thread.parent_pid
+
+    def thread(self, pid: int) -> Thread | None:
+        return self._threads.by_ns_tid(self.container, pid) if self.container else None
+
+    def pid(self, tid: int) -> int | None:
+        thread = self._threads.by_tid.get(tid)
+        return thread.ns_tid if thread and thread.container == self.container else None
+
+    def cpu_s(self, pid: int) -> float | None:
+        return self._threads.cpu_s(thread.tid) if (thread := self.thread(pid)) else None
+
+    def any_client(self, sessions: Sessions) -> bool:
+        rows = (session.row for session in reversed(sessions.by_pid.values()))
+        clients = (row.pid for row in rows if row.backend_type == "client backend")
+        return any(self.cpu_s(pid) is not None for pid in clients)
+
+    def meter(self, sessions: Sessions) -> None:
+        """Charge each running statement with the CPU time that it has had since the last poll."""
+        for pid, session in sessions.busy.items():
+            row = session.row
+            age_s = sessions.now - (row.statement_at or sessions.now)
+            if session.active and not row.leader and age_s >= BRIEF_S:
+                for member in (pid, *sessions.workers.get(pid, ())):
+                    if (cpu_s := self.cpu_s(member)) is not None:
+                        session.cpu_s += cpu_s - session.cpu_marks.get(member, cpu_s)
+                        session.cpu_marks[member] = cpu_s
+
+    def follows_another_server(self) -> bool:
+        changed = None if self._revision is None else self._threads.changed_since(self._revision)
+        self._revision = self._threads.revision
+        by_tid = self._threads.by_tid
+        for tid in [*self._followers, *by_tid] if changed is None else changed:
+            title = parse_title(by_tid[tid].title) if tid in by_tid else None
+            if title and title.kind == "follower":
+                self._followers.add(tid)
+            else:
+                self._followers.discard(tid)
+        return bool(self._followers)
+
+    async def status(self) -> str | None:
+        """The postmaster's own word, such as `ready` or `stopping`; None if it cannot be had.
+
+        Nothing tells a session that a smart shutdown has begun. The file is read on a thread, and
+        not again until that returns, since the volume that it is on may hang.
+        """
+        if self._postmaster is None:
+            return None
+        if self._status is None or self._status.done():
+            loop = asyncio.get_running_loop()
+            self._status = loop.run_in_executor(None, _read_status, self._postmaster)
+        await asyncio.wait([self._status], timeout=0.05)
+        return self._status.result() if self._status.done() else "unanswered"
+
+
+def _read_status(postmaster: int) -> str | None:
+    # The pod decides what is at this path, so it is opened only once known to be a plain file.
+    try:
+        handle = os.open(f"/proc/{postmaster}/cwd/postmaster.pid", os.O_PATH | os.O_NOFOLLOW)
+        try:
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                return None
+            with open(f"/proc/self/fd/{handle}", "rb") as file:
+                return file.read(8192).split(b"\n")[7].decode().strip()
+        finally:
+            os.close(handle)
+    except (OSError, IndexError, UnicodeDecodeError):
+        return None

@@ -1,0 +1,83 @@
+"""The class of a session and how far it may be demoted."""
+
+from typing import NamedTuple
+
+from dbsched_agent.engines.findings import Label
+from dbsched_agent.engines.postgresql.queries import APPLICATION, Statement
+from dbsched_agent.engines.postgresql.sessions import Session
+from dbsched_agent.engines.postgresql.titles import Title
+from dbsched_agent.engines.rules import Identity, first_match
+from dbsched_api.classes import WorkClass
+from dbsched_api.database import Database
+from dbsched_control.snapshot import Activity, Standing
+
+SHARED_FOR_S = 1800.0
+"""For how long sessions are left alone after one of them was seen to change class."""
+
+CARETAKERS = (APPLICATION, "patroni", "cnpg", "repmgr", "pgautofailover", "pg_autoctl", "stolon")
+"""How the applications begin whose health checks decide on a failover, and our own."""
+
+_MAINTENANCE_TAGS = ("VACUUM", "ANALYZE", "CREATE INDEX", "REINDEX", "CLUSTER")
+
+
+class Verdict(NamedTuple):
+    work_class: WorkClass
+    standing: Standing
+    changes_class: bool = False
+    """It serves work of several classes, as a pool's connections do."""
+
+
+def is_client(session: Session) -> bool:
+    row = session.row
+    return (
+        row.backend_type == "client backend"
+        and row.state not in (None, "disabled", "starting")
+        and not row.application.lower().startswith(CARETAKERS)
+    )
+
+
+def class_client(entry: Database, session: Session, who: Identity, now: float) -> Verdict:
+    """Identity comes first. Failing that, the statement or its CPU time decides."""
+    rule = first_match(entry.rules, who, session.cpu_s)
+    own_rule = first_match(entry.rules, who) if rule and rule.cpu_time_over else rule
+    own_class = own_rule.work_class if own_rule else entry.work_class
+    standing = Standing.WRITER
+    if rule and not rule.cpu_time_over:
+        work_class = own_class
+        standing = Standing.WRITER if session.has_written(now) else Standing.READER
+    elif session.active and session.row.statement == Statement.MAINTENANCE:
+        work_class = WorkClass.BACKGROUND
+    elif rule:
+        work_class = rule.work_class
+    else:
+        work_class = WorkClass.VECTOR if session.searches else own_class
+
+    changes_class = work_class != own_class and session.runs_transactions(now)
+    for application, until in session.former_applications.items():
+        if now - until < SHARED_FOR_S:
+            then = first_match(entry.rules, who._replace(application=application))
+            changes_class |= (then.work_class if then else entry.work_class) != own_class
+    return Verdict(work_class, standing, changes_class)
+
+
+def class_autovacuum(session: Session) -> Verdict:
+    ordinary = session.row.statement == Statement.MAINTENANCE
+    return Verdict(WorkClass.BACKGROUND, Standing.WRITER if ordinary else Standing.FIXED)
+
+
+def class_title(entry: Database, title: Title, who: Identity) -> Label | None:
+    """A title shows neither a transaction id nor that a vacuum is against wraparound."""
+    if title.kind == "autovacuum":
+        return Label(WorkClass.BACKGROUND, Standing.FIXED)
+    if title.kind != "client":
+        return None
+    activity = Activity.ACTIVE if title.activity else Activity.UNKNOWN
+    if title.activity.startswith("idle"):
+        activity = Activity.IDLE
+    elif title.activity.endswith("waiting"):
+        activity = Activity.LOCK_WAIT
+    if rule := first_match(entry.rules, who._replace(user=title.user, database=title.database)):
+        return Label(rule.work_class, Standing.WRITER, activity)
+    if title.activity.startswith(_MAINTENANCE_TAGS):
+        return Label(WorkClass.BACKGROUND, Standing.WRITER, activity)
+    return Label(entry.work_class, Standing.FIXED, activity)

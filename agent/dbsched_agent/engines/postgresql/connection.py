@@ -1,0 +1,146 @@
+"""The one connection to an instance, and what its failures mean."""
+
+import asyncio
+import ssl
+from typing import Any
+
+import asyncpg
+
+from dbsched_agent.engines import web
+from dbsched_agent.engines.findings import ProblemError
+from dbsched_agent.engines.login import Credentials, tls_context, tls_failure
+from dbsched_agent.engines.postgresql import queries
+from dbsched_api.database import Connection
+
+DEFAULT_PORT = 5432
+OLDEST_MAJOR = 14
+CONNECT_TIMEOUT_S = 5.0
+# Long, since an overloaded server is not helped by a second backend beside the one it has not
+# yet run. The engine goes blind much sooner, by the age of its data.
+ANSWER_TIMEOUT_S = 10.0
+
+_FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
+
+
+class Link:
+    """Raises only `ProblemError`, whose text is ours: the server's could quote anything."""
+
+    def __init__(self, host: str, spec: Connection, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self.pid = 0
+        self.transactions = 0
+        """How many of the server's transactions were ours."""
+        self._host, self._spec, self._port = host, spec, spec.port or DEFAULT_PORT
+        self._connection: Any = None
+
+    async def open(self) -> None:
+        mode = self._spec.tls.mode
+        context = None if mode == "disable" else tls_context(self._spec.tls, self.credentials)
+        try:
+            try:
+                self._connection = await self._connect(context)
+            except ConnectionError as error:
+                if mode != "prefer" or not _declined_tls(error):
+                    raise
+                self._connection = await self._connect(None)
+        except _FAILURES as error:
+            raise self._diagnose(error) from None
+        if (major := self._connection.get_server_version().major) < OLDEST_MAJOR:
+            raise ProblemError(
+                "Unsupported",
+                f"PostgreSQL {major} is older than {OLDEST_MAJOR}. Upgrade it, or remove the "
+                "entry's connection to class its work by process titles.",
+            )
+        self.pid = self._connection.get_server_pid()
+        await self.fetch(queries.PREPARE)
+
+    async def fetch(self, query: str, *arguments: object) -> list[Any]:
+        self.transactions += 1
+        try:
+            async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                rows: list[Any] = await self._connection.fetch(query, *arguments)
+        except _FAILURES as error:
+            raise self._diagnose(error) from None
+        return rows
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.terminate()
+
+    async def _connect(self, context: ssl.SSLContext | None) -> Any:
+        return await asyncpg.connect(
+            host=self._host,
+            port=self._port,
+            user=self.credentials.username,
+            password=self.credentials.password,
+            database=self._spec.database,
+            ssl=context or False,
+            timeout=CONNECT_TIMEOUT_S,
+            server_settings=queries.SETTINGS,
+            max_cached_statement_lifetime=0,
+        )
+
+    def _diagnose(self, error: Exception) -> ProblemError:
+        user, secret = self.credentials.username, self.credentials.secret_name
+        code = getattr(error, "sqlstate", None)
+        if isinstance(error, ssl.SSLError):
+            return tls_failure(error, secret)
+        if _declined_tls(error):
+            return ProblemError(
+                "TlsFailed",
+                "The server does not offer TLS. Turn ssl on, or set connection.tls.mode to prefer.",
+            )
+        if code in _REFUSALS:
+            reason, message = _REFUSALS[code]
+            names = {"user": user, "secret": secret, "database": self._spec.database}
+            return ProblemError(reason, message.format_map(names))
+        if code and not code.startswith("08"):
+            return ProblemError(
+                "QueryFailed",
+                f"The server answered with SQLSTATE {code}. Its log has the cause.",
+            )
+        return web.unreachable(error, self._port, "connection.port")
+
+
+def _declined_tls(error: Exception) -> bool:
+    return isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error)
+
+
+RESTARTING = (
+    "Restarting",
+    "PostgreSQL is starting, recovering or shutting down. The agent reconnects by itself.",
+)
+_REFUSALS = {
+    "28P01": (
+        "WrongPassword",
+        "PostgreSQL refused the password of {user}, or has no such role. Correct the Secret "
+        "{secret}, or create the role with its password.",
+    ),
+    "28000": (
+        "LoginRefused",
+        "PostgreSQL does not let {user} log in. Give the role LOGIN, and a line in pg_hba.conf "
+        "that admits the agents. If that line asks for a certificate, add tls.crt and tls.key to "
+        "the Secret {secret}.",
+    ),
+    "3D000": (
+        "DatabaseMissing",
+        "The database {database} does not exist. Set connection.database to one that does.",
+    ),
+    "42501": (
+        "GrantMissing",
+        "{user} lacks a privilege. Grant it pg_monitor, and CONNECT on the database {database}.",
+    ),
+    "53300": (
+        "TooManyConnections",
+        "PostgreSQL has no connection left for {user}. Raise max_connections or the role's "
+        "CONNECTION LIMIT, or grant it pg_use_reserved_connections.",
+    ),
+    "57014": (
+        "Timeout",
+        "A monitoring query ran into its timeout: the server is overloaded or hung. "
+        "The agent keeps trying.",
+    ),
+    "57P01": RESTARTING,
+    "57P02": RESTARTING,
+    "57P03": RESTARTING,
+}

@@ -1,0 +1,242 @@
+"""Polls one PostgreSQL instance."""
+
+import random
+import time
+from dataclasses import replace
+from math import inf
+
+from dbsched_agent.engines.engine import Engine, Target
+from dbsched_agent.engines.findings import Instance, Problem, ProblemError
+from dbsched_agent.engines.login import Backoff, read_credentials
+from dbsched_agent.engines.postgresql import queries
+from dbsched_agent.engines.postgresql.backends import Backends
+from dbsched_agent.engines.postgresql.connection import RESTARTING, Link
+from dbsched_agent.engines.postgresql.queries import Row, Server
+from dbsched_agent.engines.postgresql.sessions import Sessions
+from dbsched_agent.engines.postgresql.tally import Poll
+from dbsched_agent.engines.postgresql.view import PostgresView
+from dbsched_api.database import Connection, Database
+from dbsched_control.snapshot import Activity, Sight
+
+POLL_S = 0.1
+"""Whenever there is work, demoted or not: a rollout compares counts that were sampled alike."""
+SLOWEST_POLL_S = 0.5
+QUIET_AFTER_S = 5.0
+CENSUS_S = 1.0
+"""How often idle sessions, the server's state and the Secret are looked at."""
+FULL_CENSUS_S = 30.0
+BLIND_AFTER_S = 1.5
+LOCATE_WITHIN = 8
+"""Censuses. By then the sensor has long found our own backend."""
+CPU_BUDGET_CORES = 0.017
+"""On a server where polls would cost more, they slow down."""
+
+_HIDDEN_WAITS = (Activity.LATCH_WAIT, Activity.LOG_WAIT)
+
+
+class PostgresEngine(Engine):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.sessions = Sessions()
+        self.backends = Backends(target.threads)
+        self._spec = target.entry.connection or Connection()
+        self._link: Link | None = None
+        self._backoff = Backoff()
+        self._instance = Instance()
+        self._answers_unlocated = 0
+        self._linked_s = self._answered_s = self._worked_s = self._caught_up_s = -inf
+        self._census_s = self._full_census_s = self._census_at = -inf
+        self._transactions: int | None = None
+        self._cpu_s: float | None = None
+        self._pause_s = POLL_S
+        if self._spec.secret_name:
+            self._keep_polling("sessions", self._poll)
+
+    @property
+    def sight(self) -> Sight:
+        if not self._spec.secret_name:
+            return Sight.NAMES
+        return Sight.LOCKS if self.backends.container and self._answers else Sight.BLIND
+
+    @property
+    def instance(self) -> Instance:
+        # A standby cannot tell whether its primary waits for it, so we suppose that it does.
+        follows = self.backends.follows_another_server()
+        lag_s = self._instance.replication_lag_s if self._answers else None
+        return replace(self._instance, synchronous_replica=follows, replication_lag_s=lag_s)
+
+    @property
+    def problem(self) -> Problem | None:
+        waited_s = time.monotonic() - max(self._answered_s, self._linked_s)
+        if self._link and waited_s > 2 * BLIND_AFTER_S:
+            return Problem(
+                "Timeout",
+                "PostgreSQL has stopped answering: it is overloaded or hung. Nothing in the pod "
+                "is demoted until it answers.",
+            )
+        if self._answers_unlocated > LOCATE_WITHIN and self._answers:
+            return Problem(
+                "NotThisServer",
+                "The server on this port is none of the pod's processes. Point connection.port "
+                "at PostgreSQL itself, and keep poolers out of podSelector.",
+            )
+        return super().problem
+
+    async def close(self) -> None:
+        await super().close()
+        self._disconnect()
+
+    @property
+    def _answers(self) -> bool:
+        return time.monotonic() - self._answered_s < BLIND_AFTER_S
+
+    def _new_view(self, entry: Database) -> PostgresView:
+        return PostgresView(self, entry, connected=bool(self._spec.secret_name))
+
+    def _waits(self) -> object:
+        busy = self.sessions.busy.items()
+        hidden = {(pid, each.activity) for pid, each in busy if each.activity in _HIDDEN_WAITS}
+        return self.sessions.blocks(), hidden
+
+    async def _poll(self) -> float:
+        try:
+            return await self._look()
+        except Exception:
+            self._disconnect()
+            self._answered_s = -inf
+            raise
+        finally:
+            self._signal()
+
+    async def _look(self) -> float:
+        started_s = time.monotonic()
+        census = not self._link or started_s - self._census_s >= CENSUS_S - POLL_S / 2
+        link = await self._connect() if census or not self._link else self._link
+        transactions = await self._read_server(link) if census else None
+        await self._read_sessions(link, transactions)
+        if census:
+            self._census_s = started_s
+            self._keep_to_budget(link)
+            if not await self._may_stay():
+                self._disconnect()
+                return 1.0
+        quiet = not self._demoted and started_s - self._worked_s > QUIET_AFTER_S
+        # Uneven, or polls would keep step with the 100 ms period of a CPU limit.
+        pause_s = (SLOWEST_POLL_S if quiet else self._pause_s) * random.uniform(0.7, 1.3)
+        return max(pause_s - (time.monotonic() - started_s), POLL_S / 4)
+
+    async def _connect(self) -> Link:
+        credentials = read_credentials(self.target.read_secret, self._spec.secret_name or "")
+        if self._link and self._link.credentials == credentials:
+            return self._link
+        self._disconnect()
+        self._backoff.check(credentials, time.monotonic())
+        link = Link(self.target.host, self._spec, credentials)
+        try:
+            await link.open()
+            if not Server(*(await link.fetch(queries.SERVER))[0]).may_see_sessions:
+                raise _grant_missing(credentials.username)
+        except BaseException as error:
+            link.close()
+            if isinstance(error, ProblemError):
+                self._backoff.failed(credentials, error, time.monotonic())
+            raise
+        self._backoff.succeeded()
+        self._link, self._linked_s = link, time.monotonic()
+        return link
+
+    def _disconnect(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link = self._transactions = self._cpu_s = None
+        self._full_census_s = -inf
+
+    async def _read_server(self, link: Link) -> int:
+        """Returns how many transactions others have ended since the last time."""
+        server = Server(*(await link.fetch(queries.SERVER))[0])
+        if not server.may_see_sessions:
+            raise _grant_missing(link.credentials.username)
+        now_s, lag_s = time.monotonic(), server.lag_s
+        if lag_s == 0:
+            self._caught_up_s = now_s
+        elif lag_s and server.in_recovery:
+            # After a lull the last commit replayed is old, although the standby is not behind.
+            lag_s = min(max(lag_s, 0.0), now_s - self._caught_up_s)
+        self._instance = replace(
+            self._instance,
+            role="replica" if server.in_recovery else "primary",
+            replication_lag_s=lag_s,
+        )
+        before, self._transactions = self._transactions, server.transactions - link.transactions
+        return 0 if before is None else self._transactions - before
+
+    async def _read_sessions(self, link: Link, transactions: int | None) -> None:
+        sessions, since = self.sessions, inf
+        asked = {link.pid, *sessions.busy, *filter(None, map(self.backends.pid, self._demoted))}
+        full = transactions is not None and time.monotonic() - self._full_census_s > FULL_CENSUS_S
+        if transactions is not None:
+            since = -inf if full else self._census_at - POLL_S
+        sent_at, sent_s = time.time(), time.monotonic()
+        rows = list(map(Row._make, await link.fetch(queries.SESSIONS, since, list(asked))))
+        now_s = time.monotonic()
+        now = _own_row(rows, link.pid).statement_at or sent_at
+        gap_s = now - sessions.now if 0 < now - sessions.now < 2 * BLIND_AFTER_S else 0.0
+        others = [row for row in rows if row.pid != link.pid]
+        sightings = sessions.update(others, set(sessions.by_pid) if full else asked, now)
+        if transactions is not None:
+            self._census_at = now
+        if full:
+            self._full_census_s = now_s
+            # A crash of one backend restarts every process but the postmaster.
+            starts = (row.started_at for row in rows if row.backend_type == "checkpointer")
+            self._instance = replace(self._instance, started_at=next(starts, None))
+        if any(sighting.began for sighting in sightings) or sessions.busy:
+            self._worked_s = now_s
+        views = [view for view in self._views if isinstance(view, PostgresView)]
+        if any(view.timed for view in views):
+            self.backends.meter(sessions)
+        wake_delay_s = min(max(now - sent_at, 0.0), now_s - sent_s)
+        for view in views:
+            view.take(Poll(sightings, now, gap_s, wake_delay_s, transactions))
+        if waiters := sessions.waiters_to_ask_about():
+            for pid, blockers in await link.fetch(queries.BLOCKERS, waiters):
+                sessions.note_blockers(pid, blockers)
+        self._answered_s = now_s
+
+    def _keep_to_budget(self, link: Link) -> None:
+        before_s, self._cpu_s = self._cpu_s, self.backends.cpu_s(link.pid)
+        if before_s is None or self._cpu_s is None:
+            self.backends.locate(link.pid, link.credentials.username)
+            self._answers_unlocated = 0 if self.backends.container else self._answers_unlocated + 1
+        else:
+            load = (self._cpu_s - before_s) / CENSUS_S / CPU_BUDGET_CORES
+            self._pause_s = min(max(self._pause_s * min(load, 1.2), POLL_S), SLOWEST_POLL_S)
+
+    async def _may_stay(self) -> bool:
+        """Never be the session that a smart shutdown waits for."""
+        status = await self.backends.status()
+        if status == "stopping":
+            raise ProblemError(*RESTARTING)
+        if status is not None or self.backends.any_client(self.sessions):
+            return True
+        # Alone, and with no way to know: come and go, staying long enough to be located.
+        return time.monotonic() - self._linked_s < CENSUS_S / 2
+
+
+def _own_row(rows: list[Row], pid: int) -> Row:
+    own = next((row for row in rows if row.pid == pid), None)
+    if own is None:
+        raise ProblemError(
+            "NotThisServer",
+            "A pooler or proxy answers on this port. Point connection.port at PostgreSQL itself.",
+        )
+    if own.state == "disabled":
+        raise ProblemError("TrackingOff", "Sessions cannot be seen. Turn track_activities on.")
+    return own
+
+
+def _grant_missing(user: str) -> ProblemError:
+    quoted = '"' + user.replace('"', '""') + '"'
+    return ProblemError(
+        "GrantMissing", f"{user} may not see other sessions. Run: GRANT pg_monitor TO {quoted}"
+    )

@@ -1,0 +1,116 @@
+"""Everything that the agent asks of PostgreSQL. Query text is judged there, and never sent."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Statement(IntEnum):
+    """What a session's present or last statement is."""
+
+    OTHER = 0
+    QUERY = 1
+    COMMIT = 2
+    WRITE = 3
+    SEARCH = 4
+    MAINTENANCE = 5
+    WRAPAROUND = 6
+
+
+class Row(NamedTuple):
+    """One backend, as `SESSIONS` gives it. Times are Unix times."""
+
+    pid: int
+    leader: int | None
+    backend_type: str
+    started_at: float
+    user: str | None
+    database: str | None
+    application: str
+    address: str
+    state: str | None
+    wait_type: str | None
+    wait_event: str | None
+    has_xid: bool
+    transaction_at: float | None
+    statement_at: float | None
+    state_at: float | None
+    statement: int
+
+
+APPLICATION = "dbsched"
+
+SETTINGS = {
+    "application_name": APPLICATION,
+    "default_transaction_read_only": "on",
+    "default_transaction_isolation": "read committed",
+    "search_path": "pg_catalog",
+    "statement_timeout": "2s",
+    "jit": "off",
+}
+
+# The timeout lets a smart shutdown finish even if the agent is frozen.
+#
+# Each look at the backends allocates about 2 kB for every one there could be. glibc gives that
+# back to the kernel at once, and faulting it in again is over half the cost of the next look.
+# Freeing one block of that size raises glibc's threshold for doing so, in this backend alone.
+PREPARE = """
+SELECT set_config('idle_session_timeout', '10s', false),
+       set_config('plan_cache_mode', 'force_generic_plan', false),
+       octet_length(repeat(repeat(' ', 2048),
+                           least(current_setting('max_connections')::int + 100, 8000)))
+"""
+
+# $1: also give the sessions that have changed since then. $2: and these.
+SESSIONS = f"""
+SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
+       pg_get_userbyid(usesysid), (SELECT datname FROM pg_database WHERE oid = datid),
+       coalesce(application_name, ''), coalesce(host(client_addr), ''),
+       state, wait_event_type, wait_event, backend_xid IS NOT NULL,
+       date_part('epoch', xact_start), date_part('epoch', query_start),
+       date_part('epoch', state_change),
+       CASE WHEN backend_type = 'autovacuum worker' THEN CASE
+           WHEN query LIKE 'autovacuum:%' AND query NOT LIKE '%(to prevent wraparound)'
+            AND octet_length(query) + 4
+              < pg_size_bytes(current_setting('track_activity_query_size'))
+           THEN {Statement.MAINTENANCE} ELSE {Statement.WRAPAROUND} END
+       ELSE coalesce(CASE
+           WHEN verb IN ('SELE', 'WITH', 'EXEC', 'FETC') OR verb ^@ '/*' OR verb ^@ '--' THEN CASE
+               WHEN strpos(query, '>') > 0 AND query LIKE '%<_>%' AND query ~ '<[-=#+~%]>'
+               THEN {Statement.SEARCH} ELSE {Statement.QUERY} END
+           WHEN verb IN ('INSE', 'UPDA', 'DELE', 'MERG') THEN {Statement.WRITE}
+           WHEN verb = 'COMM' OR verb ^@ 'END' THEN {Statement.COMMIT}
+           WHEN verb IN ('VACU', 'ANAL', 'REIN', 'CLUS')
+             OR verb = 'CREA' AND query ~* '^\\s*create\\s+(unique\\s+)?index\\M'
+           THEN {Statement.MAINTENANCE} END, {Statement.OTHER}) END
+FROM (
+    SELECT *, upper(substr(ltrim(query, E' \\t\\r\\n('), 1, 4) COLLATE "C") AS verb
+    FROM pg_stat_get_activity(NULL)
+    WHERE xact_start IS NOT NULL OR wait_event_type = 'Lock' OR pid = ANY ($2::int[])
+       OR greatest(state_change, backend_start) >= (SELECT to_timestamp($1))
+    OFFSET 0
+) AS backends
+"""
+
+BLOCKERS = "SELECT pid, pg_blocking_pids(pid) FROM unnest($1::int[]) AS pid"
+
+
+class Server(NamedTuple):
+    """What `SERVER` gives."""
+
+    may_see_sessions: bool
+    in_recovery: bool
+    transactions: int
+    lag_s: float | None
+
+
+SERVER = """
+SELECT pg_has_role('pg_read_all_stats', 'USAGE'), pg_is_in_recovery(),
+       (SELECT sum(pg_stat_get_db_xact_commit(oid) + pg_stat_get_db_xact_rollback(oid))::bigint
+        FROM pg_database),
+       CASE WHEN NOT pg_is_in_recovery()
+            THEN (SELECT max(coalesce(date_part('epoch', replay_lag), 0))
+                  FROM pg_stat_get_wal_senders() WHERE state = 'streaming')
+            WHEN pg_last_wal_receive_lsn() <= pg_last_wal_replay_lsn()
+            THEN (SELECT 0 FROM pg_stat_wal_receiver WHERE status = 'streaming')
+            ELSE date_part('epoch', now() - pg_last_xact_replay_timestamp()) END
+"""

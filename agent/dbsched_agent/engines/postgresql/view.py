@@ -1,0 +1,134 @@
+"""A PostgreSQL pod under one revision's rules: by sessions where we see them, else by titles."""
+
+import time
+from math import nan
+from typing import Protocol
+
+from dbsched_agent.engines.findings import Label
+from dbsched_agent.engines.postgresql import classing
+from dbsched_agent.engines.postgresql.backends import PROGRAMS, Backends
+from dbsched_agent.engines.postgresql.classing import Verdict
+from dbsched_agent.engines.postgresql.sessions import Session, Sessions
+from dbsched_agent.engines.postgresql.tally import Poll, Tally
+from dbsched_agent.engines.postgresql.titles import parse_title
+from dbsched_agent.engines.rules import Identity
+from dbsched_agent.engines.view import Observer, View
+from dbsched_agent.node.threads import Thread
+from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_api.database import Database
+from dbsched_control.snapshot import Sight, Standing
+
+
+class SessionObserver(Observer, Protocol):
+    sessions: Sessions
+    backends: Backends
+
+
+class PostgresView(View):
+    def __init__(self, engine: SessionObserver, entry: Database, connected: bool) -> None:
+        super().__init__(engine, entry)
+        self.timed = any(rule.cpu_time_over for rule in entry.rules)
+        self._engine = engine
+        self._connected = connected
+        self._by_sessions = False
+        self._verdicts: dict[int, Verdict] = {}
+        self._last_reports: dict[int, WorkClass] = {}
+        self._shared_until: dict[tuple[str | None, str | None, str], float] = {}
+        estimated = [each for each in CLASSES if connected and each not in self._sources]
+        self._tally = Tally(estimated, self.slo_s)
+        self._sources |= self._tally.estimates
+
+    def take(self, poll: Poll) -> None:
+        """Class the sessions that a poll saw, and time their transactions."""
+        sessions, timed = self._engine.sessions, []
+        for sighting in poll.sightings:
+            session = sighting.session
+            self._touch(session.row.pid)
+            if classing.is_client(session):
+                timed.append((sighting, self._timed_as(session, self._judge(session))))
+        self._tally.add(poll, timed, time.monotonic())
+        if poll.transactions is not None:
+            for memory in (self._verdicts, self._last_reports):
+                for pid in memory.keys() - sessions.by_pid.keys():
+                    del memory[pid]
+            for origin in [each for each, until in self._shared_until.items() if until < poll.now]:
+                del self._shared_until[origin]
+
+    def _judge(self, session: Session) -> Verdict:
+        row, now = session.row, self._engine.sessions.now
+        who = Identity("postgres", "postgres", row.user, row.database, row.application)
+        verdict = self._verdicts[row.pid] = classing.class_client(self.entry, session, who, now)
+        if verdict.changes_class:
+            # A report demoted there would hold a slot that transactions are queueing for.
+            origin = row.user, row.database, row.address
+            if origin not in self._shared_until:
+                self._dirty.update(self._table)
+            self._shared_until[origin] = now + classing.SHARED_FOR_S
+        return verdict
+
+    def _timed_as(self, session: Session, verdict: Verdict) -> WorkClass:
+        """A report is not a slow transaction for the time that it takes to reach `cpuTimeOver`."""
+        pid = session.row.pid
+        if not self.timed or session.runs_transactions(session.seen_at):
+            return verdict.work_class
+        if session.cpu_s and verdict.work_class.rank > self.entry.work_class.rank:
+            self._last_reports[pid] = verdict.work_class
+        return self._last_reports.get(pid, verdict.work_class)
+
+    def _touch(self, pid: int) -> None:
+        if thread := self._engine.backends.thread(pid):
+            self._dirty.add(thread.tid)
+
+    def _relabel(self) -> None:
+        by_sessions = self._engine.sight is Sight.LOCKS
+        if by_sessions != self._by_sessions:
+            self._by_sessions = by_sessions
+            self._relabel_all()
+        super()._relabel()
+
+    def _label(self, thread: Thread) -> Label | None:
+        if not thread.title.startswith("postgres: "):
+            # Every backend would inherit the postmaster's demotion.
+            return None if thread.name in PROGRAMS else super()._label(thread)
+        return self._by_session(thread) if self._by_sessions else self._by_title(thread)
+
+    def _by_session(self, thread: Thread) -> Label | None:
+        sessions, backends = self._engine.sessions, self._engine.backends
+        session = sessions.by_pid.get(backends.pid(thread.tid) or 0)
+        if session is None:
+            return None
+        row, owner, leader = session.row, session, None
+        if row.backend_type == "parallel worker" and row.leader in sessions.by_pid:
+            owner, leader = sessions.by_pid[row.leader], backends.thread(row.leader)
+        if owner.row.backend_type == "autovacuum worker":
+            work_class, standing, _ = classing.class_autovacuum(owner)
+        elif classing.is_client(owner):
+            work_class, standing, _ = self._verdicts.get(owner.row.pid) or self._judge(owner)
+            if (owner.row.user, owner.row.database, owner.row.address) in self._shared_until:
+                standing = Standing.FIXED
+        else:
+            return None
+        since = owner.row.statement_at
+        statement_s = max(sessions.now - since, 0.0) if owner.active and since else nan
+        leader_tid = leader.tid if leader else -1
+        return Label(work_class, standing, session.activity, statement_s, leader_tid)
+
+    def _by_title(self, thread: Thread) -> Label | None:
+        title, leader = parse_title(thread.title), None
+        if title and title.kind == "worker":
+            leader = self._threads.by_ns_tid(thread.container, title.leader)
+            title = parse_title(leader.title) if leader else None
+        label = title and classing.class_title(self.entry, title, Identity("postgres", "postgres"))
+        if not label:
+            return None
+        standing = Standing.FIXED if self._connected else label.standing
+        return label._replace(standing=standing, leader=leader.tid if leader else -1)
+
+    def _blocks(self) -> list[tuple[int, int]]:
+        if not self._by_sessions:
+            return []
+        thread = self._engine.backends.thread
+        pairs = (
+            (thread(waiter), thread(holder)) for waiter, holder in self._engine.sessions.blocks()
+        )
+        return [(waiter.tid, holder.tid) for waiter, holder in pairs if waiter and holder]

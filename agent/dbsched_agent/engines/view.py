@@ -1,0 +1,128 @@
+"""A pod's work under one revision's rules and SLOs."""
+
+import time
+from collections.abc import Collection, Iterable
+from typing import Protocol
+
+import numpy as np
+
+from dbsched_agent.engines.findings import Counts, Label, Labels
+from dbsched_agent.engines.ledger import LatencySource, Ledger
+from dbsched_agent.engines.rules import Identity, first_match
+from dbsched_agent.node.threads import PodThreads, Thread
+from dbsched_api.classes import WorkClass
+from dbsched_api.database import Database, Histogram
+from dbsched_control.snapshot import Latency, Sight, Standing
+
+HISTOGRAM_FRESH_FOR_S = 10.0
+
+NEVER_DEMOTED = frozenset(
+    ("patroni", "repmgrd", "pg_autoctl", "pgbouncer", "pgpool", "pgcat", "odyssey", "proxysql")
+)
+"""Failover agents and poolers, whatever a rule says."""
+
+
+class Observer(Protocol):
+    threads: PodThreads
+
+    @property
+    def sight(self) -> Sight: ...
+
+
+class View:
+    """Classes each task when it appears or changes. As it stands, by its name alone."""
+
+    def __init__(self, engine: Observer, entry: Database) -> None:
+        self.entry = entry
+        self.slo_s = entry.slo.p99_s()
+        self.histograms: list[tuple[Histogram, Ledger]] = []
+        self._sources: dict[WorkClass, LatencySource] = {}
+        self._name_rules = [rule for rule in entry.rules if not rule.needs_sessions]
+        self._observer = engine
+        self._threads = engine.threads
+        self._revision: int | None = None
+        self._table: dict[int, Label] = {}
+        self._dirty: set[int] = set()
+        self._cached: Labels | None = None
+        self._cached_blocks: list[tuple[int, int]] = []
+        for histogram in entry.latency:
+            self._read_histogram(histogram)
+
+    def labels(self) -> Labels:
+        """The latest answer: the same object for as long as nothing changes."""
+        self._relabel()
+        sight, blocks = self._observer.sight, self._blocks()
+        if self._cached is None or (sight, blocks) != (self._cached.sight, self._cached_blocks):
+            rows = self._table.values()
+            self._cached_blocks = blocks
+            self._cached = Labels(
+                tid=np.fromiter(self._table, np.int64),
+                rank=np.array([row.work_class.rank for row in rows], np.int64),
+                standing=np.array([row.standing for row in rows], np.int64),
+                activity=np.array([row.activity for row in rows], np.int64),
+                statement_s=np.array([row.statement_s for row in rows], np.float32),
+                leader=np.array([row.leader for row in rows], np.int64),
+                blocks=np.array(blocks, np.int64).reshape(-1, 2),
+                sight=sight,
+            )
+        return self._cached
+
+    def latency(self) -> dict[WorkClass, Latency]:
+        """Of the classes that have a fresh figure."""
+        now_s = time.monotonic()
+        figures = {each: source.latency(now_s) for each, source in self._sources.items()}
+        return {each: figure for each, figure in figures.items() if figure}
+
+    def counts(self) -> dict[WorkClass, Counts]:
+        """Since this view was made, for each class that has a latency source."""
+        return {each: source.counts for each, source in self._sources.items()}
+
+    def stale(self) -> set[WorkClass]:
+        """The classes whose latency source has failed, hangs or is yet to answer."""
+        now_s = time.monotonic()
+        return {each for each, source in self._sources.items() if not source.fresh(now_s)}
+
+    def verdicts(self, tids: Collection[int]) -> dict[int, tuple[WorkClass, Standing]]:
+        """The present class and standing of those of these tasks that have a label."""
+        self._relabel()
+        return {tid: label[:2] for tid in tids if (label := self._table.get(tid))}
+
+    def _label(self, thread: Thread) -> Label | None:
+        """None leaves the task with its entry's class, and fixed."""
+        who = self._identity(thread)
+        if not (rule := first_match(self._name_rules, who)):
+            return None
+        fixed = thread.is_main or who.process_name in NEVER_DEMOTED
+        return Label(rule.work_class, Standing.FIXED if fixed else Standing.READER)
+
+    def _blocks(self) -> list[tuple[int, int]]:
+        return []
+
+    def _identity(self, thread: Thread) -> Identity:
+        return Identity(thread.name, self._threads.by_tid.get(thread.pid, thread).name)
+
+    def _read_histogram(self, histogram: Histogram) -> None:
+        slo_s = self.slo_s.get(histogram.work_class)
+        ledger = Ledger(histogram.metric, slo_s, HISTOGRAM_FRESH_FOR_S)
+        self.histograms.append((histogram, ledger))
+        self._sources[histogram.work_class] = ledger
+
+    def _relabel_all(self) -> None:
+        self._revision = None
+
+    def _relabel(self) -> None:
+        changed: Iterable[int] | None = None
+        if self._revision is not None:
+            changed = self._threads.changed_since(self._revision)
+        self._revision = self._threads.revision
+        self._dirty.update([*self._table, *self._threads.by_tid] if changed is None else changed)
+        while self._dirty:
+            tid = self._dirty.pop()
+            thread = self._threads.by_tid.get(tid)
+            label = self._label(thread) if thread else None
+            if label != self._table.get(tid):
+                self._cached = None
+                if label:
+                    self._table[tid] = label
+                else:
+                    del self._table[tid]
