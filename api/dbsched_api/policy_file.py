@@ -65,10 +65,16 @@ def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> 
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves dates as text, as kubectl does."""
+    """Leaves dates as text, and takes tabs in JSON, as kubectl does."""
+
+    def scan_to_next_token(self) -> None:
+        super().scan_to_next_token()  # type: ignore[no-untyped-call]
+        while self.flow_level and self.peek() == "\t":
+            self.forward()
+            super().scan_to_next_token()  # type: ignore[no-untyped-call]
 
 
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
 def _objects(data: bytes | str) -> Iterator[tuple[Mapping[str, Any], yaml.Node]]:
@@ -125,13 +131,14 @@ def _without_nulls(value: Any) -> Any:
 def _find(node: yaml.Node, location: Sequence[int | str]) -> yaml.Node:
     """The node at a location, or the nearest above it."""
     for part in location:
+        children: dict[int | str, yaml.Node] = {}
         if isinstance(node, yaml.MappingNode):
             children = {str(key.value): value for key, value in node.value}
-        else:
-            children = dict(enumerate(node.value)) if isinstance(node, yaml.SequenceNode) else {}  # type: ignore[arg-type]
+        elif isinstance(node, yaml.SequenceNode):
+            children = dict(enumerate(node.value))
         if part not in children:
             break
-        node = children[part]  # type: ignore[index]
+        node = children[part]
     return node
 
 

@@ -30,7 +30,7 @@ class Condition(Model):
     """One aspect of the policy's state, for kubectl wait."""
 
     type: str
-    """Ready, Healthy, Progressing, Paused, RolledBack, AgentsReady, Degraded, Conflict, Stopped."""
+    """Ready, Healthy, Progressing, Paused, RolledBack, Degraded, Conflict or Stopped."""
     status: Literal["True", "False"]
     """Whether it holds."""
     reason: str

@@ -132,7 +132,7 @@ class PrometheusCheck(Spec):
     max: StrictFloat | None = None
     """The highest value that passes."""
     failure_limit: int = Field(3, ge=1, le=1000, strict=True)
-    """This many results in a row out of bounds fail the candidate."""
+    """This many results out of bounds fail the candidate. Three good ones in a row reset it."""
 
     checks = (
         any_of("min", "max"),
@@ -150,11 +150,21 @@ class Analysis(Spec):
     margin: Annotated[Percent, percent_between(1, 1000)] = Percent("50%")
     """A canary passes once harm of this size, relative to the stable revision, is ruled out."""
     absolute_margin: Annotated[Percent, percent_between(0, 100)] = Percent("1%")
-    """Harm to less than this share of operations is tolerated, however few were slow before."""
+    """Harm to less than this share of operations is tolerated, however few were slow before.
+    A step longer than four minutes tightens it, by the square root of its length."""
     interval: Annotated[Duration, duration_between("1s", "5m")] = Duration("20s")
     """The length of the windows that agents count in, rounded to whole seconds."""
     prometheus: tuple[PrometheusCheck, ...] = Field((), max_length=8)
     """Further checks, against the Prometheus that was given at install."""
+
+    checks = (
+        Check(
+            "two prometheus checks have the same name",
+            "!has(self.prometheus) || "
+            "self.prometheus.all(a, self.prometheus.exists_one(b, a.name == b.name))",
+            lambda self: len({check.name for check in self.prometheus}) == len(self.prometheus),
+        ),
+    )
 
 
 class Rollout(Spec):

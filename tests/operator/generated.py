@@ -14,7 +14,8 @@ NOTICE = "Generated from api/dbsched_api by `python -m tests.operator.generated`
 def files():
     definitions = crd.definitions()
     manifests = {
-        ROOT / "crds" / f"{definition['spec']['names']['plural']}.yaml": _manifest(definition)
+        ROOT / folder / f"{definition['spec']['names']['plural']}.yaml": _manifest(definition)
+        for folder in ("crds", "charts/dbsched/files/crds")
         for definition in definitions
     }
     return manifests | {ROOT / "docs" / "resources.md": _reference(definitions)}
@@ -77,5 +78,5 @@ def _limits(field):
 
 if __name__ == "__main__":
     for path, text in files().items():
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)

@@ -661,6 +661,7 @@ spec:
                         default: 50%
                       absoluteMargin:
                         description: Harm to less than this share of operations is tolerated, however few were slow before.
+                          A step longer than four minutes tightens it, by the square root of its length.
                         maxLength: 8
                         type: string
                         x-kubernetes-validations:
@@ -703,7 +704,8 @@ spec:
                               type: number
                               description: The highest value that passes.
                             failureLimit:
-                              description: This many results in a row out of bounds fail the candidate.
+                              description: This many results out of bounds fail the candidate. Three good ones in a row reset
+                                it.
                               maximum: 1000
                               minimum: 1
                               type: integer
@@ -720,6 +722,9 @@ spec:
                         maxItems: 8
                         type: array
                     type: object
+                    x-kubernetes-validations:
+                    - message: two prometheus checks have the same name
+                      rule: '!has(self.prometheus) || self.prometheus.all(a, self.prometheus.exists_one(b, a.name == b.name))'
                     default:
                       margin: 50%
                       absoluteMargin: 1%
@@ -822,23 +827,45 @@ spec:
                 description: The latest judgement of a canary.
                 properties:
                   verdict:
+                    description: Failed if any finding is. Passed only if all are, and no data is missing.
                     enum:
-                    - Passed
                     - Failed
                     - Inconclusive
+                    - Passed
                     type: string
-                    description: Failed if any finding is, and Passed only if all are.
+                  reason:
+                    description: NoHarm, Harm, Collecting, Undecided, NoTraffic or NoData.
+                    type: string
                   message:
                     description: Why.
+                    type: string
+                  design:
+                    enum:
+                    - Switchback
+                    - Controls
+                    type: string
+                    description: Canary nodes are compared with Controls and their own past, or in a Switchback they take
+                      turns at running each revision.
+                  time:
+                    description: When this was judged.
+                    format: date-time
                     type: string
                   findings:
                     description: The worst first.
                     items:
-                      description: What one measure says about the candidate.
+                      description: What one measure says about the candidate. Shares are fractions, and lag is in seconds.
                       properties:
                         metric:
-                          description: What was measured.
+                          enum:
+                          - SloViolations
+                          - RunQueueWait
+                          - Starvation
+                          - ReplicationLag
+                          - Restarts
+                          - FailedProbes
+                          - Prometheus
                           type: string
+                          description: What was measured.
                         database:
                           type: string
                           description: The entry.
@@ -854,33 +881,46 @@ spec:
                           - background
                           type: string
                         verdict:
+                          description: Passed once the interval excludes the margin of harm.
                           enum:
-                          - Passed
                           - Failed
                           - Inconclusive
+                          - Passed
                           type: string
-                          description: Passed once the interval excludes the margin of harm.
+                        stable:
+                          type: number
+                          description: The measure under the stable revision.
                         effect:
                           type: number
-                          description: The estimated change against the stable revision, as a fraction. Above 0 is harm.
+                          description: What the candidate is estimated to add to it. Above 0 is harm.
                         low:
                           type: number
-                          description: The lower end of its interval.
+                          description: The lower end of the effect's interval.
                         high:
                           type: number
-                          description: The upper end of its interval.
+                          description: The upper end of the effect's interval.
+                        margin:
+                          type: number
+                          description: The effect that has to be ruled out.
                         message:
                           description: The same in words.
                           type: string
                       required:
                       - metric
                       - verdict
+                      - message
                       type: object
                     maxItems: 16
                     type: array
+                  ledger:
+                    description: The sums behind the findings, packed, from which the operator carries on.
+                    type: string
                 required:
                 - verdict
+                - reason
                 - message
+                - design
+                - time
                 type: object
               shadow:
                 description: What the revision in shadow has decided, over all nodes.
@@ -975,7 +1015,7 @@ spec:
                   description: One aspect of the policy's state, for kubectl wait.
                   properties:
                     type:
-                      description: Ready, Healthy, Progressing, Paused, RolledBack, AgentsReady, Degraded, Conflict, Stopped.
+                      description: Ready, Healthy, Progressing, Paused, RolledBack, Degraded, Conflict or Stopped.
                       type: string
                     status:
                       description: Whether it holds.

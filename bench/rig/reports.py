@@ -1,0 +1,106 @@
+"""A stand-in for an agent: it makes up plausible reports, for fleets too large to run."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+
+import numpy as np
+
+from dbsched_api.classes import WorkClass
+from dbsched_api.database import Database, Mode
+from dbsched_api.schedule import Role, ScheduleSpec
+from dbsched_api.schedule_status import (
+    MAX_WINDOWS,
+    Arm,
+    ClassCounts,
+    DatabaseCounts,
+    DatabasePods,
+    ScheduleStatus,
+    ShadowReport,
+    Window,
+)
+
+BASE_VIOLATION_RATE = 0.02
+
+
+class SimulatedAgent:
+    """`harm` multiplies the violations under a revision. `hosts` limits the entries with pods."""
+
+    def __init__(
+        self, seed: int, harm: Mapping[str, float], hosts: Collection[str] | None = None
+    ) -> None:
+        self.hosts = hosts
+        self.operations_per_s = 2000.0
+        self._harm, self._random = harm, np.random.default_rng(seed)
+        self._windows: deque[Window] = deque(maxlen=MAX_WINDOWS)
+        self._ticks = 0
+
+    def report(self, spec: ScheduleSpec, generation: int, now_s: float) -> ScheduleStatus:
+        start_s = (int(now_s // spec.window_s) - 1) * spec.window_s
+        if not self._windows or self._windows[-1].start_s < start_s:
+            self._windows.append(self._window(spec, start_s))
+        candidate = spec.candidate if spec.candidate and spec.candidate.held_at(now_s) else None
+        shadow = None
+        if candidate and candidate.role is Role.SHADOW:
+            self._ticks += spec.window_s
+            shadow = ShadowReport(
+                revision=candidate.policy.revision,
+                ticks=self._ticks,
+                divergence=0.1,
+                overridden_ticks=self._ticks // 10,
+                changes=("shop/etl-0: weight 1024 -> 64",),
+            )
+        return ScheduleStatus(
+            heartbeat=datetime.fromtimestamp(now_s, UTC),
+            observed_generation=generation,
+            stable_revision=spec.stable.revision,
+            candidate_revision=candidate.policy.revision if candidate else None,
+            databases=tuple(
+                DatabasePods(name=entry.name, pods=1, mode=entry.mode or Mode.SHADOW)
+                for entry in self._entries(spec)
+            ),
+            windows=tuple(self._windows),
+            shadow=shadow,
+            capabilities={"cgroup": "v2", "write": "true"},
+        )
+
+    def _entries(self, spec: ScheduleSpec) -> list[Database]:
+        return [e for e in spec.stable.databases if self.hosts is None or e.name in self.hosts]
+
+    def _window(self, spec: ScheduleSpec, start_s: int) -> Window:
+        arm, revision = Arm.STABLE, spec.stable.revision
+        if spec.candidate and spec.candidate.arm_at(start_s) is Arm.CANDIDATE:
+            arm, revision = Arm.CANDIDATE, spec.candidate.policy.revision
+        databases = tuple(
+            DatabaseCounts(
+                database=entry.name,
+                role="primary",
+                throttled_s=0.0,
+                classes=tuple(
+                    self._counts(entry, work_class, revision, spec.window_s)
+                    for work_class in sorted({entry.work_class, *entry.slo.p99_s()})
+                ),
+            )
+            for entry in self._entries(spec)
+        )
+        return Window(
+            start_s=start_s, length_s=spec.window_s, arm=arm, revision=revision, databases=databases
+        )
+
+    def _counts(
+        self, entry: Database, work_class: WorkClass, revision: str, length_s: int
+    ) -> ClassCounts:
+        operations = int(self._random.poisson(self.operations_per_s * length_s))
+        rate = min(BASE_VIOLATION_RATE * self._harm.get(revision, 1.0), 1.0)
+        measured = work_class in entry.slo.p99_s()
+        cpu_s = operations / 4000
+        return ClassCounts(
+            work_class=work_class,
+            operations=operations if measured else None,
+            over_slo=int(self._random.binomial(operations, rate)) if measured else None,
+            source="sampled" if measured else None,
+            cpu_s=cpu_s,
+            wait_s=round(cpu_s * self._random.uniform(0.09, 0.11), 3),
+            lock_wait_s=0.0,
+            io_wait_s=0.0,
+        )

@@ -1,0 +1,104 @@
+"""Carries out the plan for one policy: what it needs is stored first, and then its status."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from http import HTTPStatus
+
+from dbsched_api.policy import Metadata, SchedulingPolicy
+from dbsched_api.policy_status import PolicyStatus
+from dbsched_api.schedule import Role
+from dbsched_api.schedule_status import Problem
+from dbsched_operator import status
+from dbsched_operator.analysis import Reading
+from dbsched_operator.fleet import Fleet
+from dbsched_operator.kube.client import ApiError, Client
+from dbsched_operator.kube.cluster import Cluster
+from dbsched_operator.kube.models import Models
+from dbsched_operator.kube.policies import Policies, Stored
+from dbsched_operator.kube.revisions import Revisions
+from dbsched_operator.plan import Inputs, plan, retreat
+from dbsched_operator.readings import Readings
+from dbsched_operator.rollout.state import Event
+from dbsched_operator.schedules import Order
+from dbsched_operator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+SHADOW_EVERY_S = 10
+"""The shadow's figures move with every report, and are not worth a write each."""
+
+
+class Governor:
+    def __init__(
+        self, client: Client, settings: Settings, cluster: Cluster, policies: Policies
+    ) -> None:
+        self._policies = policies
+        self._revisions = Revisions(client, settings.namespace)
+        self._models = Models(client, settings.namespace, cluster.config_maps)
+        self._readings = Readings(settings.prometheus_url)
+        self._written_at_s: dict[str, float] = {}
+
+    def govern(
+        self, stored: Stored, policy: SchedulingPolicy, fleet: Fleet, restriction: Problem | None
+    ) -> Mapping[str, Order]:
+        """Returns the orders for its nodes, which follow from a status that is on record."""
+        revisions = self._revisions.of(policy.metadata, fleet.now_s)
+        try:
+            model = self._models.find(policy.spec.model)
+            readings = self._read_checks(policy, fleet)
+            planned = plan(
+                Inputs(policy, fleet, revisions, model.digest, model.problem, restriction, readings)
+            )
+            self._models.keep(model, policy.metadata)
+            self._revisions.record(policy.metadata, planned.revisions)
+            self._publish(stored, planned.status, planned.events, fleet.now_s)
+        except Exception as error:
+            if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
+                return {}  # It was edited meanwhile, which has woken the next pass.
+            log.exception("cannot record a plan", extra={"policy": policy.metadata.name})
+            return retreat(Inputs(policy, fleet, revisions, restriction=restriction))
+        return planned.orders
+
+    def refuse(self, stored: Stored, now_s: float) -> None:
+        cause, generation = str(stored.policy), stored.metadata.generation
+        new = status.describe_invalid(stored.status, generation, cause, now_s)
+        self._publish(stored, new, status.changes(stored.status, new), now_s)
+
+    def tidy(self, policies: Iterable[Stored], now_s: float) -> None:
+        """Drop the revisions and models that nothing names. It goes by statuses as they were read,
+        so it comes before `govern` adds any."""
+        users: dict[str, list[Metadata]] = {}
+        uids = []
+        for stored in policies:
+            uids.append(stored.metadata.uid)
+            revisions, old = self._revisions.of(stored.metadata, now_s), stored.status
+            named = {old.stable_revision, old.candidate_revision}
+            self._revisions.prune(stored.metadata, named | {e.revision for e in old.history})
+            digests = {revision.model_digest for revision in revisions.values()}
+            if isinstance(stored.policy, SchedulingPolicy):
+                digests.add(self._models.find(stored.policy.spec.model).digest)
+            for digest in filter(None, digests):
+                users.setdefault(digest, []).append(stored.metadata)
+        self._models.prune(users)
+        self._revisions.forget_all_but(uids)
+        self._written_at_s = {uid: self._written_at_s.get(uid, 0.0) for uid in uids}
+
+    def _read_checks(self, policy: SchedulingPolicy, fleet: Fleet) -> Mapping[str, Reading]:
+        progress, analysis = policy.status.progress, policy.spec.rollout.analysis
+        if not (progress and analysis.prometheus):
+            return {}
+        canaries = [n.name for n in fleet.nodes if n.given and n.given.role is Role.CANARY]
+        return self._readings.latest(progress.trial, analysis, canaries, fleet.now_s)
+
+    def _publish(
+        self, stored: Stored, new: PolicyStatus, events: Iterable[Event], now_s: float
+    ) -> None:
+        old, uid = stored.status, stored.metadata.uid
+        recent = now_s - self._written_at_s.get(uid, 0.0) < SHADOW_EVERY_S
+        if recent and old.shadow and new.shadow:
+            old = old.model_copy(update={"shadow": new.shadow})
+        if new != old:
+            self._policies.write_status(stored, new)
+            self._written_at_s[uid] = now_s
+            for event in events:
+                self._policies.announce(stored.metadata, event)

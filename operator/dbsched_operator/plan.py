@@ -1,0 +1,98 @@
+"""All that one pass decides about one policy. No I/O, and no clock."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dbsched_api.database import Mode
+from dbsched_api.policy import PolicySpec, SchedulingPolicy
+from dbsched_api.policy_status import PolicyStatus
+from dbsched_api.revision import KERNEL, Resolved, Revision, resolve
+from dbsched_api.schedule_status import Problem
+from dbsched_operator import schedules, status
+from dbsched_operator.analysis import Reading
+from dbsched_operator.fleet import Fleet, window_s
+from dbsched_operator.rollout.exposure import Contest
+from dbsched_operator.rollout.requests import settle
+from dbsched_operator.rollout.state import Event, State
+from dbsched_operator.rollout.steps import Transition, advance
+from dbsched_operator.summary import summarise
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    policy: SchedulingPolicy
+    fleet: Fleet
+    stored: Mapping[str, Revision] = field(default_factory=dict)
+    model_digest: str | None = None
+    model_problem: Problem | None = None
+    """Why the spec's model cannot be had."""
+    restriction: Problem | None = None
+    """Why this installation may not enforce anything."""
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    status: PolicyStatus
+    events: tuple[Event, ...]
+    orders: Mapping[str, schedules.Order]
+    revisions: Mapping[str, Revision]
+    """Those that have to be on record before the status names them."""
+
+
+def plan(inputs: Inputs) -> Plan:
+    policy, obstacle = _restricted(inputs)
+    spec, fleet = policy.spec, inputs.fleet
+    wanted = None if inputs.model_problem else Revision.of(spec, inputs.model_digest)
+    stored = {KERNEL: Revision(), **inputs.stored, **({wanted.name: wanted} if wanted else {})}
+
+    state = settle(State.of(policy.status), spec, wanted, stored, fleet.now_s)
+    transition = Transition(state)
+    if wanted and state.candidate and spec.mode is Mode.ENFORCE and not state.failure:
+        stable = stored[state.stable].within(spec)
+        contest = Contest(stable, wanted.within(spec), fleet, inputs.readings)
+        transition = advance(state, spec.rollout, contest)
+    state = transition.state
+
+    stable = stored[state.stable].within(spec)
+    if wanted and _only_watches(spec, wanted):
+        stable = resolve(spec, inputs.model_digest)
+    orders = schedules.orders(
+        policy.metadata, stable, transition.exposure, window_s(spec.rollout.analysis), fleet
+    )
+    summary = summarise(spec, fleet, orders, _in_shadow(stable, transition))
+    new = status.describe(policy, transition, summary, fleet, obstacle)
+    named = {state.stable, state.candidate, *(entry.revision for entry in state.history)}
+    return Plan(
+        new,
+        (*state.events, *status.changes(policy.status, new)),
+        orders,
+        {name: revision for name, revision in stored.items() if name in named and name != KERNEL},
+    )
+
+
+def retreat(inputs: Inputs) -> Mapping[str, schedules.Order]:
+    """Orders for when no plan can be recorded: `mode: Disabled` must work even then."""
+    policy, _ = _restricted(inputs)
+    stable = inputs.stored.get(policy.status.stable_revision or KERNEL, Revision())
+    length_s = window_s(policy.spec.rollout.analysis)
+    return schedules.orders(
+        policy.metadata, stable.within(policy.spec), None, length_s, inputs.fleet
+    )
+
+
+def _restricted(inputs: Inputs) -> tuple[SchedulingPolicy, Problem | None]:
+    policy = inputs.policy
+    if not (inputs.restriction and policy.spec.mode is Mode.ENFORCE):
+        return policy, inputs.model_problem
+    spec = policy.spec.model_copy(update={"mode": Mode.SHADOW})
+    return policy.model_copy(update={"spec": spec}), inputs.restriction
+
+
+def _only_watches(spec: PolicySpec, wanted: Revision) -> bool:
+    """Then the nodes are given the spec as it stands, since it can do no harm."""
+    return spec.mode is not Mode.ENFORCE or not wanted.databases
+
+
+def _in_shadow(stable: Resolved, transition: Transition) -> str:
+    return transition.exposure.policy.revision if transition.exposure else stable.revision

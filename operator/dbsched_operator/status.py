@@ -1,0 +1,201 @@
+"""A policy's phase and conditions, and an Event for each that changes."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dbsched_api import latch
+from dbsched_api.database import Mode
+from dbsched_api.policy import PolicySpec, SchedulingPolicy
+from dbsched_api.policy_status import Condition, Phase, PolicyStatus
+from dbsched_api.revision import KERNEL
+from dbsched_api.schedule_status import Problem
+from dbsched_operator.fleet import Fleet
+from dbsched_operator.rollout.state import Event, moment
+from dbsched_operator.rollout.steps import Transition
+from dbsched_operator.summary import Summary
+
+_WARNING_WHEN = {"Ready": "False", "Degraded": "True", "Conflict": "True", "Stopped": "True"}
+
+
+class Aspect(NamedTuple):
+    """A condition, but for its times."""
+
+    holds: bool
+    reason: str
+    message: str = ""
+
+
+def describe(
+    policy: SchedulingPolicy,
+    transition: Transition,
+    summary: Summary,
+    fleet: Fleet,
+    obstacle: Problem | None,
+) -> PolicyStatus:
+    """`obstacle` is what keeps the operator itself from doing as the spec asks."""
+    state, ready = transition.state, _ready(summary)
+    stopped = _stopped(policy.spec, summary, fleet)
+    phase, message = _phase(policy.spec, transition, summary, ready, stopped, obstacle)
+    failure = state.failure
+    aspects = {
+        "Ready": ready,
+        "Healthy": Aspect(phase is Phase.HEALTHY, phase),
+        "Progressing": Aspect(phase is Phase.PROGRESSING, phase),
+        "Paused": Aspect(True, transition.paused_by, transition.message.partition(";")[0])
+        if transition.paused_by
+        else Aspect(False, "NotPaused"),
+        "RolledBack": Aspect(True, "RolledBack", failure.message)
+        if failure
+        else Aspect(False, "NotRolledBack"),
+        "Degraded": _degraded(policy.spec, summary, ready, obstacle),
+        "Conflict": _conflict(fleet),
+        "Stopped": stopped,
+    }
+    return PolicyStatus(
+        observed_generation=policy.metadata.generation,
+        phase=phase,
+        message=message,
+        stable_revision=None if state.stable == KERNEL else state.stable,
+        candidate_revision=state.candidate,
+        progress=state.progress,
+        analysis=state.analysis,
+        shadow=summary.shadow,
+        nodes=summary.nodes,
+        databases=summary.databases,
+        problems=summary.problems,
+        conditions=_conditions(aspects, policy.status, policy.metadata.generation, fleet.now_s),
+        history=state.history,
+        handled=state.handled,
+    )
+
+
+def describe_invalid(old: PolicyStatus, generation: int, cause: str, now_s: float) -> PolicyStatus:
+    """For a spec that the API server took and this release cannot read. Its history is kept."""
+    message = f"this release cannot use the policy, so it governs no node: {cause[:1000]}"
+    aspects = {
+        kind: Aspect(kind == "Degraded", "InvalidSpec", message)
+        for kind in ("Ready", "Healthy", "Degraded")
+    }
+    return PolicyStatus(
+        observed_generation=generation,
+        phase=Phase.DISABLED,
+        message=message,
+        stable_revision=old.stable_revision,
+        conditions=_conditions(aspects, old, generation, now_s),
+        history=old.history,
+        handled=old.handled,
+    )
+
+
+def changes(old: PolicyStatus, new: PolicyStatus) -> Iterator[Event]:
+    """The rollout reports its own transitions. These are the rest."""
+    if new.phase != old.phase and new.phase not in (None, Phase.PROGRESSING, Phase.ROLLED_BACK):
+        yield Event(str(new.phase), new.message)
+    before = {condition.type: (condition.status, condition.reason) for condition in old.conditions}
+    for now in new.conditions:
+        bad = now.status == _WARNING_WHEN.get(now.type)
+        if bad and now.reason != "Updating" and before.get(now.type) != (now.status, now.reason):
+            yield Event(now.reason, now.message, warning=True)
+
+
+def _phase(
+    spec: PolicySpec,
+    transition: Transition,
+    summary: Summary,
+    ready: Aspect,
+    stopped: Aspect,
+    obstacle: Problem | None,
+) -> tuple[Phase, str]:
+    state = transition.state
+    pods = sum(database.pods for database in summary.databases)
+    where = f"{_counted(pods, 'pod')} on {_counted(summary.nodes.governed, 'node')}"
+    if spec.mode is Mode.DISABLED:
+        return Phase.DISABLED, "nothing is watched or changed"
+    if spec.mode is Mode.ENFORCE and obstacle:
+        return Phase.PAUSED, obstacle.message
+    if spec.mode is Mode.SHADOW or (state.stable == KERNEL and not state.candidate):
+        watching = f"watching {where}, and changing nothing" if ready.holds else ready.message
+        return Phase.SHADOWING, obstacle.message if obstacle else watching
+    if state.failure:
+        in_force = "nothing is enforced" if state.stable == KERNEL else f"{state.stable} is stable"
+        cure = "change the policy, or name the revision in rollout.retry"
+        return Phase.ROLLED_BACK, (
+            f"{state.candidate} was rolled back, and {in_force}: {state.failure.message}; {cure}"
+        )
+    if state.candidate:
+        return Phase.PAUSED if transition.paused_by else Phase.PROGRESSING, transition.message
+    if stopped.reason == "FleetStopped":
+        return Phase.PAUSED, stopped.message
+    if not ready.holds:
+        return Phase.PROGRESSING, f"{state.stable} is stable; {ready.message}"
+    return Phase.HEALTHY, f"{state.stable} is in force for {where}"
+
+
+def _ready(summary: Summary) -> Aspect:
+    nodes = summary.nodes
+    if not nodes.governed and nodes.conflicting:
+        return Aspect(False, "NoNodes", "older policies govern every node that it selects")
+    if not nodes.governed:
+        return Aspect(False, "NoNodes", "nodeSelector matches no Linux node")
+    counts = f"{nodes.ready} of {nodes.governed} agents are ready"
+    if summary.unready:
+        return Aspect(False, summary.unready.reason, f"{counts}; {summary.unready.message}")
+    return Aspect(True, "AgentsReady", counts)
+
+
+def _degraded(
+    spec: PolicySpec, summary: Summary, ready: Aspect, obstacle: Problem | None
+) -> Aspect:
+    # A fallback is the guard at work, and ends by itself.
+    problems = (problem for problem in summary.problems if problem.reason != "Fallback")
+    if problem := obstacle or next(problems, None):
+        return Aspect(True, problem.reason, f"{problem.pod or ''} {problem.message}".strip())
+    empty = [
+        entry.name
+        for entry, found in zip(spec.databases, summary.databases, strict=True)
+        if not found.pods and spec.mode.capped(entry.mode) is not Mode.DISABLED
+    ]
+    if empty and ready.holds:
+        message = f"no running pod matches {', '.join(empty)}: check namespace and podSelector"
+        return Aspect(True, "NoPods", message)
+    return Aspect(False, "NoProblems")
+
+
+def _conflict(fleet: Fleet) -> Aspect:
+    if not fleet.conflicts:
+        return Aspect(False, "NoConflict")
+    older = ", ".join(sorted(fleet.conflicts)[:5])
+    nodes = _counted(sum(fleet.conflicts.values()), "node")
+    message = f"it selects {nodes} that an older policy governs ({older}): merge the policies"
+    return Aspect(True, "Conflict", f"{message}, or give them different nodeSelectors")
+
+
+def _stopped(spec: PolicySpec, summary: Summary, fleet: Fleet) -> Aspect:
+    keys = [latch.FLEET, *(latch.key(entry.name) for entry in spec.databases)]
+    if held := [key for key in keys if key in fleet.latches]:
+        reason = "FleetStopped" if latch.FLEET in held else "DatabaseStopped"
+        return Aspect(True, reason, f"dbsched stop holds {', '.join(held)} until it is cleared")
+    if summary.switched_off:
+        return Aspect(True, "NodesOff", f"switched off on {_counted(summary.switched_off, 'node')}")
+    return Aspect(False, "NotStopped")
+
+
+def _conditions(
+    aspects: dict[str, Aspect], old: PolicyStatus, generation: int, now_s: float
+) -> tuple[Condition, ...]:
+    since = {(c.type, c.status == "True"): c.last_transition_time for c in old.conditions}
+    return tuple(
+        Condition(
+            type=kind,
+            status="True" if aspect.holds else "False",
+            reason=str(aspect.reason),
+            message=aspect.message,
+            last_transition_time=since.get((kind, aspect.holds), moment(now_s)),
+            observed_generation=generation,
+        )
+        for kind, aspect in aspects.items()
+    )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

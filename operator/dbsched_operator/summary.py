@@ -1,0 +1,136 @@
+"""Sums up the agents' reports, in a size that does not depend on their number."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from dbsched_api.database import Mode
+from dbsched_api.policy import PolicySpec
+from dbsched_api.policy_status import DatabaseStatus, NodeCounts
+from dbsched_api.schedule import Role
+from dbsched_api.schedule_status import (
+    MAX_CHANGES,
+    MAX_PROBLEMS,
+    Problem,
+    ScheduleStatus,
+    ShadowReport,
+)
+from dbsched_operator.fleet import Fleet, Node
+from dbsched_operator.schedules import Order
+
+MAX_MESSAGE = 500
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    nodes: NodeCounts
+    databases: tuple[DatabaseStatus, ...]
+    problems: tuple[Problem, ...]
+    shadow: ShadowReport | None
+    unready: Problem | None
+    """What is wrong with the worst of the nodes that are not ready."""
+    switched_off: int
+    """How many nodes have an off switch of their own set."""
+
+
+def summarise(
+    spec: PolicySpec, fleet: Fleet, orders: Mapping[str, Order], in_shadow: str | None
+) -> Summary:
+    reports = {node.name: report for node in fleet.nodes if (report := fleet.report(node))}
+    unready = [
+        problem
+        for node in fleet.nodes
+        if (problem := _unready(node, reports.get(node.name), orders[node.name]))
+    ]
+    candidates = (order.spec.get("candidate") for order in orders.values() if order.lease_until_s)
+    nodes = NodeCounts(
+        governed=len(fleet.nodes),
+        ready=len(fleet.nodes) - len(unready),
+        canary=sum(bool(held and held["role"] == Role.CANARY) for held in candidates),
+        conflicting=sum(fleet.conflicts.values()),
+    )
+    return Summary(
+        nodes,
+        _databases(spec, list(reports.values())),
+        _problems(reports),
+        _shadow(reports, in_shadow),
+        min(unready, key=lambda problem: problem.reason == "Updating", default=None),
+        sum(not {"node", "restore"}.isdisjoint(report.latches) for report in reports.values()),
+    )
+
+
+def _unready(node: Node, report: ScheduleStatus | None, order: Order) -> Problem | None:
+    def problem(reason: str, message: str) -> Problem:
+        return Problem(reason=reason, message=f"node {node.name}: {message}"[:MAX_MESSAGE])
+
+    if report is None:
+        if node.trouble:
+            return problem("AgentPending", node.trouble)
+        if node.last_report:
+            since = f"{node.last_report.heartbeat:%FT%TZ}"
+            return problem(
+                "AgentSilent", f"its last report is dated {since}; check it and its clock"
+            )
+        return problem("AgentPending", "its agent has not reported yet")
+    candidate = order.spec.get("candidate") if order.lease_until_s else None
+    # Renewing a lease moves the generation on, and is nothing that an agent has to catch up with.
+    caught_up = node.given and (
+        report.candidate_revision == candidate["policy"]["revision"]
+        if candidate
+        else report.observed_generation >= node.given.generation
+    )
+    if order.is_new_to(node.given) or not caught_up:
+        return problem("Updating", "its agent has yet to take up the latest change")
+    if report.stable_revision != order.spec["stable"]["revision"]:
+        return problem("AgentBehind", "its agent cannot run the stable revision; see its problems")
+    return None
+
+
+def _databases(spec: PolicySpec, reports: Sequence[ScheduleStatus]) -> tuple[DatabaseStatus, ...]:
+    pods, enforced = Counter[str](), Counter[str]()
+    for report in reports:
+        for entry in report.databases:
+            pods[entry.name] += entry.pods
+            enforced[entry.name] += entry.pods if entry.mode is Mode.ENFORCE else 0
+    return tuple(
+        DatabaseStatus(name=entry.name, pods=pods[entry.name], enforced=enforced[entry.name])
+        for entry in spec.databases
+    )
+
+
+def _problems(reports: Mapping[str, ScheduleStatus]) -> tuple[Problem, ...]:
+    kinds: dict[tuple[str, str], list[tuple[str, Problem]]] = {}
+    for node, report in reports.items():
+        for problem in report.problems:
+            kinds.setdefault((problem.reason, problem.database or ""), []).append((node, problem))
+        if report.fallback:
+            message = f"the model is set aside for now: {report.fallback}"
+            problem = Problem(reason="Fallback", message=message)
+            kinds.setdefault((problem.reason, ""), []).append((node, problem))
+    examples = []
+    for _, cases in sorted(kinds.items())[:MAX_PROBLEMS]:
+        node, problem = cases[0]
+        more = f", and {len(cases) - 1} more like it" if len(cases) > 1 else ""
+        message = f"{problem.message[:MAX_MESSAGE]} (node {node}{more})"
+        examples.append(problem.model_copy(update={"message": message}))
+    return tuple(examples)
+
+
+def _shadow(reports: Mapping[str, ScheduleStatus], revision: str | None) -> ShadowReport | None:
+    shadows = [
+        report.shadow
+        for report in reports.values()
+        if report.shadow and report.shadow.revision == revision and report.shadow.ticks > 0
+    ]
+    if not shadows:
+        return None
+    ticks = sum(shadow.ticks for shadow in shadows)
+    changes = [change[:MAX_MESSAGE] for shadow in shadows for change in shadow.changes]
+    return ShadowReport(
+        revision=shadows[0].revision,
+        ticks=ticks,
+        divergence=round(sum(shadow.divergence * shadow.ticks for shadow in shadows) / ticks, 4),
+        overridden_ticks=sum(shadow.overridden_ticks for shadow in shadows),
+        fallback_ticks=sum(shadow.fallback_ticks for shadow in shadows),
+        changes=tuple(changes[:MAX_CHANGES]),
+    )
