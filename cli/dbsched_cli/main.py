@@ -10,9 +10,11 @@ import typer
 COMMANDS = (
     ("init", "Set up"),
     ("validate", "Set up"),
+    ("doctor", "Set up"),
     ("status", "Look"),
     ("top", "Look"),
     ("explain", "Look"),
+    ("report", "Look"),
     ("stop", "Steer"),
     ("promote", "Steer"),
     ("pause", "Steer"),

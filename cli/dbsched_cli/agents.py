@@ -1,0 +1,109 @@
+"""Reads the agents' own endpoints, through the API server's pod proxy."""
+
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from dbsched_api import live
+from dbsched_api.labels import AGENT_LABELS, AGENT_PORT
+from dbsched_cli.cluster import Cluster, Json, Query, Refused, segment
+from dbsched_cli.errors import Failure, listed, unknown
+from dbsched_cli.installation import parse
+
+T = TypeVar("T")
+
+_AT_ONCE = 16
+
+
+class Agents:
+    def __init__(self, cluster: Cluster, home: str) -> None:
+        self._cluster, self._path = cluster, f"/api/v1/namespaces/{segment(home)}/pods"
+        selector = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
+        found = cluster.items(self._path, labelSelector=selector)
+        # During an upgrade a node has two for a moment; the one that stays comes last, and wins.
+        pods = sorted(found, key=lambda pod: "deletionTimestamp" not in pod["metadata"])
+        self.pods: dict[str, Json] = {_node_of(pod): pod for pod in pods}
+        """By node."""
+
+    def choose(self, node: str | None) -> str:
+        """This node, or the only one that has an agent."""
+        if not self.pods:
+            raise Failure("no agent is running; they start on the nodes that a policy selects")
+        if node is None and len(self.pods) > 1:
+            raise Failure(f"several nodes have agents, so name one: {listed(self.pods)}")
+        if node is not None and node not in self.pods:
+            raise unknown("agent on a node", node, self.pods)
+        return node or next(iter(self.pods))
+
+    def state(self, node: str) -> live.NodeState:
+        return parse(live.NodeState, self._read(node, live.LIVE_PATH), f"the agent on {node}")
+
+    def changes(self, node: str, pod: str) -> list[live.Change]:
+        answer = self._read(node, live.CHANGES_PATH, {"pod": pod})
+        return parse(live.Changes, answer, f"the agent on {node}").changes
+
+    def history(self, node: str, since_s: float) -> list[live.Interval]:
+        answer = self._read(node, live.HISTORY_PATH, {"since": int(since_s)}, timeout_s=60)
+        try:
+            return live.read_history(answer)
+        except (OSError, EOFError, ValueError, zlib.error):
+            raise Failure(f"the agent on {node} sent a history that cannot be read") from None
+
+    def each(
+        self, read: Callable[[str], T], nodes: Iterable[str]
+    ) -> Iterator[tuple[str, T | Failure]]:
+        """Ask many agents, a batch at a time. One that fails does not hide the others."""
+
+        def attempt(node: str) -> T | Failure:
+            try:
+                return read(node)
+            except Failure as failure:
+                return failure
+
+        ordered = sorted(nodes)
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            for start in range(0, len(ordered), _AT_ONCE):
+                batch = ordered[start : start + _AT_ONCE]
+                yield from zip(batch, pool.map(attempt, batch), strict=True)
+
+    def _read(
+        self, node: str, path: str, query: Query | None = None, timeout_s: float = 10
+    ) -> bytes:
+        pod = self.pods[self.choose(node)]
+        if why := why_not_running(pod):
+            raise Failure(f"the agent on {node} is not running: {why}")
+        proxy = f"{self._path}/{pod['metadata']['name']}:{AGENT_PORT}/proxy{path}"
+        try:
+            return self._cluster.read(proxy, query, timeout_s)
+        except Refused as error:
+            cure = f"; the API server must be able to reach port {AGENT_PORT} of the agents' pods"
+            raise Failure(
+                f"cannot ask the agent on {node}: {error}{cure * (error.status >= 500)}"
+            ) from None
+
+
+def _node_of(pod: Json) -> str:
+    """A DaemonSet's pod that is not yet scheduled names its node only in its affinity."""
+    spec = pod["spec"]
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
+    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    pinned = (
+        field["values"][0]
+        for term in terms.get("nodeSelectorTerms", ())
+        for field in term.get("matchFields", ())
+    )
+    return str(spec.get("nodeName") or next(pinned, pod["metadata"]["name"]))
+
+
+def why_not_running(pod: Json) -> str | None:
+    status = pod.get("status", {})
+    for container in status.get("containerStatuses", ()):
+        if waiting := container.get("state", {}).get("waiting"):
+            return ": ".join(filter(None, (waiting.get("reason"), waiting.get("message"))))
+    if status.get("phase") == "Running":
+        return None
+    unmet = (
+        each.get("message") for each in status.get("conditions", ()) if each["status"] != "True"
+    )
+    return str(next(filter(None, unmet), f"it is {status.get('phase', 'Pending')}"))

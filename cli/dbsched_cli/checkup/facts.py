@@ -1,0 +1,105 @@
+"""Everything that the doctor reads. What cannot be read is None, and is reported as such."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import NamedTuple, TypeVar
+
+from dbsched_api import crd
+from dbsched_api.labels import AGENT_NAME
+from dbsched_api.live import NodeState
+from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.schedule import NodeSchedule
+from dbsched_cli import installation, workloads
+from dbsched_cli.agents import Agents
+from dbsched_cli.cluster import Cluster, Json, segment
+from dbsched_cli.errors import Failure
+
+T = TypeVar("T")
+
+
+class Level(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    OK = "ok"
+
+
+class Note(NamedTuple):
+    level: Level
+    reason: str
+    subject: str
+    message: str
+    """The cause and the cure."""
+
+
+@dataclass(slots=True)
+class Facts:
+    now: datetime
+    unread: list[Note] = field(default_factory=list)
+    crds: dict[str, Json | None] = field(default_factory=dict)
+    """By name; None for one that is not installed."""
+    home: str | None = None
+    namespace: Json | None = None
+    operators: list[Json] | None = None
+    daemon_sets: list[Json] | None = None
+    """Of all namespaces."""
+    refusals: list[Json] | None = None
+    """The Events of failures to create an agent's pod."""
+    latches: dict[str, str] | None = None
+    policies: list[SchedulingPolicy] | None = None
+    schedules: list[NodeSchedule] | None = None
+    nodes: list[Json] | None = None
+    pods: dict[str, list[Json]] = field(default_factory=dict)
+    """By namespace, for those that policies name."""
+    agent_pods: dict[str, Json] | None = None
+    """By node."""
+    states: dict[str, NodeState | Failure] = field(default_factory=dict)
+    """By node."""
+
+
+def gather(cluster: Cluster, home: str | None) -> Facts:
+    cluster.read("/version")
+    facts = Facts(datetime.now(UTC))
+
+    def attempt(what: str, read: Callable[..., T], *arguments: object) -> T | None:
+        try:
+            return read(*arguments)
+        except Failure as failure:
+            absent = isinstance(failure, installation.NotInstalled)
+            reason = "NotInstalled" if absent else "NotChecked"
+            facts.unread.append(Note(Level.ERROR, reason, what, str(failure)))
+            return None
+
+    def listing(what: str, path: str, fields: str = "") -> list[Json] | None:
+        return attempt(what, lambda: list(cluster.items(path, fieldSelector=fields)))
+
+    def definitions() -> dict[str, Json | None]:
+        names = (definition["metadata"]["name"] for definition in crd.definitions())
+        path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+        return {name: cluster.get(f"{path}/{name}") for name in names}
+
+    facts.crds = attempt("CRDs", definitions) or {}
+    facts.nodes = listing("nodes", "/api/v1/nodes")
+    facts.daemon_sets = listing("DaemonSets", "/apis/apps/v1/daemonsets")
+    if all(facts.crds.values()):
+        facts.policies = attempt("policies", installation.policies, cluster)
+        facts.schedules = attempt("NodeSchedules", installation.schedules, cluster)
+    for name in {entry.namespace for each in facts.policies or () for entry in each.spec.databases}:
+        pods: list[Json] | None = attempt(f"pods in {name}", list, workloads.pods(cluster, name))
+        if pods is not None:
+            facts.pods[name] = pods
+
+    facts.home = attempt("dbsched", installation.find_home, cluster, home)
+    if facts.home:
+        within = f"namespaces/{segment(facts.home)}"
+        facts.namespace = attempt("its namespace", cluster.get, f"/api/v1/{within}")
+        named = f"metadata.name={installation.OPERATOR_NAME}"
+        facts.operators = listing("the operator", f"/apis/apps/v1/{within}/deployments", named)
+        refused = f"involvedObject.name={AGENT_NAME},reason=FailedCreate"
+        facts.refusals = listing("Events", f"/api/v1/{within}/events", refused)
+        facts.latches = attempt("stops", installation.latches, cluster, facts.home)
+        if agents := attempt("agents", Agents, cluster, facts.home):
+            facts.agent_pods = agents.pods
+            facts.states = dict(agents.each(agents.state, agents.pods))
+    return facts

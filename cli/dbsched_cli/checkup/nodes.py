@@ -1,0 +1,107 @@
+"""Checks each governed node's agent, and says what nodes and databases support."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import NamedTuple
+
+from dbsched_api.live import NodeState, PodState
+from dbsched_api.schedule import NodeSchedule
+from dbsched_cli.agents import why_not_running
+from dbsched_cli.checkup.facts import Facts, Level, Note
+from dbsched_cli.errors import Failure
+from dbsched_cli.units import duration
+
+_SILENT_WINDOWS = 6
+"""An agent with no candidate reports every third window."""
+_MIN_SILENCE_S = 30
+_ADVISORY = {"LimitBound", "ShareUnreachable", "OutsideWrite", "LeaseExpired"}
+"""Problems with which dbsched still works as it should."""
+_SIGHTS = {"locks": "sessions and locks", "names": "names only", "blind": "nothing inside"}
+
+
+class NodeSupport(NamedTuple):
+    nodes: list[str]
+    version: str
+    capabilities: dict[str, str]
+
+
+class DatabaseSupport(NamedTuple):
+    database: str
+    engine: str
+    pods: int
+    sees: str
+    latency: str
+    """The source for each class that has one."""
+
+
+def examine(facts: Facts) -> Iterator[Note]:
+    for schedule in facts.schedules or ():
+        node, status = schedule.metadata.name, schedule.status
+        subject = f"node {node}"
+        if trouble := _trouble(schedule, facts):
+            yield trouble
+            continue
+        assert status
+        if status.version != (own := version("dbsched")):
+            message = f"its agent is {status.version} and this command is {own}; use one release"
+            yield Note(Level.WARNING, "VersionSkew", subject, message)
+        for switch, cure in (
+            ("node", f"it is annotated; run: kubectl annotate node {node} dbsched.io/off-"),
+            ("restore", "dbsched restore was run on it; run that again there, with --clear"),
+        ):
+            if switch in status.latches:
+                yield Note(Level.WARNING, "SwitchedOff", subject, cure)
+        if isinstance(state := facts.states.get(node), Failure):
+            message = f"{state}; top, explain and report need this"
+            yield Note(Level.WARNING, "AgentUnreachable", subject, message)
+        for problem in status.problems:
+            level = Level.WARNING if problem.reason in _ADVISORY else Level.ERROR
+            where = f"pod {problem.pod}" if problem.pod else subject
+            yield Note(level, problem.reason, where, problem.message)
+
+
+def _trouble(schedule: NodeSchedule, facts: Facts) -> Note | None:
+    node, status = schedule.metadata.name, schedule.status
+    subject, pod = f"node {node}", (facts.agent_pods or {}).get(node)
+    if facts.agent_pods is not None and pod is None:
+        message = "it has no agent pod; check Pod Security, and the chart's agent.tolerations"
+        return Note(Level.ERROR, "AgentMissing", subject, message)
+    if pod and (why := why_not_running(pod)):
+        return Note(Level.ERROR, "AgentPending", subject, f"its agent is not running: {why}")
+    log = f"; see kubectl -n {facts.home} logs {pod['metadata']['name']}" if pod else ""
+    if status is None:
+        return Note(Level.ERROR, "AgentSilent", subject, f"its agent has never reported{log}")
+    silent_s = (facts.now - status.heartbeat).total_seconds()
+    if silent_s > max(_SILENT_WINDOWS * schedule.spec.window_s, _MIN_SILENCE_S):
+        message = f"its agent last reported {duration(silent_s)} ago, or a clock is wrong{log}"
+        return Note(Level.ERROR, "AgentSilent", subject, message)
+    return None
+
+
+def node_support(facts: Facts) -> list[NodeSupport]:
+    """Nodes that are alike share a row."""
+    alike: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = defaultdict(list)
+    for schedule in facts.schedules or ():
+        if status := schedule.status:
+            kind = status.version, tuple(sorted(status.capabilities.items()))
+            alike[kind].append(schedule.metadata.name)
+    return [NodeSupport(nodes, release, dict(offers)) for (release, offers), nodes in alike.items()]
+
+
+def database_support(facts: Facts) -> list[DatabaseSupport]:
+    states = (state for state in facts.states.values() if isinstance(state, NodeState))
+    alike = Counter(
+        (pod.database, pod.engine, _SIGHTS[pod.sight], _sources(pod))
+        for state in states
+        for pod in state.pods
+    )
+    return [
+        DatabaseSupport(database, engine, pods, sees, latency)
+        for (database, engine, sees, latency), pods in sorted(alike.items())
+    ]
+
+
+def _sources(pod: PodState) -> str:
+    known = (f"{kind}: {work.latency.source}" for kind, work in pod.classes.items() if work.latency)
+    return ", ".join(known) or "none just now"

@@ -1,0 +1,134 @@
+"""Requests to the API server of a kubeconfig, in raw JSON."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import quote
+
+import typer
+import urllib3
+import yaml
+from kubernetes import client, config
+
+from dbsched_cli.errors import Failure
+from dbsched_cli.terminal import say
+
+Json = dict[str, Any]
+Query = Mapping[str, str | int | float]
+
+_TIMEOUT_S = 10
+_PAGE = 500
+
+
+class Refused(Failure):
+    """The API server answered with an error."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def segment(name: str) -> str:
+    """A name as one part of a path, whatever it holds."""
+    return quote(name, safe="")
+
+
+class Cluster:
+    def __init__(self, context: str | None, kubeconfig: str | None) -> None:
+        settings = client.Configuration()
+        try:
+            config.load_kube_config(kubeconfig, context, settings)
+        except (config.ConfigException, OSError, yaml.YAMLError, TypeError) as error:
+            # A YAML error quotes the file, which holds credentials.
+            cause = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else error
+            raise Failure(
+                f"cannot use the kubeconfig: {cause}\n"
+                "Choose one with --kubeconfig or KUBECONFIG, and its context with --context."
+            ) from None
+        settings.retries = False
+        settings.connection_pool_maxsize = 16
+        self.server: str = settings.host
+        self._client = client.ApiClient(settings)
+
+    def read(self, path: str, query: Query | None = None, timeout_s: float = _TIMEOUT_S) -> bytes:
+        return self._request("GET", path, query, timeout_s=timeout_s)
+
+    def get(self, path: str) -> Json | None:
+        """None if there is no such object."""
+        try:
+            return dict(json.loads(self.read(path)))
+        except Refused as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def items(self, path: str, **selectors: str) -> Iterator[Json]:
+        token = ""
+        while True:
+            page = json.loads(self.read(path, {**selectors, "limit": _PAGE, "continue": token}, 60))
+            yield from page["items"]
+            if not (token := page["metadata"].get("continue")):
+                return
+
+    def create(self, path: str, body: Json) -> None:
+        self._request("POST", path, {"fieldManager": "dbsched"}, body)
+
+    def patch(self, path: str, changes: Json) -> Json:
+        """Apply a merge patch, and return the object as it then is."""
+        return dict(json.loads(self._request("PATCH", path, {"fieldManager": "dbsched"}, changes)))
+
+    def _request(
+        self,
+        method: str,
+        path: str,
+        query: Query | None,
+        body: Json | None = None,
+        timeout_s: float = _TIMEOUT_S,
+    ) -> bytes:
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        request = self._client.param_serialize(
+            method,
+            path,
+            query_params=list((query or {}).items()),
+            header_params={"Content-Type": kind},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        try:
+            response = self._client.call_api(*request, _request_timeout=timeout_s)
+            answer = bytes(response.read())
+        except urllib3.exceptions.ReadTimeoutError:
+            raise Refused(
+                504, f"{self.server} gave no answer in {timeout_s:g}s for {path}"
+            ) from None
+        except (urllib3.exceptions.HTTPError, client.ApiException) as error:
+            raise Failure(
+                f"cannot reach the API server at {self.server}: {error.__cause__ or error}\n"
+                "Check --context and your network; kubectl cluster-info should work too."
+            ) from None
+        if response.status >= 300:
+            raise Refused(response.status, _cause(response.status, answer))
+        return answer
+
+
+def _cause(status: int, answer: bytes) -> str:
+    try:
+        message = str(json.loads(answer)["message"])
+    except (ValueError, LookupError, TypeError):
+        message = f"HTTP {status}: {answer[:200].decode(errors='replace').strip()}"
+    cures = {
+        401: "; your credentials were not accepted, so log in to the cluster again",
+        403: "; docs/cli.md lists the rights that each command needs",
+    }
+    return message + cures.get(status, "")
+
+
+@contextmanager
+def connect(context: str | None, kubeconfig: str | None) -> Iterator[Cluster]:
+    """A command's cluster. A `Failure` within ends the command with its message and status 1."""
+    try:
+        yield Cluster(context, kubeconfig)
+    except Failure as failure:
+        say(f"error: {failure}", err=True)
+        raise typer.Exit(1) from None

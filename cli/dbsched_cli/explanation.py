@@ -1,0 +1,93 @@
+"""Why a pod is slow, or not managed, in words."""
+
+from collections.abc import Iterator, Sequence
+
+from dbsched_api.database import Mode
+from dbsched_api.live import NodeState, PodState
+from dbsched_api.policy import SchedulingPolicy
+from dbsched_cli.cluster import Json
+from dbsched_cli.units import count, duration, percent
+
+REASONS = {
+    "Share": "its part of its class's budget",
+    "Boost": "an SLO was being breached",
+    "Overload": "latency-bound work alone filled the node",
+    "Yield": "more urgent work in its container was waiting for CPU",
+    "Floor": "its class was getting less than its floor",
+    "Lend": "it held a lock that more urgent work waited for",
+    "SloAtRisk": "no weight could rank it against a pod whose SLO was at risk",
+    "Throttled": "its CPU limit was holding back urgent work",
+    "Locality": "to keep it next to its memory",
+}
+
+_NOTABLE_WAIT = 0.1
+_BUSY_CORES = 0.01
+_LIMITS = {
+    "LimitBound": "Its CPU limit throttles urgent work, and no priority can cure that: raise the "
+    "limit, or allow raiseLimit in the policy.",
+    "ShareUnreachable": "It waits for CPU that goes to pods which its weight cannot outrank: "
+    "raise its request, or add those pods to the policy.",
+}
+
+
+def why_slow(pod: PodState, node: NodeState) -> Iterator[str]:
+    """What holds the pod back at this moment."""
+    causes = list(_causes(pod, node))
+    for kind, work in pod.classes.items():
+        if work.latency and work.slo_s and work.latency.p99_s > work.slo_s:
+            p99, slo = duration(work.latency.p99_s), duration(work.slo_s)
+            yield f"{kind} is over its SLO: its p99 is {p99}, against {slo}."
+    yield from causes
+    if not causes and all(work.wait_cores is not None for work in pod.classes.values()):
+        locks = " or for locks" if pod.sight == "locks" else ""
+        yield f"It is not waiting for CPU{locks}. If it is slow, look at its queries and its disks."
+    if pod.sight != "locks" and pod.engine == "postgresql":
+        yield "Its lock waits are out of sight, since the agent has no working connection to it."
+
+
+def _causes(pod: PodState, node: NodeState) -> Iterator[str]:
+    for kind, work in pod.classes.items():
+        wanted = (work.usage_cores or 0) + (work.wait_cores or 0)
+        share = (work.wait_cores or 0) / wanted if wanted >= _BUSY_CORES else 0
+        if share >= _NOTABLE_WAIT:
+            outranked = pod.enforced and any(other.rank < kind.rank for other in node.classes)
+            aside = ", as less urgent work is meant to" * (outranked and not kind.latency_bound)
+            yield f"{kind} waits for a CPU {percent(share)} of the time that it wants one{aside}."
+    if pod.throttled_share >= 0.01:
+        yield f"A CPU quota throttles it in {percent(pod.throttled_share)} of its periods."
+    if pod.limit:
+        yield _LIMITS.get(pod.limit, pod.limit)
+    own = {process.tid for process in node.processes if process.pod == pod.pod}
+    if blocked := {edge.source for edge in node.edges if edge.kind == "lock"} & own:
+        yield f"Locks hold up {count(len(blocked), 'session')}; the chains are below."
+
+
+def why_unmanaged(pod: Json, node: Json | None, policies: Sequence[SchedulingPolicy]) -> str | None:
+    """None if a policy should be managing the pod."""
+    metadata = pod["metadata"]
+    if node is None:
+        return "it is not on a node yet"
+    if (phase := pod.get("status", {}).get("phase")) != "Running":
+        return f"it is {phase}"
+    governor = governor_of(node, policies)
+    if governor is None:
+        return f"no policy selects its node, {node['metadata']['name']}"
+    name, labels = governor.metadata.name, metadata.get("labels", {})
+    entries = (
+        each for each in governor.spec.databases if each.selects(metadata["namespace"], labels)
+    )
+    if (entry := next(entries, None)) is None:
+        return f"no entry of {name}, the policy that governs its node, selects it"
+    if governor.spec.mode.capped(entry.mode) is Mode.DISABLED:
+        return f"the entry {entry.name} of {name} is Disabled"
+    return None
+
+
+def governor_of(node: Json, policies: Sequence[SchedulingPolicy]) -> SchedulingPolicy | None:
+    """The oldest policy that selects the node."""
+    labels = node["metadata"].get("labels", {})
+    return min(
+        (policy for policy in policies if policy.spec.node_selector.matches(labels)),
+        key=lambda policy: (policy.metadata.creation_timestamp, policy.metadata.name),
+        default=None,
+    )

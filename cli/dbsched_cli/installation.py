@@ -1,0 +1,109 @@
+"""Finds dbsched's own objects in a cluster."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from dbsched_api import labels, latch
+from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.schedule import NodeSchedule
+from dbsched_cli.cluster import Cluster, Json, Refused, segment
+from dbsched_cli.errors import Failure, listed, unknown
+
+M = TypeVar("M", bound=BaseModel)
+
+POLICIES = f"/apis/{labels.API_VERSION}/{labels.POLICIES}"
+SCHEDULES = f"/apis/{labels.API_VERSION}/{labels.SCHEDULES}"
+OPERATOR_NAME = "dbsched-operator"
+
+_POLL_S = 0.5
+_NOT_INSTALLED = "dbsched is not installed in this cluster; helm install puts it there"
+
+
+class NotInstalled(Failure):
+    pass
+
+
+def find_home(cluster: Cluster, given: str | None) -> str:
+    """The namespace that dbsched is installed in."""
+    if given:
+        return given
+    try:
+        homes = {
+            found["metadata"]["namespace"]
+            for kind, name in (("daemonsets", labels.AGENT_NAME), ("deployments", OPERATOR_NAME))
+            for found in cluster.items(
+                f"/apis/apps/v1/{kind}", fieldSelector=f"metadata.name={name}"
+            )
+        }
+    except Refused as error:
+        raise Failure(f"cannot look for dbsched, so give --installed-in: {error}") from None
+    if not homes:
+        raise NotInstalled(f"{_NOT_INSTALLED}, or name its namespace with --installed-in")
+    if len(homes) > 1:
+        raise Failure(f"dbsched seems to be in {listed(homes)}; choose with --installed-in")
+    return str(homes.pop())
+
+
+def parse(model: type[M], data: Json | bytes, what: str) -> M:
+    try:
+        if isinstance(data, bytes):
+            return model.model_validate_json(data)
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise Failure(
+            f"cannot read {what} ({'.'.join(map(str, first['loc']))}: {first['msg']}); "
+            "use the dbsched command of the release that the cluster runs"
+        ) from None
+
+
+def raw_resources(cluster: Cluster, path: str) -> list[Json]:
+    try:
+        return list(cluster.items(path))
+    except Refused as error:
+        if error.status == 404:
+            raise NotInstalled(_NOT_INSTALLED) from None
+        raise
+
+
+def policies(cluster: Cluster) -> list[SchedulingPolicy]:
+    found = raw_resources(cluster, POLICIES)
+    return [parse(SchedulingPolicy, each, f"policy {each['metadata']['name']}") for each in found]
+
+
+def schedules(cluster: Cluster) -> list[NodeSchedule]:
+    found = raw_resources(cluster, SCHEDULES)
+    return [parse(NodeSchedule, each, f"NodeSchedule {each['metadata']['name']}") for each in found]
+
+
+def one_policy(cluster: Cluster, name: str | None) -> SchedulingPolicy:
+    """The policy of this name, or the only one."""
+    known = {policy.metadata.name: policy for policy in policies(cluster)}
+    if not known:
+        raise Failure("there is no SchedulingPolicy; dbsched init writes one")
+    if name is None and len(known) > 1:
+        raise Failure(f"there are several policies, so name one: {listed(known)}")
+    if name is not None and name not in known:
+        raise unknown("policy", name, known)
+    return known[name or next(iter(known))]
+
+
+def config_maps_path(home: str) -> str:
+    return f"/api/v1/namespaces/{segment(home)}/configmaps"
+
+
+def latches(cluster: Cluster, home: str) -> dict[str, str]:
+    found = cluster.get(f"{config_maps_path(home)}/{latch.CONFIG_MAP}")
+    return dict((found or {}).get("data") or {})
+
+
+def wait_until(done: Callable[[], bool], timeout_s: float) -> bool:
+    deadline_s = time.monotonic() + timeout_s
+    while not done():
+        if time.monotonic() >= deadline_s:
+            return False
+        time.sleep(_POLL_S)
+    return True

@@ -1,0 +1,54 @@
+"""The options that several commands share. This is imported for `--help`, so it stays light."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+_PANEL = "Cluster"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Context = Annotated[
+    str | None,
+    typer.Option(
+        help="The kubeconfig's context; by default its current one.", rich_help_panel=_PANEL
+    ),
+]
+Kubeconfig = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE", help="By default $KUBECONFIG, or ~/.kube/config.", rich_help_panel=_PANEL
+    ),
+]
+
+
+def _home(*aliases: str) -> object:
+    return typer.Option(
+        "--installed-in",
+        *aliases,
+        envvar="DBSCHED_NAMESPACE",
+        metavar="NAMESPACE",
+        help="Where dbsched is installed; by default it is looked for.",
+        rich_help_panel=_PANEL,
+    )
+
+
+Home = Annotated[str | None, _home("--namespace", "-n")]
+HomeOnly = Annotated[str | None, _home()]
+"""For commands whose `-n` is the namespace of a database."""
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="The format of the output.")]
+PolicyName = Annotated[
+    str | None, typer.Argument(metavar="POLICY", help="Needed only if there are several.")
+]
+Timeout = Annotated[
+    str,
+    typer.Option(
+        metavar="DURATION", help="How long to wait for it to take effect; 0s is not at all."
+    ),
+]

@@ -1,0 +1,1 @@
+"""`dbsched report`: gathers a history, judges each database by it, and draws one page."""

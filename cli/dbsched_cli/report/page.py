@@ -1,0 +1,34 @@
+"""Fills in the one HTML page. It has no script, and loads nothing."""
+
+import re
+
+import jinja2
+
+from dbsched_cli import units
+from dbsched_cli.report import drawings
+from dbsched_cli.report.evidence import Evidence
+from dbsched_cli.report.sections import Section, moment
+
+
+def render(evidence: Evidence, sections: list[Section]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dbsched_cli"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "duration": units.duration,
+        "percent": units.percent,
+        "cores": units.cores,
+        "points": lambda share: f"{100 * share:+.2f}",
+        "moment": moment,
+        "css": lambda kind: re.sub("[^a-z]+", "-", kind.lower()),
+    }
+    return environment.get_template("report.html.j2").render(
+        evidence=evidence,
+        sections=sections,
+        timelines=lambda each: drawings.timelines(evidence.history, each.database, each.classes),
+        graph=lambda each: drawings.graph(evidence.states, each.database),
+    )

@@ -1,0 +1,110 @@
+"""What the report says about each database. The page and `-o json` both come from this."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from dbsched_api.classes import WorkClass
+from dbsched_api.database import Database
+from dbsched_cli.report.advice import (
+    Advice,
+    Outlook,
+    Time,
+    advise,
+    judged_classes,
+    present_classes,
+    share_of_time,
+)
+from dbsched_cli.report.effects import Effect, effects, violation_share
+from dbsched_cli.report.evidence import Evidence
+from dbsched_cli.report.history import Amount, Bin, total
+from dbsched_cli.units import count, duration
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    database: str
+    about: str
+    advice: Advice
+    classes: list[WorkClass]
+    """Those that `time`, `effects` and the advice are about."""
+    time: Time
+    throttled_s: float | None
+    enforced_share: float
+    by_class: dict[WorkClass, Time]
+    over_slo: dict[WorkClass, float | None]
+    effects: list[Effect]
+    canary: list[str]
+    """What the latest canary measured."""
+    gaps: list[str]
+
+
+def moment(time_s: float) -> str:
+    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M}"
+
+
+def sections(evidence: Evidence) -> list[Section]:
+    """Those that Enforce would help come first."""
+    entries = {entry.name: entry for each in evidence.policies for entry in each.spec.databases}
+    names = sorted(entries.keys() | evidence.history.databases.keys())
+    made = [_section(name, entries.get(name), evidence) for name in names]
+    return sorted(made, key=lambda section: list(Outlook).index(section.advice.outlook))
+
+
+def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
+    databases = evidence.history.databases
+    timeline = dict(sorted(databases.get(name, {}).items()))
+    bins = list(timeline.values())
+    others = [each for other, its in databases.items() if other != name for each in its.values()]
+    classes, present = judged_classes(bins), present_classes(bins)
+    time = Time.of(bins, classes)
+    unseen = Advice(Outlook.UNKNOWN, "No agent has measured it. dbsched doctor says why.")
+    return Section(
+        database=name,
+        about=f"{entry.engine} in {entry.namespace}" if entry else "no longer in any policy",
+        advice=advise(bins, others) if bins else unseen,
+        classes=classes,
+        time=time,
+        throttled_s=total(bins, Amount.THROTTLED),
+        enforced_share=share_of_time(bins, Amount.ENFORCED),
+        by_class={kind: Time.of(bins, [kind]) for kind in present},
+        over_slo={kind: violation_share(bins, [kind]) for kind in present},
+        effects=effects(bins, classes),
+        canary=[
+            finding.message
+            for policy in evidence.policies
+            if policy.status.analysis
+            for finding in policy.status.analysis.findings
+            if finding.database == name and finding.effect is not None
+        ],
+        gaps=_gaps(timeline, time, classes, evidence) if bins else [],
+    )
+
+
+def _gaps(
+    timeline: dict[int, Bin], time: Time, classes: list[WorkClass], evidence: Evidence
+) -> list[str]:
+    step_s, starts_s, gaps = evidence.history.step_s, list(timeline), []
+    if starts_s[0] > evidence.since_s + step_s:
+        asked, had = (duration(evidence.now_s - s) for s in (evidence.since_s, starts_s[0]))
+        gaps.append(f"Data begins at {moment(starts_s[0])}: {had} of the {asked} asked for.")
+    # Nothing is due yet for the bin that is under way.
+    edges_s = pairwise([*starts_s, int(evidence.now_s) - step_s])
+    if holes := [
+        (after - start - step_s, start + step_s)
+        for start, after in edges_s
+        if after > start + step_s
+    ]:
+        longest_s, from_s = max(holes)
+        gaps.append(
+            f"Nothing was recorded for {duration(sum(length for length, _ in holes))}, in "
+            f"{count(len(holes), 'gap')}; the longest is {duration(longest_s)}, "
+            f"from {moment(from_s)}."
+        )
+    if time.lock_wait_s is None:
+        gaps.append("Lock and I/O waits are seen only through a working connection to PostgreSQL.")
+    if violation_share(timeline.values(), classes) is None:
+        gaps.append(
+            "Operations over the SLO are not known: that takes an SLO and a latency source."
+        )
+    return gaps

@@ -1,0 +1,60 @@
+"""Writes the commented policy for what was found."""
+
+from collections.abc import Sequence
+
+import jinja2
+import yaml
+
+from dbsched_api.database import Engine
+from dbsched_api.labels import AGENT_LABELS, API_VERSION
+from dbsched_cli.cluster import Json
+from dbsched_cli.starter.products import Found
+
+
+def _entry(found: Found) -> Json:
+    entry: Json = {
+        "name": found.name,
+        "namespace": found.namespace,
+        "podSelector": found.selector,
+        "engine": found.engine.value,
+        "class": found.work_class.value,
+    }
+    if found.engine is not Engine.MILVUS:
+        entry["connection"] = {"secretName": f"{found.name}-monitor", "port": found.port}
+    elif found.work_class.latency_bound:
+        entry["connection"] = {"port": found.port}
+    return entry
+
+
+def policy_for(name: str, databases: Sequence[Found]) -> Json:
+    return {
+        "apiVersion": API_VERSION,
+        "kind": "SchedulingPolicy",
+        "metadata": {"name": name},
+        "spec": {"mode": "Shadow", "databases": [_entry(found) for found in databases]},
+    }
+
+
+def _as_yaml(value: object) -> str:
+    """On one line, and quoted wherever YAML would read a name such as `no` as something else."""
+    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=2**20).strip()[
+        1:-1
+    ]
+
+
+def commented(name: str, databases: Sequence[Found], home: str) -> str:
+    """The same policy. What else a database needs is in comments, so that applying it is safe."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dbsched_cli"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["yaml"] = _as_yaml
+    policy = policy_for(name, databases)
+    return environment.get_template("policy.yaml.j2").render(
+        policy=policy,
+        entries=list(zip(databases, policy["spec"]["databases"], strict=True)),
+        home=home,
+        agent_labels=AGENT_LABELS,
+    )

@@ -1,0 +1,44 @@
+"""Spells quantities for people, and reads the durations that they type. Unknown is a dash."""
+
+import re
+
+import typer
+
+from dbsched_api.scalars import Duration
+
+
+def parse_duration_s(spelt: str, option: str) -> float:
+    """As Kubernetes spells durations, with days too."""
+    days = re.fullmatch(r"([0-9]{1,4})d(.*)", spelt)
+    try:
+        if days:
+            return int(days[1]) * 86400 + Duration(days[2] or "0s").seconds
+        return Duration(spelt).seconds
+    except ValueError:
+        message = f"{spelt!r} is not a duration with a unit, such as 30s, 1h30m or 7d"
+        raise typer.BadParameter(message, param_hint=option) from None
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    for unit, size, least in (("d", 86400, 2), ("h", 3600, 2), ("m", 60, 2), ("s", 1, 1)):
+        if abs(seconds) >= least * size:
+            return f"{_rounded(seconds / size)}{unit}"
+    return f"{_rounded(seconds * 1000)}ms" if seconds else "0s"
+
+
+def _rounded(value: float) -> str:
+    return f"{value:.0f}" if abs(value) >= 10 else f"{value:.2g}"
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{_rounded(round(share * 100, 3))}%"
+
+
+def cores(amount: float | None) -> str:
+    return "-" if amount is None else f"{amount:.2f}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,55 @@
+"""What `dbsched doctor` prints."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from rich.console import Group, RenderableType
+
+from dbsched_cli.checkup.facts import Level, Note
+from dbsched_cli.checkup.nodes import DatabaseSupport, NodeSupport
+from dbsched_cli.errors import listed
+from dbsched_cli.terminal import heading, table, text
+from dbsched_cli.units import count
+
+_STYLES = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "bold red"}
+_NAMED = 3
+
+
+def render(
+    notes: Sequence[Note], nodes: Sequence[NodeSupport], databases: Sequence[DatabaseSupport]
+) -> RenderableType:
+    """What is wrong comes last, next to the prompt."""
+    parts: list[RenderableType] = []
+    if nodes:
+        rows = (
+            (
+                listed(row.nodes, _NAMED),
+                row.version,
+                ", ".join(map("=".join, row.capabilities.items())),
+            )
+            for row in nodes
+        )
+        parts += [heading("Nodes"), table(("NAME", "AGENT", "SUPPORTS"), rows)]
+    if databases:
+        seen = (
+            (row.database, row.engine, str(row.pods), row.sees, row.latency) for row in databases
+        )
+        parts += [heading("Databases"), table(("NAME", "ENGINE", ">PODS", "SEES", "LATENCY"), seen)]
+
+    alike: dict[tuple[Level, str, str], list[str]] = defaultdict(list)
+    for note in sorted(notes, key=lambda note: -list(Level).index(note.level)):
+        alike[note.level, note.reason, note.message].append(note.subject)
+    checks = (
+        (text(level, _STYLES[level]), reason, listed(subjects, _NAMED), message)
+        for (level, reason, message), subjects in alike.items()
+    )
+    errors, warnings = (
+        count(sum(note.level is level for note in notes), level)
+        for level in (Level.ERROR, Level.WARNING)
+    )
+    return Group(
+        *parts,
+        heading("Checks"),
+        table(("RESULT", "CHECK", "SUBJECT", "DETAIL"), checks),
+        text(f"\n{errors}, {warnings}."),
+    )

@@ -1,0 +1,137 @@
+"""What `dbsched top` prints, and the parts of it that `dbsched explain` shares."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+from rich.tree import Tree
+
+from dbsched_api.classes import CLASSES
+from dbsched_api.live import NodeState, PodState, Problem, Process, WorkState
+from dbsched_cli.terminal import Cell, facts, heading, table, text
+from dbsched_cli.units import cores, duration, percent
+
+_WAITERS_SHOWN = 8
+_DEPTH_SHOWN = 12
+
+
+def render(state: NodeState) -> RenderableType:
+    busy = f"{cores(state.busy_cores)} of {state.cores:g} cores" if state.cores else None
+    fallback = state.fallback and f"set aside ({state.fallback})"
+    parts = [
+        facts(
+            [
+                ("Node", f"{state.node} at {state.time:%H:%M:%S %Z}"),
+                ("Stopped", text(state.stopped or "", "bold red")),
+                ("Policy", f"{state.policy} ({state.mode})" if state.policy else "none"),
+                ("In force", state.revision or "the kernel alone"),
+                ("Candidate", state.candidate),
+                ("Model", ", ".join(filter(None, (state.model, fallback)))),
+                ("Guard", ", ".join(state.overrides)),
+                ("Busy", busy),
+            ]
+        ),
+        heading("Classes"),
+        table(
+            ("CLASS", ">BUDGET", ">CPU", ">WAIT"),
+            (
+                (kind, percent(work.budget), cores(work.usage_cores), cores(work.wait_cores))
+                for kind in CLASSES
+                if (work := state.classes.get(kind))
+            ),
+        ),
+        heading("Pods"),
+        pods(state.pods),
+        *(text(f"{pod} is left alone: {why}", "yellow") for pod, why in state.spared.items()),
+        *lock_chains(state),
+        *problems(state.problems),
+    ]
+    return Group(*parts)
+
+
+def pods(states: Sequence[PodState]) -> RenderableType:
+    rows: list[Sequence[Cell]] = []
+    for pod in sorted(states, key=lambda pod: (pod.work_class.rank, pod.pod)):
+        lead: tuple[Cell, ...] = (pod.pod, _standing(pod), percent(pod.share))
+        for kind in CLASSES:
+            if work := pod.classes.get(kind):
+                use = (str(work.tasks), cores(work.usage_cores), cores(work.wait_cores))
+                rows.append((*lead, kind, *use, *_latency(work)))
+                lead = (Text(),) * len(lead)
+        if not pod.classes:
+            rows.append((*lead, pod.work_class, None, cores(pod.usage_cores)))
+    columns = ("POD", "STATE", ">BUDGET", "CLASS", ">TASKS", ">CPU", ">WAIT")
+    return table((*columns, ">P99", ">SLO", ">OVER", "SOURCE"), rows)
+
+
+def _standing(pod: PodState) -> Text:
+    words = text("enforced", "green") if pod.enforced else text("watched")
+    if pod.limit:
+        words += text(f", {pod.limit}", "yellow")
+    elif pod.throttled_share >= 0.01:
+        words += text(f", {percent(pod.throttled_share)} throttled", "yellow")
+    return words
+
+
+def _latency(work: WorkState) -> tuple[Cell, ...]:
+    latency, slo = work.latency, duration(work.slo_s)
+    if latency is None:
+        return None, slo, None, None
+    style = "" if work.slo_s is None else "red" if latency.p99_s > work.slo_s else "green"
+    source = f"{latency.source}, {latency.age_s:.0f}s old"
+    return text(duration(latency.p99_s), style), slo, percent(latency.violation_rate), source
+
+
+def lock_chains(state: NodeState, pod: str | None = None) -> Iterator[RenderableType]:
+    """Each holder with those who wait for it beneath. A cycle starts at any of its members."""
+    processes = {each.tid: each for each in state.processes if pod in (None, each.pod)}
+    waiters: dict[int, list[int]] = defaultdict(list)
+    for edge in state.edges:
+        if edge.kind == "lock" and edge.source in processes and edge.target in processes:
+            waiters[edge.target].append(edge.source)
+    if not waiters:
+        return
+    waiting = {tid for tids in waiters.values() for tid in tids}
+    reached: set[int] = set()
+
+    def grow(tree: Tree, path: list[int]) -> None:
+        reached.add(path[-1])
+        behind = waiters.get(path[-1], [])
+        shown = behind[:_WAITERS_SHOWN] if len(path) < _DEPTH_SHOWN else []
+        for tid in shown:
+            if tid in path:
+                tree.add(text(f"{_name(processes[tid])} again: a deadlock", "red"))
+            elif tid in reached:
+                tree.add(text(f"{_name(processes[tid])}, shown above", "dim"))
+            else:
+                grow(tree.add(_session(processes[tid], "waits")), [*path, tid])
+        if hidden := behind[len(shown) :]:
+            reached.update(hidden)
+            tree.add(text(f"and {len(hidden)} more", "dim"))
+
+    yield heading("Lock chains")
+    for tid in sorted(waiters, key=lambda tid: tid in waiting):
+        if tid not in reached:
+            tree = Tree(text(f"{processes[tid].pod} ") + _session(processes[tid], "holds a lock"))
+            grow(tree, [tid])
+            yield tree
+
+
+def _name(process: Process) -> str:
+    return f"host thread {process.tid}" if process.pid is None else f"pid {process.pid}"
+
+
+def _session(process: Process, verb: str) -> Text:
+    details = [str(process.work_class), process.activity, f"priority {process.priority}"]
+    if process.reason:
+        details[-1] += f" ({process.reason})"
+    if process.statement_s is not None:
+        details.append(f"{duration(process.statement_s)} into its statement")
+    return text(f"{_name(process)} {verb}: {', '.join(details)}")
+
+
+def problems(found: Sequence[Problem]) -> Iterator[RenderableType]:
+    if found:
+        yield heading("Problems")
+        yield table(("REASON", "POD", "MESSAGE"), ((p.reason, p.pod, p.message) for p in found))

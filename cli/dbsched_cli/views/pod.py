@@ -1,0 +1,65 @@
+"""What `dbsched explain` prints."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+
+from dbsched_api.live import Change, NodeState, PodState
+from dbsched_cli.explanation import REASONS, why_slow
+from dbsched_cli.terminal import facts, heading, table, text
+from dbsched_cli.views.node import lock_chains, pods, problems
+
+_CHANGES_SHOWN = 20
+
+
+def render(pod: PodState, node: NodeState, changes: Sequence[Change]) -> RenderableType:
+    state = f"enforced by {node.revision}" if pod.enforced else "only watched"
+    return Group(
+        facts(
+            [
+                ("Pod", f"{pod.pod} on {node.node}"),
+                ("Database", f"{pod.database} of policy {node.policy}: {pod.engine}"),
+                ("Role", pod.role),
+                ("QoS", pod.tier),
+                ("CPU limit", f"{pod.limit_cores:g} cores" if pod.limit_cores else "none"),
+                ("State", f"{state}: {pod.hands_off}" if pod.hands_off else state),
+            ]
+        ),
+        heading("Now"),
+        *map(text, why_slow(pod, node)),
+        "",
+        pods([pod]),
+        *lock_chains(node, pod.pod),
+        *_settings(pod),
+        *_changes(changes),
+        *problems([problem for problem in node.problems if problem.pod in (None, pod.pod)]),
+    )
+
+
+def _why(reason: str) -> str:
+    return f"{reason}: {REASONS[reason]}" if reason in REASONS else reason
+
+
+def _settings(pod: PodState) -> Iterator[RenderableType]:
+    yield heading("Settings in force" if pod.enforced else "Settings that Enforce would make")
+    if not pod.settings:
+        yield text("None: it has what the kernel alone gives it.")
+        return
+    yield table(
+        ("KNOB", "TARGET", "KERNEL ALONE", "DBSCHED", "WHY"),
+        ((s.knob, s.target, s.baseline, s.value, _why(s.reason)) for s in pod.settings),
+    )
+
+
+def _changes(changes: Sequence[Change]) -> Iterator[RenderableType]:
+    yield heading("Latest changes")
+    if not changes:
+        yield text("None since its agent started.")
+        return
+    yield table(
+        ("TIME", "KNOB", "TARGET", "FROM", "TO", "REVISION", "WHY"),
+        (
+            (f"{c.time:%b %d %H:%M:%S}", c.knob, c.target, c.old, c.new, c.revision, _why(c.reason))
+            for c in changes[-_CHANGES_SHOWN:]
+        ),
+    )

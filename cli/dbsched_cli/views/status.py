@@ -1,0 +1,161 @@
+"""What `dbsched status` prints."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from dbsched_api.analysis import AnalysisStatus, Verdict
+from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.policy_status import Phase
+from dbsched_api.revision import KERNEL
+from dbsched_api.rollout import Step
+from dbsched_api.schedule_status import ShadowReport
+from dbsched_cli import latching
+from dbsched_cli.terminal import facts, heading, table, text
+from dbsched_cli.units import count, duration, percent
+
+_STYLES: dict[Phase | Verdict | None, str] = {
+    Phase.HEALTHY: "green",
+    Phase.ROLLED_BACK: "red",
+    Phase.DISABLED: "dim",
+    Phase.SHADOWING: "cyan",
+    Verdict.PASSED: "green",
+    Verdict.FAILED: "red",
+}
+_BAD_WHEN = {"Ready": "False", "Degraded": "True", "Conflict": "True", "Stopped": "True"}
+
+
+def render(
+    policies: Sequence[SchedulingPolicy], latches: Mapping[str, str], now: datetime
+) -> RenderableType:
+    parts: list[RenderableType] = [
+        text(
+            f"STOPPED: {latching.subject(key)}, {why}. To lift it: {latching.clear_command(key)}\n",
+            "bold red",
+        )
+        for key, why in sorted(latches.items())
+    ]
+    for index, policy in enumerate(policies):
+        parts += [""] * bool(index) + list(_policy(policy, now))
+    if not policies:
+        parts.append(text("There is no SchedulingPolicy yet; dbsched init writes one."))
+    return Group(*parts)
+
+
+def _styled(state: Phase | Verdict | None) -> Text:
+    return text(state or "Unknown", _STYLES.get(state, "yellow"))
+
+
+def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]:
+    spec, status, nodes = policy.spec, policy.status, policy.status.nodes
+    behind = status.observed_generation != policy.metadata.generation
+    stable = status.stable_revision or KERNEL
+    yield facts(
+        [
+            ("Policy", policy.metadata.name),
+            ("Mode", spec.mode),
+            ("Phase", _styled(status.phase)),
+            ("Message", status.message),
+            ("Warning", text("the operator has not seen the latest edit" * behind, "yellow")),
+            ("Stable", "none: the kernel alone" if stable == KERNEL else stable),
+            ("Candidate", status.candidate_revision),
+            ("Model", spec.model.config_map.name if spec.model.config_map else spec.model.builtin),
+            (
+                "Nodes",
+                f"{nodes.ready} of {nodes.governed} ready"
+                + f", {nodes.canary} canary" * bool(nodes.canary)
+                + f", {nodes.conflicting} under an older policy" * bool(nodes.conflicting),
+            ),
+        ]
+    )
+    yield heading("Databases")
+    yield _databases(policy)
+    if status.progress:
+        yield heading("Rollout")
+        yield _steps(policy, now)
+    if status.shadow:
+        yield heading(f"Shadow of {status.shadow.revision}")
+        yield _shadow(status.shadow)
+    if status.analysis:
+        yield from _analysis(status.analysis, now)
+    problems = [
+        (condition.reason, None, condition.message)
+        for condition in status.conditions
+        if _BAD_WHEN.get(condition.type) == condition.status
+        and condition.reason != "Updating"
+        and not any(condition.reason == problem.reason for problem in status.problems)
+    ] + [(each.reason, each.pod or each.database, each.message) for each in status.problems]
+    if problems:
+        yield heading("Problems")
+        yield table(("REASON", "WHERE", "MESSAGE"), problems)
+    if status.history:
+        yield heading("History")
+        yield table(
+            ("REVISION", "OUTCOME", ">AGE", "WHY"),
+            ((e.revision, e.outcome, _age(e.time, now), e.message) for e in status.history),
+        )
+
+
+def _age(time: datetime, now: datetime) -> str:
+    return duration(max(round((now - time).total_seconds()), 0))
+
+
+def _databases(policy: SchedulingPolicy) -> RenderableType:
+    reported = {entry.name: entry for entry in policy.status.databases}
+    rows = []
+    for entry in policy.spec.databases:
+        seen = reported.get(entry.name)
+        slo = ", ".join(f"{kind} {duration(p99_s)}" for kind, p99_s in entry.slo.p99_s().items())
+        pods = (str(seen.pods), str(seen.enforced)) if seen else (None, None)
+        mode = policy.spec.mode.capped(entry.mode)
+        rows.append((entry.name, entry.namespace, entry.engine, entry.work_class, mode, *pods, slo))
+    columns = ("NAME", "NAMESPACE", "ENGINE", "CLASS", "MODE", ">PODS", ">ENFORCED", "P99 SLO")
+    return table(columns, rows)
+
+
+def _steps(policy: SchedulingPolicy, now: datetime) -> RenderableType:
+    progress = policy.status.progress
+    assert progress
+    rows = []
+    for index, step in enumerate(policy.spec.rollout.effective_steps):
+        if index == progress.step:
+            state = text(f"running for {_age(progress.step_started_at, now)}", "yellow")
+        else:
+            state = text("passed", "green") if index < progress.step else text("to come", "dim")
+        rows.append((str(index + 1), _step(step), state))
+    return table((">#", "STEP", "STATE"), rows)
+
+
+def _step(step: Step) -> str:
+    if step.shadow:
+        return f"shadow for {step.shadow.duration}"
+    if canary := step.canary:
+        kind = "selected node" if canary.node_selector else "node"
+        amount = canary.nodes or "all"
+        nodes = count(amount, kind) if isinstance(amount, int) else f"{amount} of the {kind}s"
+        databases = f" of {', '.join(canary.databases)}" if canary.databases else ""
+        return f"canary{databases} on {nodes} for {canary.duration}"
+    lasting = step.pause and step.pause.duration
+    return f"pause for {lasting}" if lasting else "pause until dbsched promote"
+
+
+def _shadow(shadow: ShadowReport) -> RenderableType:
+    ticks = max(shadow.ticks, 1)
+    return facts(
+        [
+            ("Divergence", f"{percent(shadow.divergence)} of the CPU would go to other work"),
+            ("Guard", f"changed {percent(shadow.overridden_ticks / ticks)} of {ticks} decisions"),
+            ("Fallback", f"set the model aside in {percent(shadow.fallback_ticks / ticks)}"),
+            ("Would change", "\n".join(shadow.changes) or "nothing just now"),
+        ]
+    )
+
+
+def _analysis(analysis: AnalysisStatus, now: datetime) -> Iterator[RenderableType]:
+    yield heading(f"Analysis ({analysis.design.lower()}, {_age(analysis.time, now)} ago)")
+    yield Text.assemble(_styled(analysis.verdict), text(f": {analysis.message}"))
+    if analysis.findings:
+        rows = ((_styled(finding.verdict), finding.message) for finding in analysis.findings)
+        yield table(("VERDICT", "MEASURE"), rows)
