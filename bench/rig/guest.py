@@ -85,7 +85,7 @@ def _build(folder: Path) -> None:
     package, initrd = folder / "package", folder / "files"
     for needed in (package, initrd / "bin", initrd / "modules"):
         needed.mkdir(parents=True)
-    tools.unpack_kernel(package)
+    tools.unpack("linux-image-amd64", "linux-image", package)
     (kernel,) = package.glob("boot/vmlinuz-*")
     version = kernel.name.removeprefix("vmlinuz-")
     kernel.rename(folder / "vmlinuz")

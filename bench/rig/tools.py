@@ -24,7 +24,6 @@ KUBERNETES = "1.34.3"
 
 _KUBERNETES_SERVER = (f"kubernetes-server=={KUBERNETES}", "etcd")
 _KUBERNETES_NODE = (f"kubernetes-node=={KUBERNETES}",)
-_PROMETHEUS = ("prometheus",)
 _CONDA_PROGRAMS = {
     "actionlint": ("actionlint", "shellcheck"),
     "coredns": ("coredns",),
@@ -36,8 +35,7 @@ _CONDA_PROGRAMS = {
     "kube-scheduler": _KUBERNETES_SERVER,
     "kubectl": (f"kubernetes-client=={KUBERNETES}",),
     "kubelet": _KUBERNETES_NODE,
-    "prometheus": _PROMETHEUS,
-    "promtool": _PROMETHEUS,
+    "prometheus": ("prometheus",),
 }
 _POSTGRES = {15: ("postgresql 15.*",), 18: ("postgresql 18.*", "pgvector")}
 
@@ -55,7 +53,9 @@ def require_root(purpose: str) -> None:
 
 
 def program(name: str) -> Path:
-    """The path of a program from conda-forge, such as `kubectl`, `helm` or `promtool`."""
+    """The path of a program such as `kubectl`, `helm` or `promtool`."""
+    if name == "promtool":  # Not on conda-forge. Newer Debians split it from the server's package.
+        return cached(name, lambda folder: unpack("prometheus", name, folder)) / "usr/bin" / name
     return conda(*_CONDA_PROGRAMS[name]) / "bin" / name
 
 
@@ -91,8 +91,7 @@ def conda(*specs: str) -> Path:
 
 def apt(*packages: str) -> None:
     """Install those of these Debian packages that are missing, and start no service."""
-    if not shutil.which("dpkg-query"):
-        raise Unavailable(f"needs Debian or Ubuntu, for the packages {', '.join(packages)}")
+    _require_debian(*packages)
     if not _missing(packages):
         return
     with locked("apt"):
@@ -104,21 +103,21 @@ def apt(*packages: str) -> None:
                 _apt_get("install", "--no-install-recommends", *missing)
 
 
-def unpack_kernel(folder: Path) -> None:
-    """Unpack Debian's current kernel package into a folder, without installing it."""
-    require_root("downloading a kernel")
+def unpack(package: str, part: str, folder: Path) -> None:
+    """Unpack a Debian package, and those of its dependencies named `part`*, without installing."""
+    _require_debian(package)
+    require_root(f"downloading {package}")
     with locked("apt"):
         _apt_get("update")
-    depends = subprocess.run(
-        ["apt-cache", "depends", "linux-image-amd64"], capture_output=True, text=True, check=False
-    )
-    if not (package := re.search(r"Depends: (linux-image\S+)", depends.stdout)):
-        raise Unavailable("needs Debian on x86-64, for its kernel package")
-    download = ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download", package[1]]
+    found = subprocess.run(["apt-cache", "depends", package], capture_output=True, text=True)
+    if not found.stdout:
+        raise Unavailable(f"this host's apt has no package {package}")
+    parts = re.findall(rf"Depends: ({re.escape(part)}\S*)", found.stdout)
+    download = ["apt-get", "-qq", "-o", "APT::Sandbox::User=root", "download", package, *parts]
     subprocess.run(download, cwd=folder, check=True)
-    (archive,) = folder.glob("*.deb")
-    subprocess.run(["dpkg", "--extract", archive, folder], check=True)
-    archive.unlink()
+    for archive in folder.glob("*.deb"):
+        subprocess.run(["dpkg", "--extract", archive, folder], check=True)
+        archive.unlink()
 
 
 def cache_dir() -> Path:
@@ -154,6 +153,11 @@ def locked(name: str) -> Iterator[None]:
     with (cache_dir() / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
+
+
+def _require_debian(*packages: str) -> None:
+    if not shutil.which("dpkg-query"):
+        raise Unavailable(f"needs Debian or Ubuntu, for {', '.join(packages)}")
 
 
 def _missing(packages: tuple[str, ...]) -> list[str]:
