@@ -84,13 +84,16 @@ def _kill(process: psutil.Process) -> None:
                 time.sleep(0.02)
 
 
-def _remove_cgroup(path: str) -> None:
+def remove_cgroup(path: str | Path) -> None:
+    """Kill every process in and below a cgroup, and remove them all."""
     deadline = time.monotonic() + _PATIENCE_S
     while os.path.exists(path):
-        for cgroup, _, _ in os.walk(path, topdown=False):
+        for cgroup, _, files in os.walk(path, topdown=False):
+            # Not cgroup.procs, which a threaded cgroup does not offer.
+            members = Path(cgroup, "tasks" if "tasks" in files else "cgroup.threads")
             # Busy until the last of its processes has exited.
             with contextlib.suppress(OSError):
-                for pid in map(int, Path(cgroup, "cgroup.procs").read_text().split()):
+                for pid in map(int, members.read_text().split()):
                     if pid:  # Zero stands for a process that our namespace cannot see.
                         os.kill(pid, signal.SIGKILL)
                 os.rmdir(cgroup)
@@ -113,7 +116,7 @@ def _main() -> None:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     chores.callback(_kill, psutil.Process(name))
             else:
-                chores.callback(_remove_cgroup if kind == "cgroup" else _remove_folder, name)
+                chores.callback(remove_cgroup if kind == "cgroup" else _remove_folder, name)
 
 
 if __name__ == "__main__":
