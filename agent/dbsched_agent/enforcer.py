@@ -30,7 +30,7 @@ class Enforcer:
 
     @property
     def in_force(self) -> InForce | None:
-        return self._actuator and self._actuator.in_force
+        return self._actuator.in_force if self._actuator else None
 
     def held_off(self, now_s: float) -> Collection[str]:
         return self._actuator.held_off(now_s) if self._actuator else ()

@@ -7,8 +7,7 @@ by the same tick with no code of its own.
 
 import asyncio
 import logging
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 from dbsched_agent.decider import Outcome
@@ -27,10 +26,7 @@ from dbsched_control.plan import Limit, Plan
 log = logging.getLogger(__name__)
 
 TICK_S = 1.0
-REACT_EVERY_S = 0.04
-"""Changes that come sooner after a reaction are taken together, which bounds the cost."""
 STAND_DOWN_S = 10.0
-FIRST_MODEL_S = 30.0
 
 _LIMITS = {
     Limit.LIMIT_BOUND: "its CPU limit throttles urgent work, and leaves no whole CPU to confine "
@@ -46,85 +42,65 @@ class Loop:
     ) -> None:
         self._source, self._sensor, self._board = source, sensor, board
         self._state, self._writes = state, writes
-        self._models = Models(source)
-        self._roster = Roster(sensor, source, self._engine_changed)
-        self._revisions = Revisions(sensor, self._models, state, writes)
+        self.models = Models(source)
+        self._roster = Roster(sensor, source, self.stir)
+        self._revisions = Revisions(sensor, self.models, state, writes)
         self._enforcer = Enforcer(state, board.audit)
         self._inputs, self._latches = Inputs(), frozenset[str]()
         self._failure: Problem | None = None
         self._resume_s = 0.0
         self._writing = asyncio.Lock()
-        self._stirred = asyncio.Event()
+        self.stirred = asyncio.Event()
         self._changed_pods: set[str] = set()
         self._watching = False
 
-    async def run(self, beat: Callable[[], None]) -> None:
-        """Tick until cancelled, and then restore."""
+    def prepare(self) -> bool:
+        """Begin to load the models. False while the source knows nothing yet."""
+        inputs = self._source.inputs()
+        self.models.want(inputs.model_digests if inputs else ())
+        return inputs is not None
+
+    async def tick(self, now_s: float, time_s: float) -> None:
+        """`now_s` is on a clock that never goes back. `time_s` is the same moment in Unix time."""
+        if now_s >= self._resume_s:
+            self._failure = None
         try:
-            await self._await_inputs(beat)
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._keep_reacting())
-                await self._keep_ticking(beat)
-        finally:
-            self._enforcer.close()
-            self._board.close()
-            await self._roster.close()
+            await self._tick(now_s, time_s)
+        except Exception as error:
+            self._stand_down(error, now_s)
+        if not self._failure:
+            self._board.ticked()
 
-    def stir(self) -> None:
-        """Something has changed that may bear on a demotion."""
-        if self._watching:
-            self._stirred.set()
-
-    async def _await_inputs(self, beat: Callable[[], None]) -> None:
-        while (inputs := self._source.inputs()) is None:
-            await asyncio.sleep(0.1)
-            beat()
-        # A ready agent runs the model that it was asked to, if that can be had at all.
-        self._revisions.fetch_models(inputs.spec)
-        deadline_s = time.monotonic() + FIRST_MODEL_S
-        while self._models.busy and time.monotonic() < deadline_s:
-            await asyncio.sleep(0.05)
-            beat()
-
-    async def _keep_ticking(self, beat: Callable[[], None]) -> None:
-        due_s = time.monotonic() - TICK_S / 2
-        while True:
-            began_s = time.monotonic()
-            if began_s >= self._resume_s:
-                self._failure = None
-            try:
-                await self._tick()
-                if not self._failure:
-                    self._board.ticked(time.monotonic() - began_s)
-            except Exception as error:
-                self._stand_down(error)
-            beat()
-            # Rates over a very short time are noise, so a late tick is not made up for.
-            due_s = max(due_s + TICK_S, time.monotonic() + TICK_S / 2)
-            await asyncio.sleep(due_s - time.monotonic())
-
-    async def _keep_reacting(self) -> None:
-        while True:
-            await self._stirred.wait()
-            async with self._writing:
-                self._stirred.clear()
-                try:
-                    self._react()
-                except Exception as error:
-                    self._stand_down(error)
-            await asyncio.sleep(REACT_EVERY_S)
-
-    async def _tick(self) -> None:
-        revisions, roster, enforcer = self._revisions, self._roster, self._enforcer
+    async def react(self, now_s: float) -> None:
+        """Place threads again by what engines and the source have said since the tick."""
         async with self._writing:
-            now_s, time_s = time.monotonic(), time.time()
-            turn_s = time_s + TICK_S / 2
+            self.stirred.clear()
+            try:
+                self._react(now_s)
+            except Exception as error:
+                self._stand_down(error, now_s)
+
+    def stir(self, uid: str | None = None) -> None:
+        """Something has changed, in this pod or outside, that may bear on a demotion."""
+        if self._watching:
+            self._changed_pods.update([uid] if uid else [])
+            self.stirred.set()
+
+    async def close(self) -> None:
+        self._enforcer.close()
+        self._board.close()
+        await self._roster.close()
+
+    async def _tick(self, now_s: float, time_s: float) -> None:
+        revisions, roster, enforcer = self._revisions, self._roster, self._enforcer
+        turn_s = time_s + TICK_S / 2
+        async with self._writing:
             self._read_inputs(now_s)
             self._sensor.measure(roster.running, now_s, enforcer.in_force)
             roster.connect(now_s)
             revisions.update(self._inputs.spec, roster.members, enforcer.held_off(now_s), turn_s)
             in_force = revisions.in_force
-            self._write(await in_force.decide() if in_force else None)
+            self._write(await in_force.decide() if in_force else None, now_s)
         for run in revisions.runs:
             if run is not in_force:
                 await run.decide()
@@ -132,7 +108,7 @@ class Loop:
             await in_force.decide_preview()
 
         scene = self._scene(time_s, now_s)
-        harm = self._board.post(scene, turn_s)
+        harm = self._board.post(scene, turn_s, now_s)
         if harm and scene.trial:
             revisions.abandon(scene.trial.trial, harm)
 
@@ -146,13 +122,14 @@ class Loop:
         if inputs is not self._inputs or latches != self._latches:
             self._inputs, self._latches = inputs, latches
             self._board.audit.know({pod.uid: f"{pod.namespace}/{pod.name}" for pod in inputs.pods})
-            self._roster.select(inputs.spec and inputs.spec.stable, inputs.pods, latches)
+            self._roster.select(inputs.spec.stable if inputs.spec else None, inputs.pods, latches)
+            self.models.want(inputs.model_digests)
         if latched:
             self._enforcer.close()
         elif self._writes:
             self._enforcer.open(now_s)
 
-    def _react(self) -> None:
+    def _react(self, now_s: float) -> None:
         changed, self._changed_pods = self._changed_pods, set()
         run = self._revisions.in_force
         if self._failure or run is None or not run.enforced:
@@ -165,35 +142,30 @@ class Loop:
                 self._sensor.look(uid)
         pods = (self._source.inputs() or self._inputs).pods
         if outcome := run.react({pod.uid for pod in pods if pod.terminating}):
-            self._write(outcome)
+            self._write(outcome, now_s)
 
-    def _write(self, outcome: Outcome | None) -> None:
+    def _write(self, outcome: Outcome | None, now_s: float) -> None:
         """Put the decision of the revision in force into effect, if it enforces anything."""
         run = self._revisions.in_force
         if not (run and run.enforced):
             outcome = None
         plan = outcome.decision.plan if outcome else Plan()
         revision = run.policy.revision if run and outcome else None
-        self._enforcer.apply(plan, self._sensor.targets, revision, time.monotonic())
+        self._enforcer.apply(plan, self._sensor.targets, revision, now_s)
         if plan.threads or self._watching:
             self._watching = bool(plan.threads)
             for uid, member in self._roster.members.items():
                 if member.engine:
                     member.engine.watch(outcome.watched_tids(uid) if outcome else ())
 
-    def _engine_changed(self, uid: str) -> None:
-        if self._watching:
-            self._changed_pods.add(uid)
-            self._stirred.set()
-
-    def _stand_down(self, error: Exception) -> None:
+    def _stand_down(self, error: Exception, now_s: float) -> None:
         """After a fault of our own, restore, and start again from nothing after a pause."""
         self._enforcer.close()
         log.error("a tick failed; everything is restored", exc_info=error)
         self._board.failed()
         message = f"a bug raised {type(error).__name__}, so all is restored; see the agent's log"
         self._failure = Problem(reason="TickFailed", message=message)
-        self._resume_s = time.monotonic() + STAND_DOWN_S
+        self._resume_s = now_s + STAND_DOWN_S
 
     def _scene(self, time_s: float, now_s: float) -> Scene:
         revisions, members = self._revisions, self._roster.members

@@ -43,15 +43,15 @@ class Models:
         self._states: dict[str, Loaded | Pending | Refused] = {}
         self._loading: dict[str, asyncio.Task[None]] = {}
 
-    def want(self, digests: Collection[str | None]) -> None:
+    def want(self, digests: Collection[str]) -> None:
         """Begin to load those that are new, and forget all others."""
         for digest in self._states.keys() - digests:
             del self._states[digest]
             self._loading.pop(digest).cancel()
-        for wanted in digests:
-            if wanted and wanted not in self._states:
-                self._states[wanted] = Pending()
-                self._loading[wanted] = asyncio.create_task(self._load(wanted))
+        for digest in digests:
+            if digest not in self._states:
+                self._states[digest] = Pending()
+                self._loading[digest] = asyncio.create_task(self._load(digest))
 
     def get(self, digest: str | None) -> Loaded | Pending | Refused:
         return self._states[digest] if digest else RULES

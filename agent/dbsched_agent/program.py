@@ -10,6 +10,7 @@ from aiohttp import web
 from dbsched_agent.loop import Loop
 from dbsched_agent.node.sensor import Sensor
 from dbsched_agent.options import CannotStart, Files, Options
+from dbsched_agent.pace import drive
 from dbsched_agent.sources.client import Client
 from dbsched_agent.sources.cluster import ClusterSource
 from dbsched_agent.sources.files import BadFiles, FileSource
@@ -50,7 +51,7 @@ async def _serve(options: Options, state: StateDir, watchdog: Watchdog) -> None:
         await _listen(server, options)
         async with asyncio.TaskGroup() as group:
             group.create_task(source.run(loop.stir))
-            await loop.run(watchdog.beat)
+            await drive(loop, board, watchdog.beat)
     finally:
         await server.cleanup()
         sensor.close()

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from traceback import format_tb
 
 from dbsched_agent.engines import Engine, Instance, Target, View, open_engine
 from dbsched_agent.node.assembly import EngineView
@@ -67,17 +68,17 @@ class Member:
         if self.fault:
             return None
         try:
-            view = self.view(revision, entry)
-            return view and EngineView(
-                view.labels(), view.latency(), self.instance.synchronous_replica
-            )
+            if (view := self.view(revision, entry)) is None:
+                return None
+            return EngineView(view.labels(), view.latency(), self.instance.synchronous_replica)
         except Exception as error:
             self.failed(error)
             return None
 
     def failed(self, error: Exception) -> None:
-        log.error("an engine failed", exc_info=error, extra={"pod": self.name})
-        self.fault = type(error).__name__
+        # Its message could quote what the database sent, so only its type and place are told.
+        self.fault, place = type(error).__name__, "".join(format_tb(error.__traceback__))
+        log.error("an engine raised %s", self.fault, extra={"pod": self.name, "place": place})
 
     def problem(self, reason: str, message: str) -> Problem:
         return Problem(reason=reason, message=message, database=self.entry.name, pod=self.name)
@@ -112,7 +113,8 @@ class Roster:
             if switch := _switch(entry, info, latches):
                 self.spared.append(Spared(info, entry.name, switch))
                 continue
-            member = self.members[info.uid] = former.pop(info.uid, None) or Member(info, entry)
+            member = former.pop(info.uid) if info.uid in former else Member(info, entry)
+            self.members[info.uid] = member
             if _access(member.info, member.entry) != _access(info, entry):
                 self._disconnect(member)
             member.info, member.entry = info, entry

@@ -9,6 +9,7 @@ from dbsched_agent.roster import Spared
 from dbsched_agent.sources.source import Inputs
 from dbsched_api.schedule import Candidate
 from dbsched_api.schedule_status import Abandoned, Arm, Problem
+from dbsched_control.plan import Fallback
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,3 +57,11 @@ class Scene:
     @property
     def in_force(self) -> Side | None:
         return self.candidate if self.arm is Arm.CANDIDATE else self.stable
+
+    @property
+    def trial_name(self) -> str | None:
+        return self.trial.trial if self.trial else None
+
+    @property
+    def fallback(self) -> Fallback | None:
+        return self.in_force.outcome.decision.fallback if self.in_force else None

@@ -57,10 +57,6 @@ class Revisions:
     def runs(self) -> list[Run]:
         return [run for run in (self.stable, self.candidate) if run]
 
-    def fetch_models(self, spec: ScheduleSpec | None) -> None:
-        policies = [spec.stable, spec.candidate and spec.candidate.policy] if spec else []
-        self._models.want({policy.model_digest for policy in policies if policy})
-
     def update(
         self,
         spec: ScheduleSpec | None,
@@ -73,11 +69,10 @@ class Revisions:
         `members` must be a new object whenever the spec or a pod has changed.
         """
         self.problems = []
-        self.fetch_models(spec)
         last_good = self.stable.model if self.stable else RULES
         # A canary that is promoted keeps its controller, so promotion moves no setting.
         spare = {run.policy.revision: run for run in reversed(self.runs)}
-        self.stable = spec and self._run(spec.stable, spare)
+        self.stable = self._run(spec.stable, spare) if spec else None
         if self.stable:
             self.stable.model = self._stable_model(self.stable.policy, last_good)
         else:

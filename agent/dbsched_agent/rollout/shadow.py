@@ -33,8 +33,8 @@ class Shadow:
             shadow = scene.candidate if scene.trial.role is Role.SHADOW else None
         else:
             shadow = None if in_force else scene.stable
-        self._sides = shadow and (shadow, in_force)
-        subject = shadow and (shadow.revision, scene.trial and scene.trial.trial)
+        self._sides = (shadow, in_force) if shadow else None
+        subject = (shadow.revision, scene.trial_name) if shadow else None
         if subject != self._subject:
             self._subject = subject
             self._ticks = self._overridden = self._fallbacks = 0
@@ -45,7 +45,7 @@ class Shadow:
             # Lending is the guard's daily work, and says nothing about the model.
             self._overridden += bool(decision.overrides - {Override.LENDING})
             self._fallbacks += decision.fallback is not None
-            self._divergence += divergence(shadow.outcome, in_force and in_force.outcome)
+            self._divergence += divergence(shadow.outcome, in_force.outcome if in_force else None)
 
     def report(self) -> ShadowReport | None:
         if self._sides is None:

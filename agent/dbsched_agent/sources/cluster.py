@@ -83,9 +83,7 @@ class ClusterSource:
         except ApiError as error:
             raise Unavailable(str(error)) from None
         content = b64decode(found.get("binaryData", {}).get(labels.MODEL_KEY, ""))
-        spec = self._inputs and self._inputs.spec
-        policies = [spec.stable, spec.candidate and spec.candidate.policy] if spec else []
-        self._last_stable.keep_bundle(content, {each.model_digest for each in policies if each})
+        self._last_stable.keep_bundle(content, self._inputs.model_digests if self._inputs else ())
         return content
 
     def publish(self, status: ScheduleStatus) -> None:

@@ -5,6 +5,7 @@ since nobody could be judging them, and so are Secrets.
 """
 
 import logging
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Literal
 
@@ -73,7 +74,7 @@ class LastStable:
             return None
         return content if digest_of(content) == digest else None
 
-    def keep_bundle(self, content: bytes, in_use: set[str | None]) -> None:
+    def keep_bundle(self, content: bytes, in_use: Collection[str]) -> None:
         try:
             self._models.mkdir(exist_ok=True)
             for path in self._models.iterdir():

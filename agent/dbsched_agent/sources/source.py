@@ -22,6 +22,13 @@ class Inputs:
     schedule_uid: str = ""
     generation: int = 0
 
+    @property
+    def model_digests(self) -> set[str]:
+        policies = [self.spec.stable] if self.spec else []
+        if self.spec and self.spec.candidate:
+            policies.append(self.spec.candidate.policy)
+        return {policy.model_digest for policy in policies if policy.model_digest}
+
 
 class Event(NamedTuple):
     """Something that a person should hear of. Without a pod it concerns the node."""

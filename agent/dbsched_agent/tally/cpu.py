@@ -47,7 +47,7 @@ def cpu_amounts(snapshot: Snapshot, length_s: float) -> Amounts:
     rates[..., Measure.STARVED_S] = starved
     throttled = by_pod([container.throttled_share for container in snapshot.containers])
     rates[(*own, Measure.THROTTLED_S)] = throttled
-    amounts = rates * length_s
+    amounts: Amounts = rates * length_s
     amounts[..., Measure.PEAK_DEMAND_CORES] = usage + np.fmax(wait, 0)
     limits = by_pod([container.limit_cores or nan for container in snapshot.containers])
     amounts[(*own, Measure.LIMIT_CORES)] = limits

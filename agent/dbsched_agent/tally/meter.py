@@ -35,12 +35,11 @@ class _Past:
 class Meter:
     def __init__(self) -> None:
         self._pasts: dict[str, _Past] = {}
-        self._time_s: float | None = None
 
     def read(self, scene: Scene, before: Scene, warm_up_s: float) -> Reading | None:
         """What happened from `before` to `scene`. A pod is tainted while it warms up."""
         stable = scene.stable
-        began_s, self._time_s = self._time_s, stable and stable.outcome.snapshot.time_s
+        began_s = before.stable.outcome.snapshot.time_s if before.stable else None
         if stable is None or began_s is None:
             self._pasts = {}
             return None
@@ -61,7 +60,7 @@ class Meter:
             if taint := _life_event(seat, past, own[entry.work_class.rank]):
                 past.taint, past.tainted_until_s = taint, snapshot.time_s + warm_up_s
             request_cores = sum(request for request, _ in info.cpu_sizes[:-1])
-            tier = pod and pod.tier
+            tier = pod.tier if pod else None
             key = PodKey(
                 uid, entry.name, past.role, entry.engine, entry.work_class, tier, request_cores
             )

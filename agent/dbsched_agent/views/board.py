@@ -46,12 +46,12 @@ class Board:
         self._source, self._meter, self._harm = source, Meter(), HarmWatch()
         self._news, self._status = News(source), StatusClock(capabilities)
 
-    def post(self, scene: Scene, turn_s: float) -> str | None:
+    def post(self, scene: Scene, turn_s: float, now_s: float) -> str | None:
         """Take in a tick. Returns the gross harm that the candidate is doing, if it is.
 
         `turn_s` is the Unix time by which the revision in force was chosen.
         """
-        before, self.scene, now_s = self.scene, scene, time.monotonic()
+        before, self.scene = self.scene, scene
         spec, in_force = scene.inputs.spec, before.in_force
         reading = self._meter.read(scene, before, warm_up_s=spec.window_s if spec else 0)
         if reading:
@@ -63,7 +63,7 @@ class Board:
         self.history.add(reading, revision, scene.time_s)
         self.trace.add(reading, revision, scene.time_s)
         if scene.in_force:
-            self.fallbacks[scene.in_force.outcome.decision.fallback] += 1
+            self.fallbacks[scene.fallback] += 1
             self.overrides.update(scene.in_force.outcome.decision.overrides)
 
         self.shadow.update(scene)
@@ -71,13 +71,12 @@ class Board:
         self._news.update(before, scene, now_s)
         if status := self._status.update(scene, self.windows, bool(window), self.shadow, now_s):
             self._source.publish(status)
-        return self._harm.see(window, scene.trial and scene.trial.trial) if window else None
+        return self._harm.see(window, scene.trial_name) if window else None
 
-    def ticked(self, duration_s: float) -> None:
+    def ticked(self) -> None:
         # A rate takes two measurements, so the very first tick has nothing to decide on.
-        self.ready, self.last_tick_s = self.ticks > 0, time.time()
+        self.ready, self.last_tick_s = self.ticks > 0, self.scene.time_s
         self.ticks += 1
-        self.tick_durations.observe(duration_s)
 
     def failed(self) -> None:
         self.ready = False

@@ -39,7 +39,7 @@ def node_state(node: str, scene: Scene) -> live.NodeState:
         candidate=scene.candidate and scene.candidate.revision,
         model=side and side.model,
         stopped=next((each for each in ("restore", "node", FLEET) if each in scene.latches), None),
-        fallback=decision and decision.fallback,
+        fallback=scene.fallback,
         overrides=sorted(decision.overrides) if decision else [],
         cores=snapshot and snapshot.cores,
         busy_cores=snapshot and known(snapshot.busy_cores),
@@ -132,7 +132,7 @@ def _why_hands_off(seat: Seat, enforced: bool) -> str | None:
 
 
 def _latency(latency: Latency | None) -> live.LatencyState | None:
-    return latency and live.LatencyState.model_validate(latency, from_attributes=True)
+    return live.LatencyState.model_validate(latency, from_attributes=True) if latency else None
 
 
 def _graph(side: Side) -> tuple[list[live.Process], list[live.Edge]]:

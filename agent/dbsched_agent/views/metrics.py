@@ -23,7 +23,7 @@ HELP = {
     "revision_info": "The revisions that the node holds: 1 for the one in force.",
     "ticks_total": "Whole ticks.",
     "tick_failures_total": "Ticks that raised an exception, after which everything was restored.",
-    "last_tick_timestamp_seconds": "When the last whole tick ended.",
+    "last_tick_timestamp_seconds": "When the last whole tick began.",
     "fallback": "1 while the model is set aside for this reason.",
     "fallback_ticks_total": "Ticks for which the model was set aside.",
     "guard_overrides_total": "Ticks in which the guard changed what the model asked for.",
@@ -117,9 +117,8 @@ def _node(scene: Scene) -> Iterator[Series]:
     for (reason, database), count in problems.items():
         yield "problems", {"reason": reason, "database": database}, count
     in_force, spec = scene.in_force, scene.inputs.spec
-    current = in_force and in_force.outcome.decision.fallback
     for fallback in Fallback:
-        yield "fallback", {"reason": fallback}, fallback is current
+        yield "fallback", {"reason": fallback}, fallback is scene.fallback
     if not (in_force and spec):
         return
     for arm, side in ((Arm.STABLE, scene.stable), (Arm.CANDIDATE, scene.candidate)):

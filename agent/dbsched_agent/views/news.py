@@ -48,10 +48,10 @@ class News:
 
 def _governing(scene: Scene) -> dict[str, str | None]:
     return {
-        "stable": scene.stable and scene.stable.revision,
-        "candidate": scene.candidate and scene.candidate.revision,
+        "stable": scene.stable.revision if scene.stable else None,
+        "candidate": scene.candidate.revision if scene.candidate else None,
         "arm": scene.arm,
-        "model": scene.in_force and scene.in_force.model,
+        "model": scene.in_force.model if scene.in_force else None,
     }
 
 
@@ -60,5 +60,12 @@ def _switches(before: Scene, scene: Scene) -> Iterator[Event]:
         yield Event("Stopped", f"the off switch {latch} is set")
     for latch in sorted(before.latches - scene.latches):
         yield Event("Resumed", f"the off switch {latch} is cleared", warning=False)
-    if scene.abandoned and scene.abandoned != before.abandoned:
+    offered = scene.inputs.spec.candidate if scene.inputs.spec else None
+    # One that was read from the state folder at start is old news once its trial is over.
+    if (
+        offered
+        and scene.abandoned
+        and offered.trial == scene.abandoned.trial
+        and scene.abandoned != before.abandoned
+    ):
         yield Event("CandidateAbandoned", f"back on the stable revision: {scene.abandoned.message}")

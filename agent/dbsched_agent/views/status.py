@@ -36,8 +36,7 @@ class StatusClock:
     def update(
         self, scene: Scene, windows: Windows, closed: bool, shadow: Shadow, now_s: float
     ) -> ScheduleStatus | None:
-        inputs, in_force = scene.inputs, scene.in_force
-        fallback = in_force and in_force.outcome.decision.fallback
+        inputs, fallback = scene.inputs, scene.fallback
         if fallback and fallback is self._fallback:
             self._fallback_until_s = now_s + FALLBACK_SHOWN_S
         elif now_s >= self._fallback_until_s:

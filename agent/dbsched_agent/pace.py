@@ -1,0 +1,53 @@
+"""When the loop acts: a tick each second, and a reaction whenever something stirs it."""
+
+import asyncio
+import time
+from collections.abc import Callable
+
+from dbsched_agent.loop import TICK_S, Loop
+from dbsched_agent.views.board import Board
+
+REACT_EVERY_S = 0.04
+"""Changes that come sooner after a reaction are taken together, which bounds the cost."""
+FIRST_MODEL_S = 30.0
+
+
+async def drive(loop: Loop, board: Board, beat: Callable[[], None]) -> None:
+    """Run the loop until cancelled, and then restore."""
+    try:
+        await _await_inputs(loop, beat)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(_keep_reacting(loop))
+            await _keep_ticking(loop, board, beat)
+    finally:
+        await loop.close()
+
+
+async def _await_inputs(loop: Loop, beat: Callable[[], None]) -> None:
+    while not loop.prepare():
+        await asyncio.sleep(0.1)
+        beat()
+    # A ready agent runs the model that it was asked to, if that can be had at all.
+    deadline_s = time.monotonic() + FIRST_MODEL_S
+    while loop.models.busy and time.monotonic() < deadline_s:
+        await asyncio.sleep(0.05)
+        beat()
+
+
+async def _keep_ticking(loop: Loop, board: Board, beat: Callable[[], None]) -> None:
+    due_s = time.monotonic() - TICK_S / 2
+    while True:
+        began_s = time.monotonic()
+        await loop.tick(began_s, time.time())
+        board.tick_durations.observe(time.monotonic() - began_s)
+        beat()
+        # Rates over a very short time are noise, so a late tick is not made up for.
+        due_s = max(due_s + TICK_S, time.monotonic() + TICK_S / 2)
+        await asyncio.sleep(due_s - time.monotonic())
+
+
+async def _keep_reacting(loop: Loop) -> None:
+    while True:
+        await loop.stirred.wait()
+        await loop.react(time.monotonic())
+        await asyncio.sleep(REACT_EVERY_S)
