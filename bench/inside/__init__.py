@@ -1,0 +1,1 @@
+"""What dbsched does inside one real PostgreSQL, against the kernel alone."""
