@@ -25,8 +25,8 @@ class Source(NamedTuple):
 
 
 SOURCES = {
-    "estimate": Source(40, 5.0, 1.0),
-    "histogram": Source(80, 3.0, 1.0),
+    "estimate": Source(50, 4.0, 1.0),
+    "histogram": Source(150, 2.0, 1.0),
     "log": Source(15, 7.5, 7.5),
     "none": Source(0, 1.0, 1.0),
 }

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
-from dbsched_control.controller import Controller
 
+from dbsched_control.controller import Controller
 from dbsched_control.observation import Correction, Observation
 from dbsched_control.plan import Decision
 from dbsched_training.twin.families import Family

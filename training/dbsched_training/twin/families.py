@@ -64,9 +64,9 @@ def families(split: Split) -> tuple[Family, ...]:
     return tuple(read_family(path) for path in sorted((_SHIPPED / split).glob("*.yaml")))
 
 
-def demo() -> Scenario:
-    """PostgreSQL under load beside busy neighbours, with reports inside the instance."""
-    return read_family(_SHIPPED / "demo.yaml").draw(0)
+def demo(act: str) -> Scenario:
+    """An act of the demo: "neighbours", "reports" or "lock"."""
+    return read_family(_SHIPPED / "demo" / f"{act}.yaml").draw(0)
 
 
 @cache

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Literal
 
 from dbsched_control.controller import Controller
-
 from dbsched_control.observation import Model
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.scenario import Scenario

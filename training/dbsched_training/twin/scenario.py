@@ -48,7 +48,7 @@ class Workload(Part):
     """How many operations arrive together."""
     regular: bool = False
     """Arrivals are evenly spaced, not Poisson."""
-    cpu_s: float = Field(ge=1e-5)
+    cpu_s: float = Field(ge=1e-6)
     """An operation's mean CPU time."""
     spread: float = Field(0.0, ge=0, le=3)
     """The standard deviation of its logarithm."""
@@ -116,7 +116,7 @@ class Kernel(Part):
     switch_s: float = Field(1e-5, ge=0, le=5e-5)
     """The CPU time that a task loses when another ran before it."""
     concurrent_shares: bool = False
-    """A cgroup's weight is multiplied by the CPUs that it could keep busy, as in newer kernels."""
+    """A cgroup's weight is multiplied by the CPUs that it could keep busy."""
 
 
 class Senses(Part):

@@ -3,12 +3,14 @@
 import math
 
 from dbsched_training.twin.core.jit import inner
-from dbsched_training.twin.core.queues import queue_of
+from dbsched_training.twin.core.queues import mean_load, queue_of
 from dbsched_training.twin.core.tasks import chance
 from dbsched_training.twin.core.world import NONE, World
 
 _TOLERATED = 1.17
 """The kernel's `imbalance_pct` between CPUs that share a cache."""
+_LOYALTY = 2.0
+"""A task wakes where it last ran unless that CPU is this much busier. Fitted to real runs."""
 
 
 @inner
@@ -33,7 +35,8 @@ def choose_cpu(world: World, index: int) -> int:
             waker = at
     if yielding != NONE:
         return int(yielding)
-    return int(waker if own == NONE or _load(world, waker) < _load(world, own) else own)
+    stays = own != NONE and _load(world, own) <= _LOYALTY * _load(world, waker)
+    return int(own if stays else waker)
 
 
 @inner
@@ -61,7 +64,7 @@ def find_migrant(world: World, at: int) -> int:
 
 @inner
 def _load(world: World, at: int) -> float:
-    return float(world.entities[queue_of(world, world.node[0].root, at)].load)
+    return mean_load(world, queue_of(world, world.node[0].root, at))
 
 
 @inner

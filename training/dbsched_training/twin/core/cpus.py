@@ -74,8 +74,10 @@ def pick(world: World, at: int) -> int:
     """The task that should run on a CPU that has some."""
     index = queue_of(world, world.node[0].root, at)
     while index >= len(world.tasks):
-        child = best(world, index)
-        world.entities[index].protected, index = child, child
+        queue, child = world.entities[index], best(world, index)
+        if child != queue.protected:  # Whatever ran in that cgroup before has lost its turn.
+            world.entities[child].protected = NONE
+        queue.protected, index = child, child
     return index
 
 
@@ -88,10 +90,12 @@ def switch(world: World, at: int, index: int) -> None:
         pod, share = world.pods[loser.pod], world.streams[loser.stream].latch_share
         if pod.latch == NONE and loser.left_s > INSTANT_S and chance(world) < share:
             pod.latch = cpu.current
+    changed = cpu.current != index
     cpu.current, cpu.must_pick = index, 0
     if index == NONE:
         return
     task = world.tasks[index]
+    task.turns += changed
     if cpu.previous != index:
         task.left_s += world.node[0].switch_s
         cpu.previous = index

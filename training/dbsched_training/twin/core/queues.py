@@ -77,6 +77,14 @@ def best(world: World, index: int) -> int:
 
 
 @inner
+def mean_load(world: World, index: int) -> float:
+    """A queue's load, averaged over the recent past."""
+    queue = world.entities[index]
+    forgotten = _forgotten(world.node[0].now_s - queue.mean_at_s)
+    return float(queue.load_mean + (queue.load - queue.load_mean) * forgotten)
+
+
+@inner
 def _join(world: World, index: int) -> None:
     node, entity = world.node[0], world.entities[index]
     queue = world.entities[entity.parent]
@@ -116,17 +124,15 @@ def _leave(world: World, index: int) -> None:
 def _add_load(world: World, index: int, change: float) -> float:
     """Returns the queue's own weight: its cgroup's is divided between the CPUs, by their loads."""
     node, queue = world.node[0], world.entities[index]
+    queue.load_mean, queue.mean_at_s = mean_load(world, index), node.now_s
+    queue.load = queue.load + change if queue.children else 0.0
     if queue.parent == NONE:
-        queue.load = queue.load + change if queue.children else 0.0
         return 0.0
     group = world.groups[queue.group]
-    queue.load_mean += (queue.load - queue.load_mean) * _forgotten(node.now_s - queue.mean_at_s)
     forgotten = _forgotten(node.now_s - group.mean_at_s)
     group.load_mean += (group.load - group.load_mean) * forgotten
     group.tasks_mean += (group.tasks - group.tasks_mean) * forgotten
-    queue.mean_at_s = group.mean_at_s = node.now_s
-    queue.load = queue.load + change if queue.children else 0.0
-    group.load += change
+    group.load, group.mean_at_s = group.load + change, node.now_s
     here = max(queue.load, queue.load_mean, _LEAST_WEIGHT)
     weight = group.weight * here / (here + max(group.load_mean - queue.load_mean, 0.0))
     if node.concurrent_shares:

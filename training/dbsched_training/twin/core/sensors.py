@@ -50,12 +50,12 @@ def read_kernel(world: World, ints: Any, floats: Any, pods: Any, latencies: Any)
                 ints[PARENT, row] = NONE if task.is_main else main_row
                 floats[USAGE, row] = task.ran_s / elapsed_s
                 floats[WAIT, row] = max(task.runnable_s - task.ran_s, 0.0) / elapsed_s
-                floats[WAKEUPS, row] = task.wakeups / elapsed_s
+                floats[WAKEUPS, row] = task.turns / elapsed_s
                 floats[IO, row] = task.io_s * _IO_BYTES_PER_S / elapsed_s
                 memory_share = world.streams[task.stream].memory_share
                 floats[MEMORY, row] = _MAIN_MEMORY_SHARE if task.is_main else memory_share
                 task.row, row = row, row + 1
-            task.ran_s, task.runnable_s, task.io_s, task.wakeups = 0.0, 0.0, 0.0, 0
+            task.ran_s, task.runnable_s, task.io_s, task.turns = 0.0, 0.0, 0.0, 0
     for at in range(len(world.gauges)):
         read_gauge(world, at, latencies[at])
     return row

@@ -25,7 +25,7 @@ def fork(world: World, index: int) -> None:
     task = world.tasks[index]
     task.generation += 1
     task.weight, task.policy, task.affinity = NORMAL_WEIGHT, SCHED_OTHER, ANY_CPU
-    task.served = task.wakeups = 0
+    task.served = task.turns = 0
     task.ran_s = task.runnable_s = task.io_s = 0.0
 
 
@@ -35,6 +35,4 @@ def set_state(world: World, index: int, state: int) -> None:
     if task.state == RUNNABLE:
         task.runnable_s += now_s - task.since_s
         world.streams[task.stream].runnable_s += now_s - task.since_s
-    elif state == RUNNABLE:
-        task.wakeups += 1
     task.state, task.since_s = state, now_s

@@ -53,7 +53,7 @@ ENTITY = _record(
 TASK = _record(
     # `link` is its place in whichever list it is on. `container` and `row` are a snapshot's.
     "pod container is_main stream leader generation state link cpu bound_for urgent policy affinity"
-    " operation step bursting locks_held awaited workers_left served wakeups row row_generation",
+    " operation step bursting locks_held awaited workers_left served turns row row_generation",
     "weight left_s since_s placed_s begun_s statement_ran_s ran_s runnable_s io_s",
 )
 STREAM = _record(

@@ -1,0 +1,150 @@
+"""Families of scenarios that resemble a node's recorded load, for `dbsched adapt`.
+
+A trace shows the CPU that each class received, not what arrived. So work that waited far more than
+it ran throughout is taken to want whatever it can get, and the rest to have had what it wanted.
+"""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+
+from dbsched_api.classes import WorkClass
+from dbsched_api.trace import ClassLoad, Frame, PodLoad
+from dbsched_training.twin.families import Family
+from dbsched_training.twin.scenario import MAX_CORES
+
+MIN_FRAMES = 6
+_FRAMES_A_SCENARIO = 12
+_STRETCHES = 8
+_MAX_PODS = 24
+_MAX_OPERATIONS_PER_S = 5000
+"""Of one workload. Faster ones are merged into fewer, dearer operations, so as to train quickly."""
+_NOTHING = 1e-3
+"""A share of the node that is housekeeping."""
+_PODS = {"postgresql": "postgresql", "clickhouse": "clickhouse", "milvus": "milvus"}
+_WORKLOADS = {
+    WorkClass.OLTP: "transactions",
+    WorkClass.VECTOR: "searches",
+    WorkClass.OLAP: "reports",
+    WorkClass.BACKGROUND: "maintenance",
+}
+
+
+def fit(frames: Sequence[Frame]) -> list[Family]:
+    """One family for each of a few two-minute stretches, from the busiest to the middling."""
+    if len(frames) < MIN_FRAMES:
+        raise ValueError(f"it has {len(frames)} frames, and needs {MIN_FRAMES}: about a minute")
+    length = min(_FRAMES_A_SCENARIO, len(frames))
+    stretches = [frames[at : at + length] for at in range(0, len(frames) - length + 1, length)]
+    stretches = [stretch for stretch in stretches if _busiest_pods(stretch)]
+    if not stretches:
+        raise ValueError("no managed pod did any work while it was recorded")
+    stretches.sort(key=_demand_cores, reverse=True)
+    reach = max((len(stretches) + 1) // 2, min(len(stretches), _STRETCHES))
+    chosen = np.unique(np.linspace(0, reach - 1, _STRETCHES).round().astype(int))
+    fitted = [
+        Family(f"fitted/{stretches[at][0].time_s:.0f}", _node(stretches[at])) for at in chosen
+    ]
+    for family in fitted:
+        family.draw(0)
+    return fitted
+
+
+def _demand_cores(stretch: Sequence[Frame]) -> float:
+    loads = (load for frame in stretch for pod in frame.pods for load in pod.classes.values())
+    return sum(load.usage_cores + (load.wait_cores or 0) for load in loads)
+
+
+def _busiest_pods(stretch: Sequence[Frame]) -> list[PodLoad]:
+    pods = {pod.id: pod for frame in stretch for pod in frame.pods}
+    peaks = {uid: max(max(_shares(stretch, uid, each)) for each in WorkClass) for uid in pods}
+    working = [uid for uid in pods if peaks[uid] > _NOTHING]
+    return [pods[uid] for uid in sorted(working, key=peaks.__getitem__, reverse=True)[:_MAX_PODS]]
+
+
+def _loads(stretch: Sequence[Frame], uid: str, work_class: WorkClass) -> list[ClassLoad | None]:
+    return [
+        next((pod.classes.get(work_class) for pod in frame.pods if pod.id == uid), None)
+        for frame in stretch
+    ]
+
+
+def _shares(stretch: Sequence[Frame], uid: str, work_class: WorkClass) -> list[float]:
+    loads = zip(stretch, _loads(stretch, uid, work_class), strict=True)
+    return [
+        load.usage_cores / frame.cores if load and frame.cores > 0 else 0.0 for frame, load in loads
+    ]
+
+
+def _node(stretch: Sequence[Frame]) -> dict[str, Any]:
+    pods = [_pod(stretch, pod) for pod in _busiest_pods(stretch)]
+    unmanaged = [
+        max(
+            frame.busy_cores
+            - sum(load.usage_cores for pod in frame.pods for load in pod.classes.values()),
+            0,
+        )
+        / stretch[0].cores
+        for frame in stretch
+    ]
+    if fmean(unmanaged) > 10 * _NOTHING:
+        workload = {"like": "searches", **_varying(unmanaged)}
+        pods.append(
+            {"like": "stranger", "request": min(fmean(unmanaged), 1), "workloads": [workload]}
+        )
+    return {"like": "node", "cores": min(math.ceil(stretch[0].cores), MAX_CORES), "pods": pods}
+
+
+def _pod(stretch: Sequence[Frame], pod: PodLoad) -> dict[str, Any]:
+    cores = stretch[0].cores
+    seen = {each: [load for load in _loads(stretch, pod.id, each) if load] for each in WorkClass}
+    working = [each for each in WorkClass if max(_shares(stretch, pod.id, each)) > _NOTHING]
+    fields: dict[str, Any] = {
+        "like": _PODS.get(pod.engine, "batch"),
+        "work_class": pod.work_class,
+        "tier": pod.tier,
+        "request": min(pod.request_cores / cores, 1),
+        "limit": max(pod.limit_cores / cores, 0.001) if pod.limit_cores else None,
+        "workloads": [_workload(stretch, pod, each, seen[each]) for each in working],
+    }
+    slo_s = {each: loads[-1].slo_s for each, loads in seen.items() if loads and loads[-1].slo_s}
+    # With no SLO at all there would be nothing to learn from, so the usual ones are scored.
+    fields |= {"slo_s": slo_s, "slo_declared": True} if slo_s else {"slo_declared": False}
+    if not any(load.p99_s for loads in seen.values() for load in loads):
+        fields["latency_source"] = "none"
+    return fields
+
+
+def _workload(
+    stretch: Sequence[Frame], pod: PodLoad, work_class: WorkClass, loads: list[ClassLoad]
+) -> dict[str, Any]:
+    cores, shares = stretch[0].cores, _shares(stretch, pod.id, work_class)
+    fields: dict[str, Any] = {"like": _WORKLOADS[work_class], "workers": 0, **_varying(shares)}
+    fields["sessions_per_core"] = min(max(max(load.tasks for load in loads), 1) / cores, 12)
+    if costs := [
+        load.usage_cores / load.operations_per_s for load in loads if load.operations_per_s
+    ]:
+        least_s = max(shares) * min(cores, MAX_CORES) / _MAX_OPERATIONS_PER_S
+        fields["cpu_s"] = _about(max(median(costs), least_s, 1e-4))
+    if any(load.lock_waiters for load in loads):
+        waiting = fmean(load.lock_waiters or 0 for load in loads) / max(loads[-1].tasks, 1)
+        fields |= {"lock_share": min(0.05 + 2 * waiting, 1), "chain_share": 0.2}
+    starved = all((load.wait_cores or 0) > 2 * load.usage_cores for load in loads)
+    if starved and not work_class.latency_bound and not loads[-1].slo_s:
+        runnable = fmean(load.usage_cores + (load.wait_cores or 0) for load in loads)
+        fields |= {"load": None, "sessions_per_core": min(runnable / cores, 12)}
+    return fields
+
+
+def _varying(shares: list[float]) -> dict[str, Any]:
+    peak = max(shares)
+    levels = [max(share, 0) / peak for share in shares]
+    return {"load": _about(peak), "pattern": {"kind": "recorded", "levels": levels}}
+
+
+def _about(value: float) -> str:
+    """A range, since tomorrow will be like the trace but not the same."""
+    return f"{0.85 * value:.6f}..{1.2 * value:.6f}"

@@ -1,0 +1,25 @@
+# PostgreSQL serves 400 transactions a second beside three busy pods.
+cores: 2
+duration_s: 60
+kernel: {slice_s: 0.0014}
+pods:
+  - name: orders
+    work_class: oltp
+    request: 0.25
+    slo_s: {oltp: 0.05, olap: 30}
+    workloads:
+      - work_class: oltp
+        load: 0.12
+        cpu_s: 0.0006
+        spread: 0.2
+        steps: 6
+        io_s: 0.00005
+        sessions_per_core: 8
+        writes: true
+  - name: batch
+    copies: 3
+    work_class: background
+    request: 0.25
+    sight: names
+    latency_source: none
+    workloads: [{like: busy}]

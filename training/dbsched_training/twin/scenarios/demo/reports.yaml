@@ -1,0 +1,19 @@
+# PostgreSQL serves 400 transactions a second, and twelve sessions of reports.
+cores: 2
+duration_s: 60
+kernel: {slice_s: 0.0014}
+pods:
+  - name: orders
+    work_class: oltp
+    request: 0.25
+    slo_s: {oltp: 0.05, olap: 30}
+    workloads:
+      - work_class: oltp
+        load: 0.12
+        cpu_s: 0.0006
+        spread: 0.2
+        steps: 6
+        io_s: 0.00005
+        sessions_per_core: 8
+        writes: true
+      - {work_class: olap, load: null, cpu_s: 0.06, sessions_per_core: 6}
