@@ -131,8 +131,8 @@ class Agent:
     def url(self) -> str:
         return f"http://127.0.0.1:{self.logs('listening')[-1]['port']}"
 
-    def get(self, path: str) -> bytes:
-        with _DIRECT.open(self.url + path, timeout=PATIENCE_S) as response:
+    def get(self, path: str, timeout_s: float = PATIENCE_S) -> bytes:
+        with _DIRECT.open(self.url + path, timeout=timeout_s) as response:
             body: bytes = response.read()
         return body
 
