@@ -75,8 +75,7 @@ class Container:
 
     def stop(self) -> None:
         """Kill its processes and remove its cgroup."""
-        for path in self.cgroup.paths:
-            sweeper.remove(path)
+        self.cgroup.remove()
         while self.processes:
             with self.processes.pop() as process:
                 process.kill()
@@ -179,17 +178,20 @@ class Node:
     """A `kubepods` tree of its own. Raises `CgroupsUnavailable` where none can be made."""
 
     def __init__(self) -> None:
-        self.pods: list[Pod] = []
-        self._own = Cgroup.own()
-        self._delegation = self._own.path / "cgroup.subtree_control"
-        self._delegated = self._delegation.read_text().split() if self._own.v2 else []
-        self.root = self._own.child(f"dbsched-rig-{secrets.token_hex(4)}")
+        self.own = Cgroup.own()
+        self._delegation = self.own.path / "cgroup.subtree_control"
+        self._delegated = self._delegation.read_text().split() if self.own.v2 else []
+        self.root = self.own.child(f"dbsched-rig-{secrets.token_hex(4)}")
         self._sweeper = subprocess.Popen(
             [sys.executable, "-I", "-S", sweeper.__file__, *self.root.paths],
             stdin=subprocess.PIPE,
             start_new_session=True,
         )
-        self.kubepods = self.root.make().child("kubepods").make()
+        self._make_tiers(self.root.make())
+
+    def _make_tiers(self, root: Cgroup) -> None:
+        self.pods: list[Pod] = []
+        self.kubepods = root.child("kubepods").make()
         self.tiers: dict[Qos, Cgroup] = {
             "Guaranteed": self.kubepods,
             "Burstable": self.kubepods.child("burstable").make(),
@@ -234,8 +236,7 @@ class Node:
     def remove_pod(self, pod: Pod) -> None:
         for container in pod.containers:
             container.stop()
-        for path in pod.cgroup.paths:
-            sweeper.remove(path)
+        pod.cgroup.remove()
         self.pods.remove(pod)
         self._weigh_tiers()
 
@@ -255,7 +256,7 @@ class Node:
         self._sweeper.communicate(b"\n")
         for container in (each for pod in self.pods for each in pod.containers):
             container.stop()
-        if self._own.threaded:
+        if self.own.threaded:
             for name in {"cpu", "cpuset"} - set(self._delegated):
                 # The kernel refuses while another rig below the same cgroup still needs it.
                 with suppress(OSError):

@@ -5,10 +5,11 @@ The rig shares no code with the agent, so that it can check what the agent reads
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
+from bench.rig import sweeper
 from bench.rig.tools import Unavailable
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -68,10 +69,10 @@ class Cgroup:
     def paths(self) -> list[Path]:
         return sorted(set(self.folders.values()))
 
-    def child(self, name: str) -> "Cgroup":
+    def child(self, name: str) -> Self:
         """Name a cgroup below this one, without making it."""
         folders = {controller: path / name for controller, path in self.folders.items()}
-        return Cgroup(folders, self.v2, self.threaded)
+        return replace(self, folders=folders)
 
     def make(self) -> Self:
         for path in self.paths:
@@ -86,6 +87,14 @@ class Cgroup:
                 (cpuset / name).write_text((cpuset.parent / name).read_text())
         return self
 
+    def remove(self) -> None:
+        """Kill whatever runs in it or below it, and remove it."""
+        for path in self.paths:
+            sweeper.remove(path)
+
+    def write(self, file: Path, text: str) -> None:
+        file.write_text(text)
+
     @property
     def weight_file(self) -> Path:
         return self.path / ("cpu.weight" if self.v2 else "cpu.shares")
@@ -98,7 +107,7 @@ class Cgroup:
         return int(self.weight_file.read_text())
 
     def set_weight(self, weight: int) -> None:
-        self.weight_file.write_text(str(weight))
+        self.write(self.weight_file, str(weight))
 
     def set_request(self, cores: float) -> None:
         """Set the weight that the kubelet derives from a CPU request."""
@@ -111,7 +120,7 @@ class Cgroup:
 
     def set_limit(self, cores: float | None) -> None:
         unlimited = "max" if self.v2 else "-1"
-        self.quota_file.write_text(unlimited if cores is None else str(round(cores * PERIOD_US)))
+        self.write(self.quota_file, unlimited if cores is None else str(round(cores * PERIOD_US)))
 
     def usage_s(self) -> float:
         """The CPU time of everything that has run in it or below it."""

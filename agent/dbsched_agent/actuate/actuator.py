@@ -4,7 +4,6 @@ Restoring needs only the state folder, and imports nothing beyond the standard l
 """
 
 import math
-import time
 from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
@@ -20,8 +19,6 @@ from dbsched_agent.node.targets import InForce, Targets
 from dbsched_control.plan import Plan, ThreadSetting
 
 JOURNAL_RETRY_S = 10.0
-FORK_S = 0.05
-"""How long `restore` waits for forks that were under way as it lifted their parents."""
 ATTEMPTS = 3
 
 
@@ -41,7 +38,7 @@ class Actuator:
 
     def __init__(self, state_dir: Path, kernel: Kernel | None = None, lock: bool = True) -> None:
         state_dir.mkdir(parents=True, exist_ok=True)
-        kernel = kernel or Kernel()
+        self._kernel = kernel = kernel or Kernel()
         self._journal = Journal(state_dir, kernel.boot_id, lock)
         self._outsiders = Outsiders()
         self._files = FileWriter(self._journal, kernel, self._outsiders)
@@ -96,7 +93,7 @@ class Actuator:
             self._files_asked = None
             self._enforce(Plan(), {}, report)
             if self._journal.containers.records:
-                time.sleep(FORK_S)
+                self._kernel.await_forks()
                 self._threads.heirs.patrol(self._outsiders.now_s, report, last=True)
         self._outsiders.judge(report, math.inf)
         try:
@@ -115,14 +112,14 @@ class Actuator:
 
     def _enforce(self, plan: Plan, targets: Targets, report: Report) -> None:
         """Threads come first: a lock holder may be waiting to be lifted."""
-        held = self.held_off(self._outsiders.now_s)
+        held = self._outsiders.held_off()
         self._threads.apply(_outside(plan.threads, held, targets), targets, report)
         asked = (plan.weights, plan.quotas, plan.cpusets, held)
         if asked != self._files_asked:
             self._files_asked = None
             self._files.apply(settings.wants(plan, targets, held, report), targets, report)
             self._files_asked = asked
-        if self.held_off(self._outsiders.now_s) - held:
+        if self._outsiders.held_off() - held:
             self._enforce(plan, targets, report)
 
 

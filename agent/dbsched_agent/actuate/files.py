@@ -68,7 +68,7 @@ class FileWriter:
 
     def _goals(self, wanted: Mapping[str, Want]) -> dict[str, str]:
         """The files that should change, and to what."""
-        held = self._outsiders.held_off(self._outsiders.now_s)
+        held = self._outsiders.held_off()
         goals = {}
         for path, record in self._files.items():
             want = wanted.get(path)
@@ -219,6 +219,4 @@ def _parent(path: str) -> str:
 
 def _refuse(record: FileRecord, error: OSError, report: Report) -> None:
     cause = str(error) if isinstance(error, OutOfSight) else f"the kernel said: {error.strerror}"
-    refusal = Refusal(record.pod_uid, record.knob, os.path.dirname(record.path), cause)
-    if refusal not in report.refusals:
-        report.refusals.append(refusal)
+    report.refuse(Refusal(record.pod_uid, record.knob, os.path.dirname(record.path), cause))

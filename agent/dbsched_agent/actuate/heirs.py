@@ -7,7 +7,7 @@ names each container in which we changed a thread, and the values that we used t
 import math
 from dataclasses import dataclass, field
 
-from dbsched_agent.actuate import priority
+from dbsched_agent.actuate import attributes
 from dbsched_agent.actuate.journal import Journal
 from dbsched_agent.actuate.kernel import Birth, Kernel, OutOfSight
 from dbsched_agent.actuate.records import ContainerRecord, Mark, ThreadRecord, Value
@@ -26,10 +26,9 @@ class _Family:
 
     seen: set[int] = field(default_factory=set)
     """A thread inherits only at birth, so one look at each is enough."""
-    kin: set[int] = field(default_factory=set)
-    """Processes that have, or lately had, a thread with a setting of ours."""
+    kin: dict[int, float] = field(default_factory=dict)
+    """By pid, when a process was last known to have a thread with a setting of ours."""
     swept_s: float = -math.inf
-    touched_s: float = -math.inf
 
 
 class Heirs:
@@ -38,46 +37,45 @@ class Heirs:
         self._containers = journal.containers
         self._families = {key: _Family() for key in self._containers.records}
 
-    def expect(self, container: ContainerRecord, thread: ThreadRecord, now_s: float) -> None:
+    def expect(self, container: ContainerRecord, thread: ThreadRecord) -> None:
         """Journal the values that a thread is about to pass through, and may pass on."""
         container = self._containers.records.get(container.key, container)
         old, new = thread.written
         values = [new]
         if thread.knob is Knob.PRIORITY:
-            values += [priority.between(old, new), priority.between(new, thread.baseline)]
-        known = {mark[:3] for mark in container.marks} | {(thread.knob, *[thread.baseline] * 2)}
+            values += [attributes.between(old, new), attributes.between(new, thread.baseline)]
+        known = {mark[:3] for mark in container.marks}
         marks = tuple(
             Mark(thread.knob, value, thread.baseline, self._kernel.now_ticks())
             for value in dict.fromkeys(values)
-            if (thread.knob, value, thread.baseline) not in known
+            if value != thread.baseline and (thread.knob, value, thread.baseline) not in known
         )
         self._containers.put(container._replace(marks=container.marks + marks))
         self._families.setdefault(container.key, _Family())
-        self.relate(thread, now_s)
 
     def relate(self, thread: ThreadRecord, now_s: float, alive: bool = True) -> None:
         """Note a thread that is dealt with by name, so that it is not taken for an heir."""
         if family := self._families.get(thread.container):
-            family.kin.add(thread.pid)
-            family.touched_s = now_s
+            family.kin[thread.pid] = now_s
             (family.seen.add if alive else family.seen.discard)(thread.tid)
 
     def patrol(self, now_s: float, report: Report, last: bool = False) -> None:
         """Sweep the containers whose turn it is, and forget those in which nothing is left."""
         if not self._families:
             return
-        kin: dict[str, set[int]] = {}
+        changed: dict[str, dict[int, float]] = {}
         for thread in self._journal.threads.records.values():
-            kin.setdefault(thread.container, set()).add(thread.pid)
+            changed.setdefault(thread.container, {})[thread.pid] = now_s
         budget = math.inf if last else SWEPT_PER_TICK
         for key, family in sorted(self._families.items(), key=lambda each: each[1].swept_s):
             if budget <= 0:
                 break
             clean = self.sweep(key, now_s, report)
             budget -= len(family.seen)
-            if clean and (last or now_s - family.touched_s >= LINGER_S):
-                family.kin = kin.get(key, set())
-                if key not in kin:
+            if clean:
+                lately = {p: s for p, s in family.kin.items() if now_s - s < LINGER_S and not last}
+                family.kin = lately | changed.get(key, {})
+                if not family.kin:
                     self._forget(key)
 
     def sweep(self, key: str, now_s: float, report: Report) -> bool:
@@ -94,11 +92,8 @@ class Heirs:
             for _ in range(MAX_PASSES):
                 if not self._pass(container, family, report):
                     return True
-                family.touched_s = now_s
         except OSError as error:
-            refusal = Refusal(container.pod_uid, Knob.PRIORITY, key, str(error))
-            if refusal not in report.refusals:
-                report.refusals.append(refusal)
+            report.refuse(Refusal(container.pod_uid, Knob.PRIORITY, key, str(error)))
         return False
 
     def present(self, container: ContainerRecord) -> bool:
@@ -116,17 +111,19 @@ class Heirs:
         """Look at the threads not seen before. True if any was an heir."""
         tids = set(map(int, cgroupfs.list_threads(container.thread_list).split())) - {0}
         undoings = []
-        for birth, tid, found in sorted(self._suspects(container, tids - family.seen)):
+        if unseen := tids - family.seen:
+            container = _as_shown(container)
+        for birth, tid, found in sorted(self._suspects(container, unseen)):
             if inherited := self._inherited(container, family, birth, tid, found):
-                family.kin.add(birth.pid)
+                family.kin[birth.pid] = family.swept_s
                 undoings += [(tid, knob, found[knob], to) for knob, to in inherited.items()]
         # The youngest first, and affinity before priority: a crash must not lose the trail.
         for tid, knob, old, new in reversed(undoings):
             try:
-                priority.move(self._kernel, tid, knob, old, new)
+                attributes.move(self._kernel, tid, knob, old, new)
             except procfs.GONE:
                 continue
-            values = priority.spell(knob, old), priority.spell(knob, new)
+            values = attributes.spell(knob, old), attributes.spell(knob, new)
             report.changes.append(
                 Change(container.pod_uid, knob, str(tid), *values, Undo.INHERITED)
             )
@@ -145,7 +142,7 @@ class Heirs:
                 found = {Knob.PRIORITY: self._kernel.priority(tid)}
                 if confined:
                     found[Knob.AFFINITY] = self._kernel.affinity(tid)
-                if found[Knob.PRIORITY][0] != priority.OTHER or values & found.items():
+                if found[Knob.PRIORITY][0] != attributes.OTHER or values & found.items():
                     suspects.append((self._kernel.birth(tid), tid, found))
             except procfs.GONE:
                 continue
@@ -163,7 +160,7 @@ class Heirs:
         marks = [mark for mark in container.marks if mark.since_ticks <= birth.start_ticks]
         exact = {m.knob: m for m in reversed(marks) if m.value == found.get(m.knob)}
         policy, nice = found[Knob.PRIORITY]
-        if not family.kin & {birth.pid, birth.parent_pid}:
+        if not family.kin.keys() & {birth.pid, birth.parent_pid}:
             # An orphan has no lineage, so only a value that nobody else would choose gives it away.
             mark = exact.get(Knob.PRIORITY)
             elder = birth.parent_pid if tid == birth.pid else birth.pid
@@ -175,7 +172,7 @@ class Heirs:
             for mark in filter(_is_signed, marks):
                 if mark.value[0] == policy and mark.value[1] < nice:
                     own_nice = mark.baseline[1] + nice - mark.value[1]
-                    return {Knob.PRIORITY: (priority.OTHER, own_nice)} | inherited
+                    return {Knob.PRIORITY: (attributes.OTHER, own_nice)} | inherited
         return inherited
 
     def _holds(self, tid: int, value: Value) -> bool:
@@ -185,10 +182,27 @@ class Heirs:
             return False
 
 
+def _as_shown(container: ContainerRecord) -> ContainerRecord:
+    """Its marks as they would look now: the kernel shows an affinity only through the cpuset."""
+    if all(mark.knob is Knob.PRIORITY for mark in container.marks):
+        return container
+    allowed = cgroupfs.parse_cpus(cgroupfs.read_setting(container.effective_cpus))
+    marks = (
+        mark._replace(
+            value=attributes.within(mark.value, allowed) or allowed,
+            baseline=attributes.settable(mark.baseline, allowed),
+        )
+        if mark.knob is Knob.AFFINITY
+        else mark
+        for mark in container.marks
+    )
+    return container._replace(marks=tuple(marks))
+
+
 def _is_signed(mark: Mark) -> bool:
     """A whole demotion, as against a raise, an affinity or a state between two calls."""
     return (
         mark.knob is Knob.PRIORITY
-        and mark.value[0] != priority.OTHER
+        and mark.value[0] != attributes.OTHER
         and mark.value[1] != mark.baseline[1]
     )

@@ -1,12 +1,14 @@
 """Every call by which the agent changes the node, and those by which it checks a thread first."""
 
 import os
+import time
 from functools import cached_property
 from typing import NamedTuple
 
 from dbsched_agent.actuate.records import Identity, Value
 from dbsched_agent.node import cgroupfs, procfs
 
+FORK_S = 0.05
 _POSSIBLE_CPUS = "/sys/devices/system/cpu/possible"
 
 
@@ -56,6 +58,10 @@ class Kernel:
 
     def now_ticks(self) -> int:
         return procfs.now_ticks()
+
+    def await_forks(self) -> None:
+        """A child copies its parent's settings a while before it shows in a list of threads."""
+        time.sleep(FORK_S)
 
     def identity(self, path: str) -> Identity:
         """Of the cgroup that has this file."""

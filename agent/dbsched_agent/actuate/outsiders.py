@@ -66,6 +66,7 @@ class Outsiders:
             else:
                 self._doubts.append((raised_s, write))
 
-    def held_off(self, now_s: float) -> set[str]:
+    def held_off(self, now_s: float | None = None) -> set[str]:
+        now_s = self.now_s if now_s is None else now_s
         held = {uid for uid, until_s in self._held_until_s.items() if until_s > now_s}
         return held | {write.pod_uid for _, write in self._doubts}

@@ -73,3 +73,8 @@ class Report:
     refusals: list[Refusal] = field(default_factory=list)
     journal_fault: str | None = None
     """The journal was found damaged, or cannot be written. Nothing is changed unjournalled."""
+
+    def refuse(self, refusal: Refusal) -> None:
+        """Add a refusal, unless an earlier attempt has."""
+        if refusal not in self.refusals:
+            self.refusals.append(refusal)

@@ -52,7 +52,7 @@ def _pod_settings(
             yield Knob.WEIGHT, files.weight, str(value), weight.reason
         else:
             cause = f"{weight.value} is not a weight"
-            report.refusals.append(Refusal(uid, Knob.WEIGHT, os.path.dirname(files.weight), cause))
+            report.refuse(Refusal(uid, Knob.WEIGHT, os.path.dirname(files.weight), cause))
 
     extra_cores = 0.0
     for container in files.containers:
@@ -68,7 +68,7 @@ def _pod_settings(
                 yield knob, *_cpuset(pod, container, cpus), Reason.LOCALITY
         except (_Refused, OSError) as error:
             folder = os.path.dirname(container.thread_list)
-            report.refusals.append(Refusal(uid, knob, folder, str(error)))
+            report.refuse(Refusal(uid, knob, folder, str(error)))
     if extra_cores and (limit := _baseline_cores(pod, files.quota)) < math.inf:
         value_text = _quota_text(pod, files.quota, limit + extra_cores)
         yield Knob.QUOTA, files.quota, value_text, Reason.THROTTLED

@@ -15,6 +15,7 @@ Read = Callable[[str], bytes]
 class Version(NamedTuple):
     """File names, and the rules that differ."""
 
+    name: str
     weight: str
     quota: str
     burst: str
@@ -27,6 +28,7 @@ class Version(NamedTuple):
 
 
 V1 = Version(
+    name="v1",
     weight="cpu.shares",
     quota="cpu.cfs_quota_us",
     burst="cpu.cfs_burst_us",
@@ -37,6 +39,7 @@ V1 = Version(
     nests_quotas=True,
 )
 V2 = Version(
+    name="v2",
     weight="cpu.weight",
     quota="cpu.max",
     burst="cpu.max.burst",

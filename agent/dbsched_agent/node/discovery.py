@@ -73,6 +73,11 @@ class Discovery:
         trees = {top: Tree(top) for top in tops.values()}
         self._trees = {controller: trees[top] for controller, top in tops.items()}
 
+    @property
+    def has_cpuset(self) -> bool:
+        tree = self._trees.get("cpuset")
+        return bool(tree and _existing(tree.top, self.version.effective_cpus))
+
     def allow_walk(self) -> None:
         """A walk costs milliseconds, so all the pods that are missed in one tick share one."""
         for tree in self._trees.values():
@@ -119,8 +124,8 @@ class Discovery:
         tree = self._trees["cpu"]
         if pod.runtime_class:
             lists = (f"{each}/{self.version.threads}" for each in containers.values())
-            shown = any(cgroupfs.list_threads(each).strip() for each in lists)
-            if _SANDBOXES.search(pod.runtime_class) or not shown:
+            hidden = containers and not any(cgroupfs.list_threads(each).strip() for each in lists)
+            if _SANDBOXES.search(pod.runtime_class) or hidden:
                 raise Unmanageable(
                     "SandboxedRuntime",
                     f"the runtime class {pod.runtime_class!r} hides its processes from the node",

@@ -15,6 +15,7 @@ class Machine:
         self.cpus = cgroupfs.parse_cpus(cgroupfs.read_setting(cgroupfs.ONLINE_CPUS))
         self.memory_bytes = os.sysconf("SC_PHYS_PAGES") * procfs.PAGE_BYTES
         self.busy_cores = 0.0
+        self.has_schedstat = os.path.exists(procfs.schedstat_path(os.getpid()))
         self.numa_cpus = {
             int(path.parent.name.removeprefix("node")): cgroupfs.parse_cpus(path.read_text())
             for path in numa_nodes.glob("node[0-9]*/cpulist")

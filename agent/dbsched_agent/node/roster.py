@@ -20,7 +20,8 @@ IDENTIFIED_PER_TICK = 1000
 IDENTIFIED_PER_S = 100
 """In the long run, so that a storm of forks cannot make the agent a burden of its own."""
 IDENTIFIED_AT_ONCE = 30_000
-DETAILED_PER_TICK = 32
+DETAILED_PER_TICK = 24
+BUSY_DETAILED_PER_TICK = 128
 NEWBORN_S = 3.0
 
 
@@ -131,10 +132,14 @@ class Roster:
     def detail(self, now_s: float) -> None:
         """Read again the name, title, memory and I/O of threads that have run since they were."""
         table = self.table
-        ran_ns = table.run_ns - table.detailed_run_ns
+        # Waiting counts too, or a starved thread would keep the name that got it demoted.
+        active_ns = table.run_ns + table.wait_ns
+        ran_ns = active_ns - table.detailed_ns
+        busy_count = int((table.usage_cores + table.wait_cores > 0.05).sum())
         table.io_bytes_per_s[(ran_ns == 0) & (table.detailed_s > -math.inf)] = 0
-        rows = least((table.known & (ran_ns > 0)).nonzero()[0], -ran_ns, DETAILED_PER_TICK)
-        table.detailed_run_ns[rows] = table.run_ns[rows]
+        count = DETAILED_PER_TICK + min(busy_count, BUSY_DETAILED_PER_TICK)
+        rows = least((table.known & (ran_ns > 0)).nonzero()[0], -ran_ns, count)
+        table.detailed_ns[rows] = active_ns[rows]
         for row, tid, owner in self._each(rows):
             try:
                 stat = procfs.stat(tid)
@@ -158,7 +163,7 @@ class Roster:
         table, owner = self.table, self.owner(row)
         owner.meter.threads.drop(int(table.tid[row]))
         owner.suspect = True
-        table.known[row], table.detailed_run_ns[row] = False, -1
+        table.known[row], table.detailed_ns[row] = False, -1
         table.read_s[row] = table.detailed_s[row] = -math.inf
 
     def owner(self, row: int) -> Member:

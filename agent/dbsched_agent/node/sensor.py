@@ -1,6 +1,7 @@
 """Measures the managed pods once a tick, and makes snapshots of them as often as asked."""
 
 import math
+import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,6 +57,19 @@ class Sensor:
         self._frames: list[Frame] = []
         self._ticks = 0
         self._now_s = 0.0
+
+    @property
+    def capabilities(self) -> dict[str, str]:
+        """What this node supports, for people to read."""
+        discovery, machine = self._discovery, self._machine
+        return {
+            "cgroups": discovery.version.name if discovery else "none",
+            "cpuset": "yes" if discovery and discovery.has_cpuset else "no",
+            "schedstat": "yes" if machine.has_schedstat else "no",
+            "cpus": str(len(machine.cpus)),
+            "numaNodes": str(len(machine.numa_cpus)),
+            "kernel": platform.release(),
+        }
 
     def threads(self, pod_uid: str) -> PodThreads:
         """One object for as long as the pod is passed to `measure`."""
@@ -138,19 +152,23 @@ class Sensor:
         if info is not watch.info and info != watch.info:
             watch.locate_s, watch.retry_s = -math.inf, 0.5
         watch.info = info
+        located = self._now_s >= watch.locate_s
         try:
-            if self._now_s >= watch.locate_s:
+            if located:
                 self._locate(watch, info)
-                settings_due = True
             if meter := watch.meter:
                 ours = meter.changed or not in_force.files.keys().isdisjoint(meter.settings)
-                if settings_due or ours:
+                if located or settings_due or ours:
                     meter.read_settings(self._descriptors, in_force)
                 for container in meter.containers:
                     container.measure(self._descriptors, self._now_s)
         except Unmanageable as error:
             self._set_aside(watch, info, error.problem)
         except (OSError, ValueError, IndexError) as error:
+            if not located:
+                # Most likely one container has ended, which must not take the others with it.
+                watch.locate_s = -math.inf
+                return self._measure_pod(info, in_force, settings_due)
             message = f"its cgroup could not be read: {error}"
             self._set_aside(watch, info, Problem("CgroupUnreadable", message))
 

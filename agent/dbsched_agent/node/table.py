@@ -34,8 +34,8 @@ class Table:
     probed_s: Times
 
     detailed_s: Times
-    detailed_run_ns: Ints
-    """`run_ns` when its name, memory and I/O were last read."""
+    detailed_ns: Ints
+    """The sum of `run_ns` and `wait_ns` when its name, memory and I/O were last read."""
     resident_bytes: Floats
     io_bytes: Times
     io_bytes_per_s: Floats
