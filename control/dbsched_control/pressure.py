@@ -1,10 +1,12 @@
 """Who is in trouble: the slow-moving judgements that `rules` and the guard act on."""
 
+import math
+
 from dbsched_control.groups import LATENCY_BOUND, RANKS, Census, Group
 from dbsched_control.plan import Rung
 from dbsched_control.tuning import Tuning
 
-FLOOR_MARGIN = 1.2
+FLOOR_MARGIN = 1.25
 """Relief aims this far above a floor, so that its ripple stays above it."""
 MAX_RELIEF = float(Rung.HIGHEST - Rung.IDLE)
 MAX_FLOORS = 0.8
@@ -78,9 +80,10 @@ class Pressure:
         self.floors = [floor * scale for floor in floors]
         for rank in RANKS:
             due = FLOOR_MARGIN * self.floors[rank] * census.managed_cores
-            served = census.usage_cores[rank] / due if rank in wanting and due else 1.5
-            # Under one rung a tick either way: each rung is worth a factor of three.
-            change = 0.75 * max(1 - served, -1.3) * min(census.elapsed_s, 1.0)
+            served = census.usage_cores[rank] / due if rank in wanting and due else 2.0
+            # Each rung is worth a factor of three. Going only part of the way damps the loop.
+            rungs_short = -math.log(min(max(served, 1 / 27), 3), 3)
+            change = 0.75 * rungs_short * min(census.elapsed_s, 1.0)
             self.relief[rank] = min(max(self.relief[rank] + change, 0.0), MAX_RELIEF)
 
     def _overloaded(self, census: Census) -> bool:
