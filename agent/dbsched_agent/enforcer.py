@@ -22,6 +22,7 @@ class Enforcer:
     def __init__(self, state: StateDir, audit: Audit) -> None:
         self._state, self._audit = state, audit
         self._actuator: Actuator | None = None
+        self._has_journal = False
         self._revision: str | None = None
         self._reset: set[str] = set()
         self._stepped_in: dict[str, str] = {}
@@ -36,6 +37,10 @@ class Enforcer:
         return self._actuator.held_off(now_s) if self._actuator else ()
 
     def open(self, now_s: float) -> None:
+        had_journal, self._has_journal = self._has_journal, self._state.holds_journal()
+        if had_journal and not self._has_journal:
+            # Someone has removed it, and a crash now would leave our changes for good.
+            self.close()
         if self._actuator is None:
             try:
                 self._actuator = Actuator(self._state.path)

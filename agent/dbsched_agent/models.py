@@ -11,7 +11,7 @@ from dbsched_control.observation import Model
 
 log = logging.getLogger(__name__)
 
-RETRY_S = 5.0
+RETRY_S = 10.0
 
 
 class Loaded(NamedTuple):
@@ -62,26 +62,29 @@ class Models:
         return Pending() in self._states.values()
 
     async def _load(self, digest: str) -> None:
-        while isinstance(self._states[digest], Pending):
-            try:
-                content = await self._fetch(digest)
-                self._states[digest] = Loaded(digest, await asyncio.to_thread(_open, content))
-                log.info("loaded a model", extra={"model": digest})
-            except Unavailable as error:
-                self._states[digest] = Pending(str(error))
-                await asyncio.sleep(RETRY_S)
-            except bundle.BundleError as error:
-                self._states[digest] = Refused(str(error))
-            except Exception as error:
-                log.exception("loading a model failed", extra={"model": digest})
-                self._states[digest] = Refused(f"loading it failed: {error!r}")
+        try:
+            content = await self._fetch(digest)
+            self._states[digest] = Loaded(digest, await asyncio.to_thread(_open, content))
+            log.info("loaded a model", extra={"model": digest})
+        except bundle.BundleError as error:
+            self._states[digest] = Refused(str(error))
+        except Exception as error:
+            log.exception("loading a model failed", extra={"model": digest})
+            self._states[digest] = Refused(f"loading it failed: {error!r}")
 
     async def _fetch(self, digest: str) -> bytes:
-        if bundle.digest_of(content := bundle.builtin()) == digest:
-            return content
-        content = await self._source.bundle(digest)
-        if (found := bundle.digest_of(content)) != digest:
-            raise bundle.BundleError(f"the bundle has the digest {found}, not {digest}")
+        """Keep trying until the right bytes come: what is stored may yet be repaired."""
+        content = bundle.builtin()
+        while bundle.digest_of(content) != digest:
+            if self._states[digest] != Pending():
+                await asyncio.sleep(RETRY_S)
+            try:
+                content = await self._source.bundle(digest)
+            except Unavailable as error:
+                self._states[digest] = Pending(str(error))
+                continue
+            if (found := bundle.digest_of(content)) != digest:
+                self._states[digest] = Refused(f"the bundle has the digest {found}, not {digest}")
         return content
 
 

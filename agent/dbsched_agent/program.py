@@ -42,7 +42,7 @@ async def _serve(options: Options, state: StateDir, watchdog: Watchdog) -> None:
         return
 
     source, sensor = _source(options, state), Sensor(options.cgroup_root)
-    capabilities = {"writes": str(not options.shadow_only).lower()}
+    capabilities = sensor.capabilities | {"writes": str(not options.shadow_only).lower()}
     board = Board(options.node, source, state, Audit(), capabilities)
     loop = Loop(source, sensor, board, state, writes=not options.shadow_only)
     server = web.AppRunner(application(board), access_log=None, shutdown_timeout=0.5)

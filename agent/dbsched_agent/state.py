@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from dbsched_agent.actuate.journal import COPIES
+
 
 @dataclass(frozen=True)
 class StateDir:
@@ -36,9 +38,13 @@ class StateDir:
     def trace(self) -> Path:
         return self.path / "trace"
 
+    def holds_journal(self) -> bool:
+        return any((self.path / name).exists() for name in COPIES)
+
     def try_lock(self) -> IO[bytes] | None:
         """Become the folder's one owner until the returned file is closed or the process ends."""
-        lock = (self.path / "lock").open("ab")
+        # Not for writing: a disk that has turned read-only must not stand in the way of restoring.
+        lock = os.fdopen(os.open(self.path / "lock", os.O_RDONLY | os.O_CREAT, 0o600), "rb")
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -50,5 +56,8 @@ class StateDir:
 def write_whole(path: Path, content: bytes) -> None:
     """Replace a file so that a reader sees all of the old one or all of the new."""
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    os.replace(partial, path)
+    try:
+        partial.write_bytes(content)
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)

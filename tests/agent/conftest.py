@@ -1,6 +1,7 @@
 import pytest
 
 from bench.rig.cgroups import Node
+from tests.agent.api_server import ApiServer
 from tests.agent.shop import Shop
 from tests.agent.stage import Stage
 
@@ -16,3 +17,15 @@ async def stage(tmp_path, monkeypatch):
 def shop(tmp_path_factory):
     with Node() as node:
         yield Shop(node, tmp_path_factory.mktemp("shop"))
+
+
+@pytest.fixture(scope="package")
+def _api_server(control_plane):
+    with ApiServer(control_plane) as server:
+        yield server
+
+
+@pytest.fixture
+def api_server(_api_server):
+    _api_server.clear()
+    return _api_server

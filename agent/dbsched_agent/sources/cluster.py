@@ -15,6 +15,7 @@ from dbsched_agent.sources.source import Event, Inputs, Unavailable, read_pod, s
 from dbsched_agent.sources.watch import Patience, Watch
 from dbsched_agent.state import StateDir
 from dbsched_api import labels, latch
+from dbsched_api.bundle import digest_of
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import Problem, ScheduleStatus
 
@@ -83,7 +84,8 @@ class ClusterSource:
         except ApiError as error:
             raise Unavailable(str(error)) from None
         content = b64decode(found.get("binaryData", {}).get(labels.MODEL_KEY, ""))
-        self._last_stable.keep_bundle(content, self._inputs.model_digests if self._inputs else ())
+        if self._inputs and digest_of(content) == digest:
+            self._last_stable.keep_bundle(content, self._inputs.model_digests)
         return content
 
     def publish(self, status: ScheduleStatus) -> None:

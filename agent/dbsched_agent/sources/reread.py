@@ -10,6 +10,8 @@ T = TypeVar("T")
 
 TIMESTAMP_GRAIN_S = 2.0
 """Two writes this close may leave one timestamp, so a file this young is compared by content."""
+SETTLE_S = 0.2
+"""A file this young may be half written, and half a policy can be a valid one."""
 
 
 class Reread(Generic[T]):
@@ -23,6 +25,9 @@ class Reread(Generic[T]):
         self._parse, self._most_bytes = parse, most_bytes
         self._signature: object = None
         self._digest: bytes | None = None
+        self._is_pipe = False
+        self._patience_s: float | None = None
+        """Until when the file may go on being written before it is read regardless."""
 
     def refresh(self) -> bool:
         """Whether anything changed. That costs one `stat` when nothing has."""
@@ -36,7 +41,7 @@ class Reread(Generic[T]):
             return self.error != before
         if content is None or (digest := sha256(content).digest()) == self._digest:
             return False
-        self._digest, self.missing = digest, False
+        self._digest = digest
         try:
             if len(content) > self._most_bytes:
                 raise ValueError(f"too large: the limit is {self._most_bytes >> 20} MiB")
@@ -46,11 +51,25 @@ class Reread(Generic[T]):
         return True
 
     def _read_if_touched(self) -> bytes | None:
-        stat = self.path.stat()
-        signature = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-        if signature == self._signature:
+        if self._is_pipe:
             return None
-        young = abs(time.time() - stat.st_ctime) < TIMESTAMP_GRAIN_S
-        self._signature = None if young else signature
+        stat, self.missing = self.path.stat(), False
+        signature = (stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        age_s = abs(time.time() - stat.st_ctime)
+        if signature == self._signature or self._is_being_written(age_s):
+            return None
+        self._signature = None if age_s < TIMESTAMP_GRAIN_S else signature
+        # What a shell's <(command) gives can be read only once.
+        self._is_pipe = self.path.is_fifo()
+        size = self._most_bytes if self._is_pipe else min(stat.st_size, self._most_bytes)
         with self.path.open("rb") as file:
-            return file.read(min(stat.st_size, self._most_bytes) + 1)
+            return file.read(size + 1)
+
+    def _is_being_written(self, age_s: float) -> bool:
+        now_s = time.monotonic()
+        if self.value is not None and age_s < SETTLE_S:
+            self._patience_s = self._patience_s or now_s + TIMESTAMP_GRAIN_S
+            if now_s < self._patience_s:
+                return True
+        self._patience_s = None
+        return False

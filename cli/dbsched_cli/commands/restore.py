@@ -1,5 +1,6 @@
 """`dbsched restore`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -36,14 +37,24 @@ def restore(
         try:
             state.latch.touch()
         finally:
-            report = from_journal(state)
-    except (OSError, JournalError) as error:
+            report = from_journal(state) if state.holds_journal() else None
+    except OSError as error:
+        _fail(f"cannot change the latch {state.latch}: {error.strerror}")
+    except JournalError as error:
         _fail(str(error))
-    if report.refusals:
+    if report is None:
+        typer.echo(
+            f"{state_dir} holds no journal. If an agent has run here, check its --state-dir."
+        )
+    elif report.refusals:
         _fail(f"{len(report.refusals)} settings could not be restored; the lines above say why")
+    elif report.journal_fault:
+        typer.echo(f"Restored {len(report.changes)} settings, but {report.journal_fault}.")
+    else:
+        typer.echo("Nothing that dbsched changed is left on this node.")
     typer.echo(
-        "Nothing that dbsched changed is left on this node, and its agent is stopped.\n"
-        f"To resume: dbsched restore --state-dir {state_dir} --clear"
+        "The agent is stopped. To resume: "
+        f"dbsched restore --state-dir {shlex.quote(str(state_dir))} --clear"
     )
 
 

@@ -1,0 +1,119 @@
+"""The agent's copy of the cluster, against the real API server, with its patience cut short."""
+
+import asyncio
+from base64 import b64encode
+from contextlib import suppress
+
+import pytest
+
+from dbsched_agent.sources import outbox
+from dbsched_agent.sources.client import Client
+from dbsched_agent.sources.cluster import ClusterSource
+from dbsched_agent.sources.watch import Patience
+from dbsched_agent.state import StateDir
+from dbsched_api import labels, latch
+from dbsched_api.schedule import Switchback
+from dbsched_api.schedule_status import ScheduleStatus
+from dbsched_operator.kube.client import SCHEDULES
+from tests.agent.api_server import CORE, HOME, NODE
+from tests.agent.stage import revision
+
+pytestmark = pytest.mark.slow
+
+IMPATIENT = Patience(watch_s=1, silence_s=1, retry_s=0.25, refusal_s=0)
+
+
+async def until(probe):
+    async with asyncio.timeout(90):
+        while not (found := probe()):
+            await asyncio.sleep(0.05)
+    return found
+
+
+@pytest.fixture
+async def source(api_server, tmp_path):
+    api_server.schedule(revision())
+    client = Client(f"https://127.0.0.1:{api_server.link.port}", api_server.account_dir)
+    source = ClusterSource(client, NODE, HOME, StateDir(tmp_path), IMPATIENT)
+    task = asyncio.create_task(source.run(lambda: None))
+    await until(lambda: source.inputs() and source.inputs().spec and not source.inputs().problems)
+    yield source
+    task.cancel()
+    with suppress(asyncio.CancelledError):
+        await task
+
+
+def reasons(source):
+    return {problem.reason for problem in source.inputs().problems}
+
+
+async def test_a_watch_that_stays_open_and_delivers_nothing_is_replaced(api_server, source):
+    api_server.link.mute()
+    api_server.schedule(revision(mode="Shadow"))
+    await until(lambda: source.inputs().spec.stable == revision(mode="Shadow"))
+    await until(lambda: not reasons(source))
+
+
+async def test_the_server_sends_only_this_nodes_pods(api_server, source):
+    api_server.add_record("elsewhere", "another")
+    api_server.add_record("here", NODE)
+    await until(lambda: len(source.inputs().pods) > 1)
+    assert {pod.name for pod in source.inputs().pods} == {"agent", "here"}
+
+
+async def test_secrets_are_followed_and_never_stored(api_server, source, tmp_path):
+    for password in (b"first-password", b"second-password"):
+        api_server.put("Secret", "monitor", data={"password": b64encode(password).decode()})
+        await until(lambda: source.secret("monitor") == {"password": password})  # noqa: B023
+    api_server.admin.delete(f"{CORE}/secrets/monitor")
+    await until(lambda: source.secret("monitor") is None)
+    assert b"password" not in StateDir(tmp_path).last_stable.read_bytes()
+
+
+async def test_an_agent_that_no_off_switch_could_reach_changes_nothing(api_server, source):
+    api_server.admin.delete(
+        f"/apis/rbac.authorization.k8s.io/v1/namespaces/{HOME}/rolebindings/{labels.AGENT_NAME}"
+    )
+    try:
+        await until(lambda: reasons(source) == {"AccessRefused"})
+        assert source.inputs().spec is None
+    finally:
+        api_server.grant()
+    await until(lambda: source.inputs().spec and not reasons(source))
+
+
+async def test_a_stop_outlasts_a_restart_while_the_api_server_is_away(api_server, source, tmp_path):
+    api_server.put("ConfigMap", latch.CONFIG_MAP, data={latch.FLEET: ""})
+    await until(lambda: source.inputs().latches)
+    api_server.link.cut()
+    client = Client(f"https://127.0.0.1:{api_server.link.port}", api_server.account_dir)
+    restarted = ClusterSource(client, NODE, HOME, StateDir(tmp_path), IMPATIENT)
+    task = asyncio.create_task(restarted.run(lambda: None))
+    inputs = await until(restarted.inputs)
+    task.cancel()
+    await asyncio.wait([task])
+    assert (inputs.latches, inputs.spec.stable) == ({latch.FLEET}, revision())
+
+
+async def test_a_status_is_sent_after_an_outage_and_nothing_of_it_is_pruned(
+    api_server, source, stage, monkeypatch
+):
+    monkeypatch.setattr(outbox, "RETRY_S", 0.1)
+    stage.schedule(revision(), revision(slo="40ms"), switchback=Switchback(period_s=10, seed=1))
+    await stage.run(25)
+    stage.schedule(revision(), revision(stage.store(b"not a bundle")))
+    await stage.run(2)
+    stage.schedule(revision(), revision(etl={"floor": "25%"}), role="Shadow", trial="second")
+    stage.set(latches=frozenset(["database.other"]))
+    stage.etl.broken = True
+    await stage.run(12)
+    status = stage.status.model_copy(update={"fallback": "Late", "capabilities": {"a": "b"}})
+    assert status.wire().keys() == {field.alias for field in ScheduleStatus.model_fields.values()}
+
+    api_server.link.cut()
+    await until(lambda: reasons(source) == {"ApiServerAway"})
+    source.publish(status)
+    await asyncio.sleep(0)
+    api_server.link.mend()
+    stored = await until(lambda: api_server.admin.get(f"{SCHEDULES}/{NODE}").get("status"))
+    assert ScheduleStatus.model_validate(stored) == status
