@@ -12,6 +12,9 @@ from dbsched_api.scalars import Digest, ObjectName, matching
 from dbsched_api.selector import Selector
 
 MAX_DATABASES = 64
+MAX_SPEC_BYTES = 256 << 10
+"""As JSON; also the most that `kubectl apply` takes. A NodeSchedule holds the entries twice, beside
+its windows, and etcd stores at most 1.5 MiB."""
 
 Builtin = Literal["hdrl", "rules"]
 

@@ -1,6 +1,7 @@
 """Reads policies from YAML as people write it, and says what is wrong with a bad one."""
 
 import difflib
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
@@ -10,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from dbsched_api.labels import GROUP
-from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.policy import MAX_SPEC_BYTES, SchedulingPolicy
 
 MAX_BYTES = 4 << 20
 MAX_VALUES = 200_000
@@ -52,7 +53,7 @@ def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> 
     """One policy, without its status. `node` is where it was read from, for line numbers."""
     fields = _without_nulls({**document, "status": None})
     try:
-        return SchedulingPolicy.model_validate(fields, by_name=False)
+        policy = SchedulingPolicy.model_validate(fields, by_name=False)
     except ValidationError as error:
         details = error.errors()
         lines = (
@@ -62,6 +63,14 @@ def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> 
             if not (found["type"] == "too_short" and found["input"])
         )
         raise PolicyError("\n".join(lines)) from None
+    # CEL cannot measure an object, so the API server leaves this limit to the operator.
+    size = len(json.dumps(policy.spec.wire(), separators=(",", ":"), ensure_ascii=False).encode())
+    if size > MAX_SPEC_BYTES:
+        raise PolicyError(
+            f"{_line(node, ('spec',))}spec: takes {size >> 10} KiB as JSON, and the limit is "
+            f"{MAX_SPEC_BYTES >> 10} KiB: use * in rules, or split the policy by nodeSelector"
+        )
+    return policy
 
 
 class _Loader(yaml.SafeLoader):

@@ -19,6 +19,7 @@ from dbsched_api.schedule_status import (
     ShadowReport,
     Window,
 )
+from dbsched_operator.fleet import RELEASE
 
 BASE_VIOLATION_RATE = 0.02
 
@@ -31,14 +32,23 @@ class SimulatedAgent:
     ) -> None:
         self.hosts = hosts
         self.operations_per_s = 2000.0
+        self.release = RELEASE
+        self.role = "primary"
+        self._failed_over = False
         self._harm, self._random = harm, np.random.default_rng(seed)
         self._windows: deque[Window] = deque(maxlen=MAX_WINDOWS)
         self._ticks = 0
+
+    def fail_over(self) -> None:
+        """Swap roles. The next window is tainted, and every operation in it is late."""
+        self.role = "replica" if self.role == "primary" else "primary"
+        self._failed_over = True
 
     def report(self, spec: ScheduleSpec, generation: int, now_s: float) -> ScheduleStatus:
         start_s = (int(now_s // spec.window_s) - 1) * spec.window_s
         if not self._windows or self._windows[-1].start_s < start_s:
             self._windows.append(self._window(spec, start_s))
+            self._failed_over = False
         candidate = spec.candidate if spec.candidate and spec.candidate.held_at(now_s) else None
         shadow = None
         if candidate and candidate.role is Role.SHADOW:
@@ -53,6 +63,7 @@ class SimulatedAgent:
         return ScheduleStatus(
             heartbeat=datetime.fromtimestamp(now_s, UTC),
             observed_generation=generation,
+            version=self.release,
             stable_revision=spec.stable.revision,
             candidate_revision=candidate.policy.revision if candidate else None,
             databases=tuple(
@@ -74,7 +85,8 @@ class SimulatedAgent:
         databases = tuple(
             DatabaseCounts(
                 database=entry.name,
-                role="primary",
+                role=self.role,
+                tainted="Failover" if self._failed_over else None,
                 throttled_s=0.0,
                 classes=tuple(
                     self._counts(entry, work_class, revision, spec.window_s)
@@ -92,6 +104,7 @@ class SimulatedAgent:
     ) -> ClassCounts:
         operations = int(self._random.poisson(self.operations_per_s * length_s))
         rate = min(BASE_VIOLATION_RATE * self._harm.get(revision, 1.0), 1.0)
+        rate = 1.0 if self._failed_over else rate
         measured = work_class in entry.slo.p99_s()
         cpu_s = operations / 4000
         return ClassCounts(

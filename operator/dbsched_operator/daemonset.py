@@ -12,7 +12,8 @@ Json = dict[str, Any]
 
 CGROUP_MOUNT = "/host/cgroup"
 STATE_MOUNT = "/var/lib/dbsched"
-NOBODY = 65532
+UNPRIVILEGED_ID = 64917
+"""Used by no common image: the agent sees the host's processes, and could renice its own user's."""
 
 
 def build(settings: Settings, selectors: Iterable[Selector], owner_uid: str | None) -> Json:
@@ -118,8 +119,8 @@ def _powers(shadow_only: bool) -> Json:
     # Not root, which could renice root's threads even without a capability.
     return {
         "runAsNonRoot": True,
-        "runAsUser": NOBODY,
-        "runAsGroup": NOBODY,
+        "runAsUser": UNPRIVILEGED_ID,
+        "runAsGroup": UNPRIVILEGED_ID,
         "allowPrivilegeEscalation": False,
         "capabilities": {"drop": ["ALL"]},
         "readOnlyRootFilesystem": True,

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import version
 
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.rollout import Analysis
 from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import ScheduleStatus
+
+RELEASE = version("dbsched")
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +34,8 @@ class Node:
     last_report: ScheduleStatus | None = None
     trouble: str | None = None
     """What is wrong with its agent's pod."""
+    refusal: str | None = None
+    """Why the last write of its NodeSchedule failed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +61,11 @@ class Fleet:
     def lost(self, node: Node) -> bool:
         """After an outage of the API server, every agent is silent but none is lost."""
         return not self.report(node) and self.now_s - self.watching_since_s > self.silence_s
+
+    def outdated(self) -> list[Node]:
+        """The nodes whose agents are reporting, and are of another release than the operator."""
+        reports = ((node, self.report(node)) for node in self.nodes)
+        return [node for node, report in reports if report and report.version != RELEASE]
 
 
 def window_s(analysis: Analysis) -> int:

@@ -55,7 +55,8 @@ class Governor:
         except Exception as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
                 return {}  # It was edited meanwhile, which has woken the next pass.
-            log.exception("cannot record a plan", extra={"policy": policy.metadata.name})
+            about = {"policy": policy.metadata.name, "cause": str(error)}
+            log.error("cannot record a plan", extra=about, exc_info=not isinstance(error, ApiError))
             return retreat(Inputs(policy, fleet, revisions, restriction=restriction))
         return planned.orders
 

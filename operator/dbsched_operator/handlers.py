@@ -3,6 +3,7 @@
 The only resource handler is for raw events, so kopf adds no finalizer or annotation to anything.
 """
 
+import logging
 from typing import Any
 
 import kopf
@@ -45,8 +46,20 @@ def run(settings: Settings, login: Configuration, listen: tuple[str, int] | None
         loop.stop()
         await server.cleanup()
 
+    _quieten_kopf()
     # Standalone, because an entry of another operator's in a shared peering object would pause us.
     kopf.run(registry=registry, settings=_kopf_settings(), standalone=True, clusterwide=True)
+
+
+def _quieten_kopf() -> None:
+    """It logs each call of a handler, and attaches its settings, which JSON cannot hold."""
+
+    def without_settings(record: logging.LogRecord) -> bool:
+        vars(record).pop("settings", None)
+        return True
+
+    logging.getLogger("kopf").setLevel(logging.WARNING)
+    logging.getLogger("kopf.objects").addFilter(without_settings)
 
 
 def _kopf_settings() -> kopf.OperatorSettings:

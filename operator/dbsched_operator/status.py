@@ -91,6 +91,9 @@ def changes(old: PolicyStatus, new: PolicyStatus) -> Iterator[Event]:
     """The rollout reports its own transitions. These are the rest."""
     if new.phase != old.phase and new.phase not in (None, Phase.PROGRESSING, Phase.ROLLED_BACK):
         yield Event(str(new.phase), new.message)
+    if old.phase and (was := old.nodes.governed) != new.nodes.governed:
+        reason = "NodesJoined" if new.nodes.governed > was else "NodesLeft"
+        yield Event(reason, f"it governs {_counted(new.nodes.governed, 'node')}, and had {was}")
     before = {condition.type: (condition.status, condition.reason) for condition in old.conditions}
     for now in new.conditions:
         bad = now.status == _WARNING_WHEN.get(now.type)

@@ -63,15 +63,13 @@ def _unready(node: Node, report: ScheduleStatus | None, order: Order) -> Problem
     def problem(reason: str, message: str) -> Problem:
         return Problem(reason=reason, message=f"node {node.name}: {message}"[:MAX_MESSAGE])
 
+    if node.refusal and order.is_new_to(node.given):
+        return problem("ScheduleRefused", f"its NodeSchedule cannot be written: {node.refusal}")
     if report is None:
-        if node.trouble:
-            return problem("AgentPending", node.trouble)
-        if node.last_report:
-            since = f"{node.last_report.heartbeat:%FT%TZ}"
-            return problem(
-                "AgentSilent", f"its last report is dated {since}; check it and its clock"
-            )
-        return problem("AgentPending", "its agent has not reported yet")
+        if node.last_report is None:
+            return problem("AgentPending", node.trouble or "its agent has not reported yet")
+        since, cause = node.last_report.heartbeat, node.trouble or "check it and its clock"
+        return problem("AgentSilent", f"its last report is dated {since:%FT%TZ}; {cause}")
     candidate = order.spec.get("candidate") if order.lease_until_s else None
     # Renewing a lease moves the generation on, and is nothing that an agent has to catch up with.
     caught_up = node.given and (

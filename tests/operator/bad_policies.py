@@ -27,6 +27,14 @@ def check(**fields):
     return rollout(analysis={"prometheus": [{"name": "a", "query": "up", **fields}]})
 
 
+def full_of_rules(user):
+    rules = [{"class": "olap", "user": user, "cpuTimeOver": "1h2m3.5s"}] * 32
+    return [ORDERS | {"name": f"database-{n}", "rules": rules} for n in range(64)]
+
+
+HUGE = policy(databases=full_of_rules("u" * 128))
+"""Within every limit that a schema can state."""
+
 # By name: the policy, its field, and words of the cause from validate and from the API server.
 BAD = {
     "no databases": (policy(databases=[]), "spec.databases", "must not be empty", "at least 1"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.operator.builders import canary, policy, shadow
+from tests.operator.builders import ETL, ORDERS, canary, policy, shadow
 from tests.operator.world import settled
 
 
@@ -100,6 +100,26 @@ def test_a_lost_canary_is_replaced_and_does_not_return_as_a_second():
     world.run(20)
     assert world.canaries() == {replacement}
     world.until("Healthy")
+
+
+@pytest.mark.parametrize(("harm", "phase"), [(1, "Healthy"), (3, "RolledBack")])
+def test_a_failover_in_mid_canary_is_not_blamed_on_the_candidate_and_hides_no_harm(harm, phase):
+    world = started([canary(duration="5m")])
+    (node,) = world.canaries()
+    world.run(60)
+    world.agents[node].fail_over()
+    world.run(60)
+    assert (world.status.phase, world.canaries()) == ("Progressing", {node})
+    world.harm[world.revision()] = harm
+    world.until(phase)
+    assert world.status.analysis.findings[0].role == "replica"
+
+
+def test_an_entry_that_is_only_watched_never_holds_a_canary():
+    world = settled(policy(steps=[canary()], databases=[ORDERS, ETL | {"mode": "Shadow"}]))
+    world.edit("40ms")
+    world.until("Healthy")
+    assert {finding.database for finding in world.status.analysis.findings} == {"orders"}
 
 
 def test_a_canary_that_is_switched_off_is_replaced():

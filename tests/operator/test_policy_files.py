@@ -1,6 +1,7 @@
 """`dbsched validate`, and policy files as people write them."""
 
 import json
+import re
 import subprocess
 import sys
 
@@ -15,7 +16,7 @@ from dbsched_api.revision import Revision
 from dbsched_api.scalars import Duration
 from dbsched_cli.main import app
 from tests.operator import generated
-from tests.operator.bad_policies import BAD, p99
+from tests.operator.bad_policies import BAD, HUGE, p99
 from tests.operator.builders import policy
 
 TEXT = yaml.safe_dump(policy(), sort_keys=False)
@@ -118,6 +119,10 @@ def test_anchors_and_merges_work():
 )
 def test_a_bad_file_is_refused_with_the_cause(text, message):
     assert message in refusal(text)
+
+
+def test_a_spec_too_large_for_a_node_schedule_is_refused():
+    assert re.search("spec: takes 3.. KiB as JSON, and the limit is 256", refusal(json.dumps(HUGE)))
 
 
 def test_every_file_is_checked_and_any_failure_gives_exit_code_1(tmp_path):

@@ -205,6 +205,31 @@ def test_a_new_built_in_model_arrives_as_a_candidate():
     assert (given.stable.model_digest, given.candidate.policy.model_digest) == (old, new)
 
 
+def test_a_new_model_waits_for_upgraded_agents_but_a_rollout_under_way_does_not():
+    world = settled(policy(steps=[shadow(), canary()]))
+    world.edit("40ms")
+    world.reconcile()
+    world.agents["node2"].release = "0.0.1"
+    world.until("Healthy")
+
+    world.extra_inputs["model_digest"] = "sha256:" + "b" * 64
+    world.run(120)
+    assert world.given("node1").candidate is None
+    assert "waits for the agent on node2" in world.status.message
+    world.agents["node2"].release = world.agents["node1"].release
+    world.until("Healthy")
+
+
+def test_status_does_not_grow_with_the_fleet():
+    sizes = []
+    for nodes in (12, 120):
+        world = settled(policy(steps=[shadow("20s"), canary()]), nodes)
+        world.edit("40ms")
+        world.run(20)
+        sizes.append(len(world.status.model_dump_json()))
+    assert sizes[1] - sizes[0] < 20
+
+
 def test_a_refused_model_leaves_stable_in_force_and_the_off_switch_working():
     world = settled(policy())
     stable = world.revision()

@@ -37,6 +37,7 @@ class Cluster:
         agents = {"labelSelector": ",".join(map("=".join, labels.AGENT_LABELS.items()))}
         stop = {"fieldSelector": f"metadata.name={latch.CONFIG_MAP}"}
         self._client = client
+        self._refusals: dict[str, str] = {}
         self._nodes = Mirror(client, "/api/v1/nodes", _node, metadata_only=True)
         self._latches = Mirror(client, f"{core}/configmaps", _latches, stop)
         self.schedules = Mirror(client, SCHEDULES, _schedule)
@@ -66,11 +67,27 @@ class Cluster:
         for name, node in sorted(self._nodes.items().items()):
             schedule = schedules.get(name)
             given, report = (schedule.given, schedule.report) if schedule else (None, None)
-            trouble = troubles.get(name, no_pod)
-            nodes[name] = Node(name, node.labels, node.off, given, report, trouble)
+            trouble, refusal = troubles.get(name, no_pod), self._refusals.get(name)
+            nodes[name] = Node(name, node.labels, node.off, given, report, trouble, refusal)
+        self._refusals = {name: why for name, why in self._refusals.items() if name in nodes}
         return nodes
 
     def give(self, node: Node, order: Order) -> None:
+        self._refusals.pop(node.name, None)
+        try:
+            self._write(node, order)
+        except ApiError as error:
+            # These two only mean that the mirror was a moment behind.
+            if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
+                self._refusals[node.name] = str(error)
+            raise
+
+    def release(self, name: str) -> None:
+        """An agent that loses its schedule restores the node."""
+        self._client.delete(f"{SCHEDULES}/{name}")
+        self.schedules.forget(name)
+
+    def _write(self, node: Node, order: Order) -> None:
         manifest = order.manifest(node.name)
         if node.given is None:
             written = self._client.create(SCHEDULES, manifest)
@@ -93,11 +110,6 @@ class Cluster:
         self.schedules.update(
             node.name, lambda last: Schedule(uid, given, last.report if last else None)
         )
-
-    def release(self, name: str) -> None:
-        """An agent that loses its schedule restores the node."""
-        self._client.delete(f"{SCHEDULES}/{name}")
-        self.schedules.forget(name)
 
 
 def _node(item: Json, _: Node | None) -> Node:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dbsched_api.analysis import AnalysisStatus, Design, Verdict
+from dbsched_api.database import Mode
 from dbsched_api.revision import Resolved
 from dbsched_api.rollout import Analysis, Canary, Shadow
 from dbsched_api.schedule import Role
@@ -98,6 +99,7 @@ def as_canary(
         canary={name: windows.pop(name) for name in sorted(names)},
         controls=windows,
         settings=settings,
+        watched={entry.name for entry in policy.databases if entry.mode is not Mode.ENFORCE},
     )
     analysis = judge(previous, evidence, contest.readings, fleet.now_s)
     lost = frozenset(node.name for node in choice.lost)

@@ -33,6 +33,8 @@ def advance(state: State, rollout: Rollout, contest: Contest) -> Transition:
     if state.progress is None:
         if rollout.paused:
             return Transition(state, "rollout.paused is set", paused_by="PausedInSpec")
+        if waiting := _upgrading(contest):
+            return Transition(state, waiting)
         if not steps:
             return Transition(state.promoted(revision, "the rollout has no steps", now_s))
         progress = Progress(
@@ -111,6 +113,17 @@ def _next_step(state: State, why: str, rollout: Rollout, contest: Contest) -> Tr
     message = f"{revision} is at {_title(progress, steps[progress.step])}, since {passed}"
     state = replace(state, progress=progress).noting("StepPassed", message)
     return _run_step(state, rollout, contest)
+
+
+def _upgrading(contest: Contest) -> str | None:
+    """An upgrade's model is there before its agents are. An old one might refuse it, and so fail
+    a good candidate."""
+    if contest.candidate.model_digest in (None, contest.stable.model_digest):
+        return None
+    if not (outdated := contest.fleet.outdated()):
+        return None
+    more = f" and {len(outdated) - 1} more" if len(outdated) > 1 else ""
+    return f"the new model waits for the agent on {outdated[0].name}{more} to be upgraded"
 
 
 def _abandoned(contest: Contest, trial: str) -> str | None:

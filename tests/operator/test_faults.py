@@ -1,0 +1,217 @@
+"""Faults that other operators have shipped."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+import requests
+import yaml
+from kubernetes import client, config
+
+from bench.rig import operator
+from bench.rig.cluster.kube import eventually
+from dbsched_operator.kube.client import POLICIES, SCHEDULES, ApiError
+from dbsched_operator.kube.mirror import Mirror
+from dbsched_operator.kube.skew import CRDS
+from tests.operator.bad_policies import HUGE
+from tests.operator.builders import policy
+
+pytestmark = pytest.mark.slow
+
+POLICY_CRD = f"{CRDS}/schedulingpolicies.dbsched.io"
+SPEC_FIELDS = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties"
+
+
+def test_an_outdated_crd_is_reported_and_nothing_is_enforced(rig):
+    rig.start()
+    rig.add_node("a")
+    versions = rig.api.get(POLICY_CRD)["spec"]["versions"]
+    rig.api.patch(
+        POLICY_CRD, [{"op": "remove", "path": f"{SPEC_FIELDS}/rollout/properties/paused"}]
+    )
+    try:
+        rig.apply(policy())
+        rig.until(lambda: rig.status() and rig.modes("a") == {"Shadow"}, "a schedule in Shadow")
+        assert rig.condition("Degraded")["reason"] == "CrdSkew"
+        assert "spec.rollout.paused" in rig.status()["message"]
+    finally:
+        rig.api.patch(POLICY_CRD, [{"op": "add", "path": "/spec/versions", "value": versions}])
+    rig.apply(policy(nodeSelector={}))
+    rig.until_phase("Healthy")
+
+
+def test_a_policy_from_a_later_release_is_refused_and_the_others_carry_on(rig):
+    rig.start()
+    rig.add_node("a")
+    newer = {"op": "add", "path": f"{SPEC_FIELDS}/brake", "value": {"type": "boolean"}}
+    rig.api.patch(POLICY_CRD, [newer])
+    try:
+        rig.until(
+            lambda: "brake" in rig.api.create(f"{POLICIES}?dryRun=All", policy(brake=True))["spec"],
+            "the new schema",
+        )
+        rig.apply(policy("a-newer", brake=True))
+        rig.apply(policy())
+        rig.until_phase("Healthy")
+        assert "spec.brake: unknown field" in rig.until_phase("Disabled", "a-newer")["message"]
+    finally:
+        rig.api.delete(f"{POLICIES}/a-newer")
+        rig.api.patch(POLICY_CRD, [{"op": "remove", "path": newer["path"]}])
+
+
+def test_a_policy_that_is_too_large_is_refused_in_its_status(rig):
+    rig.start()
+    rig.add_node("a")
+    rig.api.create(POLICIES, HUGE)
+    assert "the limit is 256 KiB" in rig.until_phase("Disabled")["message"]
+    assert (rig.condition("Degraded")["reason"], rig.schedule("a")) == ("InvalidSpec", None)
+
+
+def test_a_schedule_that_the_api_server_refuses_is_reported(rig):
+    rig.start()
+    rig.add_node("a")
+    rig.apply(policy())
+    rig.until_phase("Healthy")
+    crd, limit = f"{CRDS}/nodeschedules.dbsched.io", f"{SPEC_FIELDS}/windowSeconds/maximum"
+    rig.api.patch(crd, [{"op": "add", "path": limit, "value": 20}])
+    try:
+        longer = [{"op": "add", "path": "/spec/windowSeconds", "value": 30}]
+        with pytest.raises(ApiError):
+            rig.until(lambda: not rig.api.patch(f"{SCHEDULES}/a?dryRun=All", longer), "the limit")
+        rig.apply(policy(rollout={"steps": [], "analysis": {"interval": "30s"}}))
+        rig.until(lambda: rig.condition("Ready").get("reason") == "ScheduleRefused", "a refusal")
+        assert "spec.windowSeconds" in rig.status()["message"]
+    finally:
+        rig.api.patch(crd, [{"op": "remove", "path": limit}])
+    rig.until_phase("Healthy")
+
+
+def test_the_off_switch_works_when_no_status_can_be_written(rig):
+    rig.start()
+    rig.add_node("a")
+    rig.apply(policy())
+    rig.until_phase("Healthy")
+    phase = f"{SPEC_FIELDS.replace('/properties/spec/', '/properties/status/')}/phase/maxLength"
+    rig.api.patch(POLICY_CRD, [{"op": "add", "path": phase, "value": 7}])
+    try:
+        rig.apply(policy(mode="Disabled"))
+        rig.until(lambda: rig.modes("a") == {"Disabled"}, "the off switch")
+    finally:
+        rig.api.patch(POLICY_CRD, [{"op": "remove", "path": phase}])
+    rig.until_phase("Disabled")
+
+
+def test_nothing_waits_for_a_stopped_operator_and_all_that_it_made_has_an_owner(rig, tmp_path):
+    pod = {"containers": [{"name": "main", "image": "main"}]}
+    marks = {"labels": {"app": "orders"}}
+    template = {"metadata": marks, "spec": pod}
+    spec = {"selector": {"matchLabels": marks["labels"]}, "template": template}
+    deployments = f"{rig.apps}/deployments"
+    rig.api.create(deployments, {"metadata": {"name": "dbsched-operator"}, "spec": spec})
+    rig.api.create(f"{rig.core}/pods", {"metadata": marks | {"name": "orders"}, "spec": pod})
+    (tmp_path / "agent.yaml").write_text("image: example.org/dbsched:1\nmaxUnavailable: 2\n")
+    rig.add_node("a")
+    rig.start("--deployment=dbsched-operator", f"--agent-template={tmp_path / 'agent.yaml'}")
+    database = policy()["spec"]["databases"][0] | {"namespace": operator.NAMESPACE}
+    rig.apply(policy(databases=[database], model={"builtin": "hdrl"}))
+    rig.until_phase("Healthy")
+    rig.process.terminate()
+    assert rig.process.wait() == 0
+    rig.kill()
+
+    daemon_set = rig.api.get(rig.daemon_set)
+    assert daemon_set["metadata"]["ownerReferences"][0]["kind"] == "Deployment"
+    assert daemon_set["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"] == 2
+    for path in (SCHEDULES, f"{rig.apps}/controllerrevisions", f"{rig.core}/configmaps"):
+        (made,) = rig.api.items(path, {})
+        assert made["metadata"]["ownerReferences"][0]["kind"] == "SchedulingPolicy"
+    assert "annotations" not in rig.api.get(f"{POLICIES}/databases")["metadata"]
+    for path in (f"{rig.core}/pods", POLICIES, SCHEDULES, rig.nodes, deployments):
+        rig.api.delete(path)
+        assert not rig.api.items(path, {})
+
+
+@contextmanager
+def silent_watches(kubeconfig, folder):
+    """A proxy that passes on every request but watches, which it accepts and never answers."""
+    login, done = client.Configuration(), threading.Event()
+    config.load_kube_config(str(kubeconfig), client_configuration=login)
+
+    class Proxy(BaseHTTPRequestHandler):
+        def forward(self):
+            if "watch=true" in self.path:
+                self.send_response(200)
+                self.end_headers()
+                done.wait()
+                return
+            with requests.Session() as session:
+                session.trust_env = False
+                answer = session.request(
+                    self.command,
+                    login.host + self.path,
+                    data=self.rfile.read(int(self.headers.get("Content-Length", 0))),
+                    headers={key: self.headers[key] for key in ("Accept", "Content-Type")},
+                    cert=(login.cert_file, login.key_file),
+                    verify=login.ssl_ca_cert,
+                )
+            self.send_response(answer.status_code)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(answer.content)
+
+        do_GET = do_POST = do_PATCH = do_DELETE = forward
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Proxy) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        document = yaml.safe_load(kubeconfig.read_text())
+        document["clusters"][0]["cluster"] = {"server": f"http://127.0.0.1:{server.server_port}"}
+        (folder / "kubeconfig").write_text(json.dumps(document))
+        try:
+            yield folder / "kubeconfig"
+        finally:
+            done.set()
+            server.shutdown()
+
+
+def test_neither_silent_watches_nor_a_foreign_peer_keep_shadow_from_the_nodes(rig, tmp_path):
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1", "served": True, "storage": True}
+    names = {"kind": "ClusterKopfPeering", "plural": "clusterkopfpeerings"}
+    spec = {"group": "kopf.dev", "scope": "Cluster", "names": names}
+    spec["versions"] = [version | {"schema": {"openAPIV3Schema": anything}}]
+    rig.api.create(CRDS, {"metadata": {"name": "clusterkopfpeerings.kopf.dev"}, "spec": spec})
+    rig.plane.kubectl("wait", "--for=condition=Established", "crd/clusterkopfpeerings.kopf.dev")
+    rival = {"priority": 9999, "lifetime": 10**9, "lastseen": "2026-01-01T00:00:00Z"}
+    peering = {"apiVersion": "kopf.dev/v1", "kind": names["kind"], "metadata": {"name": "default"}}
+    rig.api.create("/apis/kopf.dev/v1/clusterkopfpeerings", peering | {"status": {"rival": rival}})
+    rig.kill()
+    rig.add_node("a")
+    rig.apply(policy())
+
+    with silent_watches(rig.account, tmp_path) as kubeconfig:
+        rig.start(kubeconfig=kubeconfig)
+        rig.until(lambda: rig.modes("a") == {"Enforce"}, "Enforce")
+        rig.apply(policy(mode="Shadow"))
+        rig.until(lambda: rig.modes("a") == {"Shadow"}, "Shadow")
+        rig.kill()
+    rig.api.delete(f"{CRDS}/clusterkopfpeerings.kopf.dev")
+
+
+def test_a_mirror_gives_up_on_a_silent_watch_and_learns_what_was_deleted_meanwhile(rig, tmp_path):
+    rig.add_node("old")
+    stop = threading.Event()
+    with silent_watches(rig.account, tmp_path) as kubeconfig:
+        mirror = Mirror(operator.client_of(kubeconfig), rig.nodes, lambda *_: None, watch_s=1)
+        threading.Thread(target=mirror.run, args=(stop,), daemon=True).start()
+        try:
+            eventually(lambda: "old" in mirror.items(), "the first list")
+            rig.api.delete(f"{rig.nodes}/old")
+            rig.add_node("new")
+            eventually(lambda: list(mirror.items()) == ["new"], "another list")
+        finally:
+            stop.set()
