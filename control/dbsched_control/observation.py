@@ -5,7 +5,7 @@ all zeros is `rules` exactly.
 """
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import permutations
 from typing import Protocol, Self
 
@@ -167,6 +167,11 @@ class Observation:
     """The move in force."""
     meta_due: bool
     """Whether the meta-controller chooses a move now. If not, `move` stays."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Observation) and all(
+            np.array_equal(value, getattr(other, name)) for name, value in asdict(self).items()
+        )
 
 
 @dataclass(frozen=True, slots=True)

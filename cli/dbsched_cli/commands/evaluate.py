@@ -1,12 +1,15 @@
 """`dbsched evaluate`."""
 
 import json
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
     from dbsched_training.twin.evaluation import Evaluation, Score
+    from dbsched_training.twin.families import Family
     from dbsched_training.twin.run import Scheduler
 
 
@@ -17,6 +20,10 @@ def evaluate(
     seed: Annotated[
         int, typer.Option(min=0, help="The same seed gives every model the same load.")
     ] = 0,
+    scenarios: Annotated[
+        list[Path] | None,
+        typer.Option("--scenario", help="A YAML family to run in place of the test families."),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score a model in the twin, on scenarios that no model is trained on.
@@ -24,15 +31,20 @@ def evaluate(
     The score weighs each class's share of operations over its SLO: oltp 10, vector 5, olap 3,
     background 1. Lower is better.
     """
-    scheduler = _scheduler(model)
-
     from rich.console import Console
 
     from dbsched_training.twin import evaluation
     from dbsched_training.twin.run import run
 
-    with Console(stderr=True).status("Running the test families"):
-        result = evaluation.evaluate(lambda scenario: run(scenario, scheduler), seed)
+    scheduler = _scheduler(model)
+    try:
+        with Console(stderr=True).status("Simulating"):
+            result = evaluation.evaluate(partial(run, scheduler=scheduler), _pool(scenarios), seed)
+    except ValueError as error:
+        if not scenarios:
+            raise
+        typer.echo(f"--scenario: {error}", err=True)
+        raise typer.Exit(1) from None
     if as_json:
         families = {name: _figures(score) for name, score in result.families.items()}
         report = {"model": model, "seed": seed, **_figures(result.overall), "families": families}
@@ -55,6 +67,16 @@ def _scheduler(model: str) -> "Scheduler":
         raise typer.Exit(1) from None
 
 
+def _pool(paths: list[Path] | None) -> "tuple[Family, ...]":
+    from dbsched_training.twin.families import families, read_family
+
+    if not paths:
+        return families("test")
+    if len({path.stem for path in paths}) < len(paths):
+        raise ValueError("a family is named after its file, so the files' names must differ")
+    return tuple(read_family(path) for path in paths)
+
+
 def _figures(score: "Score") -> dict[str, Any]:
     return {
         "weightedViolationRate": score.weighted_violation_rate,
@@ -68,16 +90,17 @@ def _figures(score: "Score") -> dict[str, Any]:
 def _print_table(result: "Evaluation") -> None:
     from rich.console import Console
     from rich.table import Table
+    from rich.text import Text
 
     from dbsched_api.classes import CLASSES
 
     table = Table("Family", title="Operations over their SLO, in the twin", box=None)
     for heading in ("Weighted", *CLASSES, "CPU busy"):
         table.add_column(heading, justify="right")
-    for name, score in {**result.families, "all": result.overall}.items():
+    for name, score in [*result.families.items(), ("all", result.overall)]:
         rates = score.violation_rates
         table.add_row(
-            name,
+            Text(name),
             f"{score.weighted_violation_rate:.2%}",
             *(f"{rates[each]:.2%}" if each in rates else "-" for each in CLASSES),
             f"{score.utilisation:.0%}",

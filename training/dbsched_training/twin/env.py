@@ -4,25 +4,51 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from dbsched_control.controller import Controller
-from dbsched_control.observation import Correction, Observation
+from dbsched_control.observation import MOVES, Correction, Observation
 from dbsched_control.plan import Decision
 from dbsched_training.twin.families import Family
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.reward import RewardWeights, reward
 from dbsched_training.twin.simulator import Simulator
 
+_FEATURE_RANGE = 4
 
-class _Instances(gymnasium.Space[Any]):
-    """Graphs and groups vary in size from tick to tick, so only their type is fixed."""
 
-    def __init__(self, *types: type) -> None:
-        super().__init__()
-        self._types = types
+class Observations(gymnasium.Space[Observation]):
+    """Graphs and groups vary in size from tick to tick. Only the features' range is fixed."""
 
     def contains(self, x: Any) -> bool:
-        return isinstance(x, self._types)
+        return isinstance(x, Observation) and all(
+            (np.abs(features) <= _FEATURE_RANGE).all()
+            for features in (x.state, x.groups, x.nodes, x.edges)
+        )
+
+
+class Corrections(gymnasium.Space[Correction | None]):
+    """The answers to the latest observation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sizes = (0, 0, 0)
+        """Of `share`, `cap` and `priority`."""
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Correction:
+        """`mask` may be an observation's `move_mask`."""
+        moves = len(MOVES) if mask is None else np.flatnonzero(mask)
+        arrays = [self.np_random.uniform(-1, 1, size).astype(np.float32) for size in self.sizes]
+        share, cap, priority = arrays
+        return Correction(int(self.np_random.choice(moves)), share, cap, priority)
+
+    def contains(self, x: Any) -> bool:
+        if not isinstance(x, Correction):
+            return x is None
+        return 0 <= x.move < len(MOVES) and all(
+            array.shape == (size,) and (np.abs(array) <= 1).all()
+            for array, size in zip((x.share, x.cap, x.priority), self.sizes, strict=True)
+        )
 
 
 class TwinEnv(gymnasium.Env[Observation, Correction | None]):
@@ -33,19 +59,20 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
     are truncated, never terminated.
     """
 
+    action_space: Corrections
     simulator: Simulator
     controller: Controller
 
     def __init__(
         self,
         families: Sequence[Family],
-        weights: RewardWeights,
+        weights: RewardWeights | None = None,
         new_controller: Callable[[], Controller] = Controller,
     ) -> None:
-        self.observation_space = _Instances(Observation)
-        self.action_space = _Instances(Correction, type(None))
+        self.observation_space = Observations()
+        self.action_space = Corrections()
         self._families = families
-        self._weights = weights
+        self._weights = weights or RewardWeights()
         self._new_controller = new_controller
         self._decision: Decision | None = None
 
@@ -81,4 +108,7 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
 
     def _observe(self) -> Observation:
         self.controller.advance(self.simulator.snapshot)
-        return self.controller.observe()
+        observation = self.controller.observe()
+        groups = len(observation.groups)
+        self.action_space.sizes = (groups, groups, len(observation.nodes))
+        return observation

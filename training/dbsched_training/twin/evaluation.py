@@ -1,11 +1,11 @@
-"""Score a scheduler on every family of a split."""
+"""Score a scheduler on families of scenarios."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from dbsched_api.classes import WorkClass
-from dbsched_training.twin.families import Split, families
+from dbsched_training.twin.families import Family
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.scenario import Scenario
 
@@ -51,14 +51,10 @@ class Evaluation:
         return Score(tuple(run for score in self.families.values() for run in score.runs))
 
 
-def evaluate(play: Callable[[Scenario], Outcomes], seed: int, split: Split = "test") -> Evaluation:
+def evaluate(play: Callable[[Scenario], Outcomes], pool: Sequence[Family], seed: int) -> Evaluation:
     """Play the scenarios of one seed. No two seeds share one."""
     seeds = range(seed * DRAWS, (seed + 1) * DRAWS)
+    drawn = {family.name: [family.draw(each) for each in seeds] for family in pool}
     return Evaluation(
-        {
-            family.name.removeprefix(f"{split}/"): Score(
-                tuple(play(family.draw(each)) for each in seeds)
-            )
-            for family in families(split)
-        }
+        {name.rpartition("/")[2]: Score(tuple(map(play, each))) for name, each in drawn.items()}
     )

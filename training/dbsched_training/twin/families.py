@@ -22,7 +22,7 @@ Split = Literal["training", "validation", "test"]
 
 _SHIPPED = Path(__file__).parent / "scenarios"
 _RANGE = re.compile(r"(\d+(?:\.\d+)?)\.\.(\d+(?:\.\d+)?)")
-_MAX_COPIES = 1000
+_MAX_COPIES = 200
 
 
 @dataclass(frozen=True)
@@ -42,31 +42,38 @@ class Family:
         except ValidationError as error:
             first = error.errors()[0]
             field = ".".join(map(str, first["loc"])) or "scenario"
-            raise ValueError(f"{self.name}: {field}: {first['msg']}") from None
+            raise ValueError(
+                f"{self.name}: {field}: {first['msg'].removeprefix('Value error, ')}"
+            ) from None
         except ValueError as error:
             raise ValueError(f"{self.name}: {error}") from None
+        except RecursionError:
+            raise ValueError(f"{self.name}: a YAML anchor contains itself") from None
 
 
-def read_family(path: Path) -> Family:
-    """Read a family, which is named after its folder and file."""
+def read_family(path: Path, prefix: str = "") -> Family:
+    """Read a family, which is named after its file, or raise a ValueError that says why not."""
     try:
         template = yaml.safe_load(path.read_bytes())
-    except yaml.YAMLError as error:
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except (yaml.YAMLError, RecursionError) as error:
         raise ValueError(f"{path} is not YAML: {error}") from None
     if not isinstance(template, dict):
         raise ValueError(f"{path} must hold a mapping, with `cores` and `pods`")
-    return Family(f"{path.parent.name}/{path.stem}", template)
+    return Family(prefix + path.stem, template)
 
 
 @cache
 def families(split: Split) -> tuple[Family, ...]:
     """The shipped families of one split. Nothing may be trained or tuned on `test`."""
-    return tuple(read_family(path) for path in sorted((_SHIPPED / split).glob("*.yaml")))
+    paths = sorted((_SHIPPED / split).glob("*.yaml"))
+    return tuple(read_family(path, f"{split}/") for path in paths)
 
 
 def demo(act: str) -> Scenario:
     """An act of the demo: "neighbours", "reports" or "lock"."""
-    return read_family(_SHIPPED / "demo" / f"{act}.yaml").draw(0)
+    return read_family(_SHIPPED / "demo" / f"{act}.yaml", "demo/").draw(0)
 
 
 @cache

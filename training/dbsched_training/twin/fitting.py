@@ -20,8 +20,10 @@ MIN_FRAMES = 6
 _FRAMES_A_SCENARIO = 12
 _STRETCHES = 8
 _MAX_PODS = 24
-_MAX_OPERATIONS_PER_S = 5000
-"""Of one workload. Faster ones are merged into fewer, dearer operations, so as to train quickly."""
+_MAX_OPERATIONS_PER_S = 20_000
+"""On a full node. Cheaper operations are merged into fewer, so as to train quickly."""
+_MAX_CPU_S = 2.0
+"""Dearer operations are split, or none might arrive in a scenario's two minutes."""
 _NOTHING = 1e-3
 """A share of the node that is housekeeping."""
 _PODS = {"postgresql": "postgresql", "clickhouse": "clickhouse", "milvus": "milvus"}
@@ -91,7 +93,7 @@ def _node(stretch: Sequence[Frame]) -> dict[str, Any]:
         for frame in stretch
     ]
     if fmean(unmanaged) > 10 * _NOTHING:
-        workload = {"like": "searches", **_varying(unmanaged)}
+        workload = {"like": "searches", **_varying(stretch, unmanaged)}
         pods.append(
             {"like": "stranger", "request": min(fmean(unmanaged), 1), "workloads": [workload]}
         )
@@ -122,13 +124,17 @@ def _workload(
     stretch: Sequence[Frame], pod: PodLoad, work_class: WorkClass, loads: list[ClassLoad]
 ) -> dict[str, Any]:
     cores, shares = stretch[0].cores, _shares(stretch, pod.id, work_class)
-    fields: dict[str, Any] = {"like": _WORKLOADS[work_class], "workers": 0, **_varying(shares)}
+    fields: dict[str, Any] = {
+        "like": _WORKLOADS[work_class],
+        "workers": 0,
+        **_varying(stretch, shares),
+    }
     fields["sessions_per_core"] = min(max(max(load.tasks for load in loads), 1) / cores, 12)
     if costs := [
         load.usage_cores / load.operations_per_s for load in loads if load.operations_per_s
     ]:
-        least_s = max(shares) * min(cores, MAX_CORES) / _MAX_OPERATIONS_PER_S
-        fields["cpu_s"] = _about(max(median(costs), least_s, 1e-4))
+        least_s = min(cores, MAX_CORES) / _MAX_OPERATIONS_PER_S
+        fields["cpu_s"] = _about(min(max(median(costs), least_s), _MAX_CPU_S))
     if any(load.lock_waiters for load in loads):
         waiting = fmean(load.lock_waiters or 0 for load in loads) / max(loads[-1].tasks, 1)
         fields |= {"lock_share": min(0.05 + 2 * waiting, 1), "chain_share": 0.2}
@@ -139,10 +145,12 @@ def _workload(
     return fields
 
 
-def _varying(shares: list[float]) -> dict[str, Any]:
+def _varying(stretch: Sequence[Frame], shares: list[float]) -> dict[str, Any]:
     peak = max(shares)
     levels = [max(share, 0) / peak for share in shares]
-    return {"load": _about(peak), "pattern": {"kind": "recorded", "levels": levels}}
+    period_s = max(sum(frame.duration_s for frame in stretch), 1)
+    pattern = {"kind": "recorded", "levels": levels, "period_s": period_s}
+    return {"load": _about(peak), "pattern": pattern}
 
 
 def _about(value: float) -> str:

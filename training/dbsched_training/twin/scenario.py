@@ -6,7 +6,7 @@ a node of any size.
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
 
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Tier
@@ -32,7 +32,7 @@ class Pattern(Part):
     """The share of the time spent at the peak."""
     phase: float = Field(0.0, ge=0, le=1)
     """Where in the period the peak begins (`shift`) or is highest (`daily`)."""
-    levels: tuple[float, ...] = Field((1.0,), min_length=1)
+    levels: tuple[NonNegativeFloat, ...] = Field((1.0,), min_length=1)
     scales: Literal["rate", "cost"] = "rate"
     """Whether more operations arrive, or each costs more, as after a bad query plan."""
 
@@ -41,7 +41,7 @@ class Workload(Part):
     """A stream of like operations, served by a pool of sessions."""
 
     work_class: WorkClass
-    load: float | None = Field(gt=0)
+    load: float | None = Field(gt=0, le=1000)
     """The share of the node's CPU that arrives. None keeps every session busy, back to back."""
     pattern: Pattern = Pattern()
     batch: int = Field(1, ge=1)
@@ -89,18 +89,12 @@ class PodSpec(Part):
     idle_sessions: int = Field(0, ge=0)
     sidecar: bool = False
     """A second container, which does no work."""
-    slo_s: dict[WorkClass, float] = {}
+    slo_s: dict[WorkClass, PositiveFloat] = {}
     """What its operations are scored against. Work of a class with no entry is not scored."""
     slo_declared: bool = True
     """Whether the policy tells the agent of those SLOs."""
     sight: Literal["locks", "names", "blind"] = "locks"
     latency_source: Literal["estimate", "histogram", "log", "none"] = "estimate"
-
-    @model_validator(mode="after")
-    def _slos_are_positive(self) -> Self:
-        if any(slo_s <= 0 for slo_s in self.slo_s.values()):
-            raise ValueError("an SLO must be greater than 0")
-        return self
 
 
 class Kernel(Part):
@@ -132,6 +126,7 @@ class Senses(Part):
 class Scenario(Part):
     """The same scenario always brings the same operations at the same times, under any policy."""
 
+    version: Literal[1] = 1
     name: str
     seed: int = Field(ge=0)
     cores: int = Field(ge=1, le=MAX_CORES)
