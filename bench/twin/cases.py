@@ -120,3 +120,6 @@ class Recording(BaseModel):
     """For each mix, how long its runs were measured."""
     runs: dict[str, dict[str, Figures]] = {}
     """By mix, then by scheduler."""
+    costings: dict[str, Figures] = {}
+    """For each held-out mix, a short run of its own that tells what an operation costs just then.
+    A shared host's speed drifts by a third within the hour, and is not the twin's to predict."""

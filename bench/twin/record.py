@@ -24,6 +24,7 @@ _SETTINGS = {
 }
 _POLICIES = {"other": os.SCHED_OTHER, "batch": os.SCHED_BATCH, "idle": os.SCHED_IDLE}
 _WARM_UP_S = 2
+_COSTING_S = 5
 
 
 def record(node: Node, db: Postgres, mix: Mix, static: Static, seconds: int) -> Figures:
@@ -122,6 +123,8 @@ def main() -> None:
                     continue
                 mix, schedulers = mixes[name]
                 recording.seconds[name] = options.seconds
+                if name in cases.HELD_OUT:
+                    recording.costings[name] = record(node, db, mix, Static(), _COSTING_S)
                 recording.runs[name] = {
                     label: record(node, db, mix, static, options.seconds)
                     for label, static in schedulers.items()
