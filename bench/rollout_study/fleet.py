@@ -71,6 +71,11 @@ class Fleet:
         self._seen_per_s = math.exp(rng.uniform(math.log(3), math.log(1000)))
         self._dose = np.zeros(nodes)
         self._was_on = np.zeros(nodes, bool)
+        self._base_rate = base_rate
+
+    def steady(self, seen_per_s: float) -> None:
+        """Take the bursts and the drift away, which leaves the noise of counting."""
+        self._load[:], self._risk[:], self._seen_per_s = 1, self._base_rate, seen_per_s
 
     def windows(self, index: int, on: NDArray[np.bool_], revision: str) -> list[Window]:
         """The next window of each of the first `len(on)` nodes. `on` marks the candidate's."""

@@ -11,7 +11,7 @@ from dbsched_api.schedule_status import MAX_WINDOWS, Arm, Window
 from dbsched_operator.analysis import Trial, judge
 
 STEP_S = 1800
-HORIZON_S = 4 * STEP_S
+HORIZON_S = 7200
 """A rollout that is still held by then counts as neither promoted nor rolled back."""
 _REPORT_DELAY_S = 8
 
@@ -22,17 +22,27 @@ class Ending(NamedTuple):
     design: Design
 
 
-def roll_out(seed: int, index: int, nodes: int, canaries: int, harm: float) -> Ending:
+def roll_out(
+    seed: int,
+    index: int,
+    nodes: int,
+    canaries: int,
+    harm: float,
+    step_s: int = STEP_S,
+    steady_per_s: float | None = None,
+) -> Ending:
     rng = np.random.default_rng([seed, index, nodes, canaries])
     last = MAX_WINDOWS + HORIZON_S // WINDOW_S
     fleet = Fleet(rng, nodes, last, harm)
+    if steady_per_s:
+        fleet.steady(steady_per_s)
     schedule = Switchback(period_s=WINDOW_S, seed=int(rng.integers(2**31)))
     held: dict[str, list[Window]] = {f"node-{number}": [] for number in range(nodes)}
     names = list(held)
     trial = Trial(
         candidate="candidate",
         started_at_s=MAX_WINDOWS * WINDOW_S,
-        duration_s=STEP_S,
+        duration_s=step_s,
         canary={name: held[name] for name in names[:canaries]},
         controls={name: held[name] for name in names[canaries:]},
     )

@@ -1,12 +1,13 @@
 """Says what the evidence lacks, and which measures can be judged on it. Unknown is not healthy."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dbsched_api.analysis import Metric
-from dbsched_api.schedule_status import Arm, DatabaseCounts
+from dbsched_api.schedule_status import Arm, DatabaseCounts, Window
 from dbsched_operator.analysis.ledger import Ledger, Series
+from dbsched_operator.analysis.looks import MIN_UNITS
 from dbsched_operator.analysis.trial import Trial
 
 _RECENT = 4
@@ -36,18 +37,23 @@ def gaps(trial: Trial, now_s: float) -> dict[str, str]:
             found["nodes"] = "no windows have arrived"
         elif since_s >= trial.started_at_s and Arm.CANDIDATE not in map(trial.arm_of, recent):
             found["nodes"] = "the candidate is not in force"
-        rows = [counts for window in recent[-3:] for counts in window.databases]
+        rows = list(_enforced(trial, recent[-3:]))
         hosts.update({f"database/{counts.database}" for counts in rows})
         found |= {f"database/{counts.database}": why for counts in rows for why in _flaws(counts)}
         lacking.update(found.keys())
         reasons = {what: f"{why} on node {node}" for what, why in found.items()} | reasons
     if len(hosts) == 1 and not lacking:
-        return {"nodes": "the canary nodes run no pod that the policy selects"}
+        return {"nodes": "the canary nodes run no pod that the candidate enforces"}
     return {
         what: why + (f" and {lacking[what] - 1} more" if lacking[what] > 1 else "")
         for what, why in reasons.items()
         if lacking[what] > _TOLERATED * hosts[what]
     }
+
+
+def _enforced(trial: Trial, windows: Sequence[Window]) -> Iterator[DatabaseCounts]:
+    every = (counts for window in windows for counts in window.databases)
+    return (counts for counts in every if counts.database not in trial.watched)
 
 
 def _flaws(counts: DatabaseCounts) -> Iterator[str]:
@@ -62,7 +68,7 @@ class Selection(NamedTuple):
     required: list[Series]
     """The candidate passes when all of these do."""
     watched: list[Series]
-    """Too sparse to pass, but they can still fail."""
+    """These can fail the candidate, but it does not wait for them."""
     by_wait: list[Series]
     """Those of `required` that stand in for a latency."""
     idle: list[Series]
@@ -71,15 +77,23 @@ class Selection(NamedTuple):
 
 def select(ledger: Ledger, trial: Trial) -> Selection:
     """Judge each class by its SLO where enough operations are seen, else by run-queue wait."""
-    since_s = ledger.through_s - _GONE * trial.interval_s
-    live = {each.key: each for each in ledger.series if each.units and each.seen_at_s >= since_s}
+
+    def is_live(series: Series) -> bool:
+        # Work that comes and goes, as vacuum does, must not hold a rollout until it comes again.
+        patience = _GONE if series.units >= MIN_UNITS else 1
+        return (
+            series.units > 0 and series.seen_at_s >= ledger.through_s - patience * trial.interval_s
+        )
 
     def per_s(series: Series) -> float:
         return series.exposure / (series.units * trial.interval_s)
 
+    live = {series.key: series for series in ledger.series if is_live(series)}
     chosen = Selection([], [], [], [])
     for key, series in live.items():
-        if key.metric is Metric.SLO_VIOLATIONS:
+        if key.database in trial.watched:
+            chosen.watched.append(series)
+        elif key.metric is Metric.SLO_VIOLATIONS:
             dense, idle = per_s(series) >= _DENSE_PER_S, per_s(series) < _IDLE_PER_S
             (chosen.required if dense else chosen.watched).append(series)
             if idle and key.work_class and key.work_class.latency_bound:
@@ -111,6 +125,6 @@ def has_traffic(chosen: Selection, trial: Trial) -> bool:
         work.cpu_s >= _IDLE_CORES * window.length_s
         for windows in trial.canary.values()
         for window in windows
-        for counts in window.databases
+        for counts in _enforced(trial, [window])
         for work in counts.classes
     )

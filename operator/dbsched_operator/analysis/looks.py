@@ -1,8 +1,8 @@
 """Turns the evidence on one measure into a verdict, paying for each time that it looks.
 
 A measure can pass only at a look. The first comes when the step's time is up, and each later one
-when the evidence has grown by a fixed factor. Each gets a shrinking part of the risk, so the
-parts add up to the whole however long the rollout holds.
+when the evidence has grown by a fixed factor. Each is stricter than the last, so the risk of all
+of them together is bounded however long the rollout holds.
 """
 
 import math
@@ -16,16 +16,17 @@ from dbsched_operator.analysis.ledger import Incidents, Series
 from dbsched_operator.analysis.measures import Key, margin_of, scale_of, spell
 from dbsched_operator.analysis.trial import Trial
 
-PASS_RISK = 0.05
-"""Of passing a candidate whose harm is as large as the margin, over all looks."""
-FAIL_RISK = 0.04
-"""Of failing a candidate that does no harm, over all looks and measures."""
+PASS_RISK = 0.018
+"""That the first look's upper bound is too low. Later looks share most of their evidence with it,
+and all together they risk 5%."""
+FAIL_RISK = 0.007
+"""That the first look fails a candidate which does no harm, on any measure; 2% for all looks."""
 EARLY_RISK = 0.01
-"""The same, between looks."""
+"""The same for all the time between looks."""
+GROWTH = 1.4
+DECAY = 0.8
+"""Each look's risk, as a share of the one before."""
 MIN_UNITS = 4
-_GROWTH = 1.4
-_KEPT = 0.6
-"""The part of the remaining risk that a look keeps for those after it."""
 
 
 def finding_for(key: Key, verdict: Verdict, message: str, **figures: Any) -> Finding:
@@ -66,7 +67,7 @@ def look(
     if estimate is None or series.units < MIN_UNITS:
         return finding_for(key, Verdict.INCONCLUSIVE, f"too few windows to judge {scale.noun}")
     margin = margin_of(metric, estimate.stable, trial)
-    share = (1 - _KEPT) * _KEPT ** min(series.looks, 20)
+    share = DECAY**series.looks
     high = estimate.effect + _reach(estimate, metric, PASS_RISK * share)
     # These add up to EARLY_RISK over all counts of units.
     early = EARLY_RISK * MIN_UNITS / (series.units * (series.units + 1))
@@ -81,25 +82,24 @@ def look(
     # A look that could not pass even without a single violation would only waste risk.
     blank = estimate._replace(stable=0.0, effect=0.0, error=0.0)
     can_pass = _reach(blank, metric, PASS_RISK * share) < margin
-    if time_is_up and can_pass and series.units >= series.units_at_look * _GROWTH:
+    # A backlog that the candidate leaves to the stable periods would hide its own cause.
+    rise = estimate.stable + min(estimate.effect, 0) - series.past.level
+    swamped = high >= 0 and series.past.exposure >= scale.enough and rise >= scale.gross
+    if time_is_up and can_pass and series.units >= series.units_at_look * GROWTH:
         series.looks, series.units_at_look = series.looks + 1, series.units
-        if high < margin:
+        if high < margin and not swamped:
             verdict = Verdict.PASSED
         elif low > 0 and estimate.effect > margin / 2:
             verdict = Verdict.FAILED
     finding = _finding(key, verdict, estimate, low, high, margin, scale.noun)
-    if verdict is not Verdict.PASSED:
-        return finding
-
-    # A backlog that the candidate leaves to the stable periods would hide its own cause.
-    rise = estimate.stable + estimate.effect - series.past.level
-    if high >= 0 and series.past.exposure >= scale.enough and rise >= scale.gross:
+    if verdict is Verdict.PASSED:
+        series.passed = finding
+    elif verdict is Verdict.INCONCLUSIVE and swamped:
         message = (
             f"{finding.message}; but both arms are far above the "
             f"{spell(metric, series.past.level)} from before the step, so they prove nothing"
         )
-        return finding.model_copy(update={"verdict": Verdict.INCONCLUSIVE, "message": message})
-    series.passed = finding
+        return finding.model_copy(update={"message": message})
     return finding
 
 

@@ -1,6 +1,6 @@
 """One canary step, and which of its windows count as evidence."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dbsched_api.rollout import Analysis
@@ -23,6 +23,9 @@ class Trial:
     controls: Nodes
     """The other governed nodes, which run the stable revision."""
     settings: Analysis = field(default_factory=Analysis)
+    watched: Collection[str] = ()
+    """The entries that the candidate does not enforce. Harm to them counts, but a rollout never
+    waits for their data."""
 
     @property
     def interval_s(self) -> int:
