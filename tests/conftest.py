@@ -5,8 +5,15 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+# Some tests import onnxruntime before dbsched_control, which would see to this.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
 
