@@ -45,6 +45,9 @@ def vet(
         return Vetted(None, Fallback.INVALID, set())
     if answer.uncertain:
         return Vetted(None, Fallback.UNCERTAIN, set())
+    if pressure.quiet:
+        # Where nobody waits there is nothing to win, so no write is worth its risk.
+        return Vetted(None, emergency, set())
 
     arrays = (answer.share, answer.cap, answer.priority)
     beyond = any(np.abs(array).max(initial=0) > 1 for array in arrays)

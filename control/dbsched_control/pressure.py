@@ -11,6 +11,7 @@ FLOOR_MARGIN = 1.25
 MAX_RELIEF = float(Rung.HIGHEST - Rung.IDLE)
 MAX_FLOORS = 0.8
 """Floors that add up to more are scaled down to this."""
+QUIET_AFTER_S = 60.0
 
 
 def strain(group: Group, tuning: Tuning) -> float:
@@ -42,11 +43,18 @@ class Pressure:
         self.breached: frozenset[int] = frozenset()
         """The latency-bound classes that are over an SLO while they wait."""
         self.overloaded = False
+        self.quiet = True
+        """Whether no work to speak of has had to wait lately."""
+        self._contended_at_s = -math.inf
 
     def update(self, census: Census) -> None:
         self._protect(census)
         self._relieve(census)
         self.overloaded = self._overloaded(census)
+        now_s = census.snapshot.time_s
+        if self.breached or any(map(_contends, census.groups)):
+            self._contended_at_s = now_s
+        self.quiet = now_s - self._contended_at_s > QUIET_AFTER_S
 
     def _protect(self, census: Census) -> None:
         tuning = self._tuning
@@ -92,6 +100,10 @@ class Pressure:
         reserved = sum(self.floors[rank] for rank in RANKS if not LATENCY_BOUND[rank])
         within_reach = (0.95 - FLOOR_MARGIN * reserved) * census.capacity_cores
         return usage > within_reach and wait > max(usage, 0.5)
+
+
+def _contends(group: Group) -> bool:
+    return group.waits and (group.usage_cores + group.wait_cores > 0.05 or group.blocked > 0)
 
 
 def _at_own_limit(group: Group) -> bool:

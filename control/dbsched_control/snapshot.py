@@ -153,7 +153,12 @@ class Tasks:
     def of(cls, **columns: Any) -> Self:
         """Build a table from any sequences. A column left out is unknown for every task."""
         count = len(columns["tid"])
-        unknown = {"standing": Standing.FIXED, "activity": Activity.UNKNOWN, "parent": -1, "leader": -1}
+        unknown = {
+            "standing": Standing.FIXED,
+            "activity": Activity.UNKNOWN,
+            "parent": -1,
+            "leader": -1,
+        }
         arrays: dict[str, Any] = {}
         for name, kind in cls.__annotations__.items():
             dtype = np.int64 if kind is Ints else np.float32

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from dbsched_api.classes import CLASSES
 from dbsched_control.controller import Controller
 from dbsched_control.observation import MOVES, Correction
-from dbsched_control.plan import Fallback, Override, Rung
+from dbsched_control.plan import Fallback, Override, Plan, Rung
 from dbsched_control.snapshot import Activity, Sight, Standing, Tier
 from tests.control.builders import (
     BACKGROUND,
@@ -231,3 +231,13 @@ def test_the_meta_controller_runs_every_ten_seconds_and_at_once_on_a_breach():
     steady(controller, CONTENDED, 14, model)
     steady(controller, snapshot(strained_database(p99_over_slo=2)), 3, model, start_s=14)
     assert [second for second, due in enumerate(model.due) if due] == [0, 10, 14]
+
+
+def test_a_model_changes_nothing_on_a_node_where_nothing_has_waited_for_a_minute():
+    calm = snapshot(
+        Workload("db", OLTP, [Task(1, OLTP, 0.5)]), Workload("reports", OLAP, [Task(2, OLAP, 1.0)])
+    )
+    controller, eager = Controller(), Constant(move(OLAP, OLTP))
+    assert steady(controller, calm, 5, eager).plan == Plan()
+    assert steady(controller, CONTENDED, 1, eager, start_s=5).plan != Plan()
+    assert steady(controller, calm, 150, eager, start_s=6).plan == Plan()
