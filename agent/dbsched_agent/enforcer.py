@@ -78,7 +78,8 @@ class Enforcer:
         if self._fault and now_s - self._fault[0] >= SHOWN_S:
             self._fault = None
         if self._fault:
-            yield Problem(reason="JournalFault", message=self._fault[1])
+            message = f"{self._fault[1]}; nothing is changed that cannot be journalled"
+            yield Problem(reason="JournalFault", message=message)
         for uid in self._stepped_in.keys() & members.keys():
             yield members[uid].problem("OutsideWrite", self._stepped_in[uid])
         for uid in self._refusals.keys() & members.keys():

@@ -1,6 +1,6 @@
 """What one tick saw and decided. Everything that the agent reports is made from this."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dbsched_agent.decider import Outcome
@@ -34,6 +34,12 @@ class Side:
     def outcome_for(self, uid: str) -> Outcome:
         """What is done to a pod if it is enforced, and otherwise what would be."""
         return self.outcome if uid in self.enforced else self.preview or self.outcome
+
+    def pods_where(self, pick: Callable[[Outcome], set[str]]) -> set[str]:
+        """The pods that `pick` finds, each in its own `outcome_for`."""
+        if self.preview is None:
+            return pick(self.outcome)
+        return (pick(self.outcome) & self.enforced) | (pick(self.preview) - self.enforced)
 
 
 @dataclass(frozen=True, slots=True)

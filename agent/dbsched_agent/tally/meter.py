@@ -1,33 +1,37 @@
 """Takes one `Reading` from each tick, by the stable revision's classes and SLOs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import nan
 
 import numpy as np
 
+from dbsched_agent.decider import Outcome
 from dbsched_agent.engines import Counts, View
+from dbsched_agent.node.pods import PodInfo
 from dbsched_agent.rollout.run import Seat
 from dbsched_agent.scene import Scene, Side
 from dbsched_agent.tally.amounts import Amounts, Measure, PodKey, Reading
 from dbsched_agent.tally.cpu import cpu_amounts
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_control.plan import Limit
-from dbsched_control.snapshot import Pod
+from dbsched_control.snapshot import Pod, Tier
 
 LONGEST_READING_S = 5.0
 """After a longer stall, the rates of one snapshot cannot stand for all of the gap."""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Past:
     """What a pod's next reading is compared with."""
 
-    restarts: int
-    ready: bool
+    info: PodInfo
     taint: str
     tainted_until_s: float
     role: str = ""
     started_at: float | None = None
+    seat: Seat | None = None
+    key: PodKey | None = None
     view: View | None = None
     counts: dict[WorkClass, Counts] = field(default_factory=dict)
 
@@ -39,31 +43,27 @@ class Meter:
     def read(self, scene: Scene, before: Scene, warm_up_s: float) -> Reading | None:
         """What happened from `before` to `scene`. A pod is tainted while it warms up."""
         stable = scene.stable
-        began_s = before.stable.outcome.snapshot.time_s if before.stable else None
-        if stable is None or began_s is None:
+        if stable is None or before.stable is None:
             self._pasts = {}
             return None
         snapshot = stable.outcome.snapshot
-        length_s = min(snapshot.time_s - began_s, LONGEST_READING_S)
-        rows = {uid: row for row, uid in enumerate(stable.seats)}
-        amounts = np.full((len(rows), len(CLASSES), len(Measure)), nan)
-        amounts[[rows[pod.uid] for pod in snapshot.pods]] = cpu_amounts(snapshot, length_s)
+        length_s = min(snapshot.time_s - before.stable.outcome.snapshot.time_s, LONGEST_READING_S)
+        # The pods that were measured come first, in the snapshot's order.
+        pods: dict[str, Pod | None] = {pod.uid: pod for pod in snapshot.pods}
+        pods |= {uid: None for uid in stable.seats if uid not in pods}
+        amounts = np.full((len(pods), len(CLASSES), len(Measure)), nan)
+        amounts[: len(snapshot.pods)] = cpu_amounts(snapshot, length_s)
+        amounts[..., Measure.RESTARTS] = amounts[..., Measure.FAILED_PROBES] = 0
+        _note_control(snapshot.pods, before.in_force, amounts, length_s)
         reading = Reading(length_s, [], amounts, {}, {}, snapshot.cores, snapshot.busy_cores)
 
-        seen = {pod.uid: pod for pod in snapshot.pods}
-        pasts, self._pasts = self._pasts, {}
-        for (uid, seat), own in zip(stable.seats.items(), amounts, strict=True):
-            info, entry, pod = seat.member.info, seat.entry, seen.get(uid)
-            past = self._pasts[uid] = pasts.get(uid) or _Past(
-                info.restarts, info.ready, "WarmUp", snapshot.time_s + warm_up_s
-            )
-            if taint := _life_event(seat, past, own[entry.work_class.rank]):
-                past.taint, past.tainted_until_s = taint, snapshot.time_s + warm_up_s
-            request_cores = sum(request for request, _ in info.cpu_sizes[:-1])
-            tier = pod.tier if pod else None
-            key = PodKey(
-                uid, entry.name, past.role, entry.engine, entry.work_class, tier, request_cores
-            )
+        pasts, self._pasts, settled_s = self._pasts, {}, snapshot.time_s + warm_up_s
+        for (uid, pod), own in zip(pods.items(), amounts, strict=True):
+            seat = stable.seats[uid]
+            past = self._pasts[uid] = pasts.get(uid) or _Past(seat.member.info, "WarmUp", settled_s)
+            if taint := _life_event(seat, past, own):
+                past.taint, past.tainted_until_s = taint, settled_s
+            key = _key(seat, pod.tier if pod else None, past)
             reading.pods.append(key)
             if snapshot.time_s <= past.tainted_until_s:
                 reading.taints[key] = past.taint
@@ -71,19 +71,38 @@ class Meter:
                 reading.taints[key] = taint
             if pod:
                 _count_operations(seat, stable.revision, past, own)
-                _note_latency(pod, entry.name, own, reading)
-                _note_control(uid, before.in_force, own[entry.work_class.rank], length_s)
+                _note_latency(pod, key.database, own, reading)
         return reading
 
 
-def _life_event(seat: Seat, past: _Past, row: Amounts) -> str | None:
+def _key(seat: Seat, tier: Tier | None, past: _Past) -> PodKey:
+    """The same object for as long as it is equal, which makes adding readings up cheap."""
+    if (
+        past.key is None
+        or seat is not past.seat
+        or (past.key.tier, past.key.role) != (tier, past.role)
+    ):
+        info, entry = seat.member.info, seat.entry
+        request_cores = sum(container.request_cores for container in info.containers)
+        past.seat, past.key = (
+            seat,
+            PodKey(
+                info.uid, entry.name, past.role, entry.engine, entry.work_class, tier, request_cores
+            ),
+        )
+    return past.key
+
+
+def _life_event(seat: Seat, past: _Past, amounts: Amounts) -> str | None:
     """Count restarts and failed probes, and name whatever has just unsettled the database."""
-    info, instance = seat.member.info, seat.member.instance
-    restarts = max(info.restarts - past.restarts, 0)
-    row[Measure.RESTARTS] = restarts
-    row[Measure.FAILED_PROBES] = past.ready and not (info.ready or info.terminating or restarts)
+    info, instance, rank = seat.member.info, seat.member.instance, seat.entry.work_class.rank
+    restarts = max(info.restarts - past.info.restarts, 0)
+    if restarts:
+        amounts[rank, Measure.RESTARTS] = restarts
+    elif past.info.ready and not (info.ready or info.terminating):
+        amounts[rank, Measure.FAILED_PROBES] = 1
     if instance.replication_lag_s is not None:
-        row[Measure.REPLICATION_LAG_S] = instance.replication_lag_s
+        amounts[rank, Measure.REPLICATION_LAG_S] = instance.replication_lag_s
 
     # While a database is out of sight, it is taken to be what it last was.
     role, started_at = instance.role or past.role, instance.started_at or past.started_at
@@ -96,12 +115,7 @@ def _life_event(seat: Seat, past: _Past, row: Amounts) -> str | None:
         event = "Terminating"
     elif not info.running:
         event = "WarmUp"
-    past.restarts, past.ready, past.role, past.started_at = (
-        info.restarts,
-        info.ready,
-        role,
-        started_at,
-    )
+    past.info, past.role, past.started_at = info, role, started_at
     return event
 
 
@@ -113,7 +127,8 @@ def _count_operations(seat: Seat, revision: str, past: _Past, amounts: Amounts) 
             amounts[work_class.rank, Measure.STALE] = 1
         past.view = None
         return
-    counts, stale = view.counts(), view.stale()
+    counts = view.counts()
+    stale = view.stale() if counts else ()
     for work_class, now in counts.items():
         row = amounts[work_class.rank]
         then = past.counts.get(work_class, Counts(0, 0)) if view is past.view else now
@@ -142,10 +157,18 @@ def _note_latency(pod: Pod, database: str, amounts: Amounts, reading: Reading) -
             row[Measure.VIOLATIONS] = latency.violation_rate * operations
 
 
-def _note_control(uid: str, side: Side | None, row: Amounts, length_s: float) -> None:
-    outcome = side and side.outcome_for(uid)
-    bound = outcome and outcome.decision.limits.get(uid) is Limit.LIMIT_BOUND
-    row[Measure.WATCHED_S] = length_s
-    row[Measure.ENFORCED_S] = length_s if side and uid in side.enforced else 0.0
-    row[Measure.WOULD_CHANGE_S] = length_s if outcome and uid in outcome.touched else 0.0
-    row[Measure.LIMIT_BOUND_S] = length_s if bound else 0.0
+def _note_control(
+    pods: Sequence[Pod], side: Side | None, amounts: Amounts, length_s: float
+) -> None:
+    own = np.arange(len(pods)), np.array([pod.work_class.rank for pod in pods], np.int64)
+    amounts[(*own, Measure.WATCHED_S)] = length_s
+    for measure, uids in (
+        (Measure.ENFORCED_S, side.enforced if side else ()),
+        (Measure.WOULD_CHANGE_S, side.pods_where(lambda each: each.touched) if side else ()),
+        (Measure.LIMIT_BOUND_S, side.pods_where(_limit_bound) if side else ()),
+    ):
+        amounts[(*own, measure)] = [length_s if pod.uid in uids else 0.0 for pod in pods]
+
+
+def _limit_bound(outcome: Outcome) -> set[str]:
+    return {uid for uid, limit in outcome.decision.limits.items() if limit is Limit.LIMIT_BOUND}
