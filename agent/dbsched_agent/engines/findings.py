@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Floats, Ints, Sight, Standing
 
+Role = Literal["primary", "replica"]
+
 
 class Label(NamedTuple):
     """What one task is doing."""
@@ -49,7 +51,7 @@ class Counts(NamedTuple):
 class Instance:
     """A database's place among its peers. None is unknown."""
 
-    role: Literal["primary", "replica"] | None = None
+    role: Role | None = None
     synchronous_replica: bool = False
     """Commits elsewhere may be waiting for it."""
     replication_lag_s: float | None = None

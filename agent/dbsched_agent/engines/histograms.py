@@ -23,6 +23,8 @@ SCRAPE_S = 2.0
 MAX_BUCKETS = 20_000
 LONGEST_GAP_S = 10.0
 _POINTS = (np.arange(8) + 0.5) / 8
+# A label's value may hold a brace, and an exemplar after the count has labels of its own.
+_LABELS = rb'\{(?:[^"}\n]++|"(?:[^"\\\n]++|\\.)*+")*+\}'
 
 Buckets = dict[float, float]
 """For each upper edge in seconds, how many operations took no longer."""
@@ -32,7 +34,7 @@ Series = dict[frozenset[tuple[str, str]], Buckets]
 def parse(page: bytes, histogram: Histogram) -> Series:
     """The series that a histogram selects. Only its own lines are parsed: a page can be huge."""
     name = re.escape(histogram.metric.encode())
-    lines = re.findall(b"\n(" + name + rb"_bucket\{.*\}) +(\S+)", b"\n" + page)
+    lines = re.findall(b"\n(" + name + b"_bucket" + _LABELS + rb")[ \t]+(\S+)", b"\n" + page)
     if len(lines) > MAX_BUCKETS:
         raise ProblemError(
             "AnswerTooLarge",
@@ -120,8 +122,8 @@ class Scraper:
         for view in views:
             for histogram, ledger in view.histograms:
                 before, after = last.get(repr(histogram)), found.get(repr(histogram))
-                # After an outage, what piled up meanwhile would be taken for the present.
-                if before is not None and after and span_s <= LONGEST_GAP_S:
+                # After an outage, or a page without the series, their past would pass for new.
+                if before and after and span_s <= LONGEST_GAP_S:
                     ledger.add(Batch(now_s, span_s, *spread(growth(before, after), ledger.slo_s)))
         if missing := [each.metric for each in wanted if not found[repr(each)]]:
             raise ProblemError(

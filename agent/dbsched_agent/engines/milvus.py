@@ -3,7 +3,7 @@
 import re
 
 from dbsched_agent.engines.engine import Engine
-from dbsched_agent.engines.findings import Label
+from dbsched_agent.engines.findings import Label, ProblemError
 from dbsched_agent.engines.view import View
 from dbsched_agent.node.threads import Thread
 from dbsched_api.classes import WorkClass
@@ -64,13 +64,16 @@ class MilvusEngine(Engine):
         self._keep_polling("component", self._find_component)
         return MilvusView(self, entry)
 
-    async def _find_component(self) -> float | None:
+    async def _find_component(self) -> None:
         processes = (thread for thread in self.threads.by_tid.values() if thread.tid == thread.pid)
         if not (component := next(filter(None, map(_component, processes)), None)):
-            return 1.0
+            raise ProblemError(
+                "NotThisServer",
+                "No process of the pod was started as `milvus run`. Unless it is starting, keep it "
+                "out of podSelector, or set engine to generic.",
+            )
         port = (self.target.entry.connection or Connection()).port or METRICS_PORT
         for view in self._views:
             if isinstance(view, MilvusView):
                 view.read_own_histogram(component, port)
                 self._scrape_for(view)
-        return None

@@ -2,6 +2,7 @@
 
 import json
 import ssl
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -42,7 +43,7 @@ _REFUSALS = {
     "497": (
         "GrantMissing",
         "{user} lacks a privilege. Grant it SELECT on system.processes, system.query_log and "
-        "system.asynchronous_metrics.",
+        "system.replicas.",
     ),
     "516": _WRONG_PASSWORD,
 }
@@ -85,15 +86,15 @@ class Link:
             raise web.unreachable(error, self._url.port, "connection.port") from None
         if code.isdigit():
             raise self._diagnose(code)
-        try:
-            response.raise_for_status()
-            return [json.loads(line) for line in body.decode(errors="replace").split("\n") if line]
-        except (aiohttp.ClientError, ValueError):
-            raise ProblemError(
-                "NotThisServer",
-                f"Port {self._url.port} does not answer as ClickHouse's HTTP interface does. "
-                f"Set connection.port to its http_port, usually {HTTP_PORT}.",
-            ) from None
+        if response.status == 200:
+            with suppress(ValueError):
+                lines = body.decode(errors="replace").split("\n")
+                return [json.loads(line) for line in lines if line]
+        raise ProblemError(
+            "NotThisServer",
+            f"Port {self._url.port} does not answer as ClickHouse's HTTP interface does. "
+            f"Set connection.port to its http_port, usually {HTTP_PORT}.",
+        )
 
     async def close(self) -> None:
         await self._session.close()

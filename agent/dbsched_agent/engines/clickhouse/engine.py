@@ -20,6 +20,8 @@ FLUSH_S = 7.5
 """How often a stock server writes out its query log."""
 BLIND_AFTER_S = 3.0
 
+_OWN_THREADS = ("clickhouse-serv", "BgSchPool")
+
 
 class ClickHouseEngine(Engine):
     def __init__(self, target: Target) -> None:
@@ -91,8 +93,8 @@ class ClickHouseEngine(Engine):
 
     def _tids(self, query: Running) -> list[int]:
         if self._container is None:
-            threads = self.threads.by_tid.values()
-            self._container = next((t.container for t in threads if t.name == "MergeMutate"), None)
+            own = (t for t in self.threads.by_tid.values() if t.name.startswith(_OWN_THREADS))
+            self._container = next((thread.container for thread in own), None)
         found = (self.threads.by_ns_tid(self._container or "", each) for each in query.thread_ids)
         return [thread.tid for thread in found if thread]
 

@@ -32,8 +32,7 @@ FROM system.processes WHERE query_id != queryID() ORDER BY elapsed DESC LIMIT 10
 
 SERVER = """
 SELECT toUnixTimestamp64Micro(now64(6)), uptime(),
-       (SELECT maxOrNull(value) FROM system.asynchronous_metrics
-        WHERE metric = 'ReplicasMaxAbsoluteDelay')
+       (SELECT maxOrNull(absolute_delay) FROM system.replicas)
 """
 
 

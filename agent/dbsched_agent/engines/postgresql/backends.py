@@ -22,7 +22,7 @@ class Backends:
         self._revision: int | None = None
         self._status: asyncio.Future[str | None] | None = None
 
-    def locate(self, own_pid: int, user: str) -> None:
+    def locate(self, own_pid: int, user: str) -> bool:
         """Find our own backend, which proves that the server we reached is this pod's."""
         servers = {t.container for t in self._threads.by_tid.values() if t.name in PROGRAMS}
         for container in servers:
@@ -30,6 +30,8 @@ class Backends:
             thread = self._threads.reread(known.tid) if known else None
             if thread and thread.name in PROGRAMS and f" {user} " in thread.title:
                 self.container, self._postmaster = container, thread.parent_pid
+                return True
+        return False
 
     def thread(self, pid: int) -> Thread | None:
         return self._threads.by_ns_tid(self.container, pid) if self.container else None

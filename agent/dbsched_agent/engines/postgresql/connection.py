@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+from functools import partial
 from typing import Any
 
 import asyncpg
@@ -39,10 +40,19 @@ class Link:
         try:
             try:
                 self._connection = await self._connect(context)
-            except ConnectionError as error:
-                if mode != "prefer" or not _declined_tls(error):
+            except (ConnectionError, asyncpg.PostgresError) as error:
+                no_rule = getattr(error, "sqlstate", None) == "28000"
+                if mode != "prefer" or not (no_rule or _declined_tls(error)):
                     raise
                 self._connection = await self._connect(None)
+            # Roles and databases are named in the encoding of the session that made them.
+            await self._connection.set_type_codec(
+                "name",
+                schema="pg_catalog",
+                encoder=str.encode,
+                decoder=partial(str, errors="replace"),
+                format="binary",
+            )
         except _FAILURES as error:
             raise self._diagnose(error) from None
         if (major := self._connection.get_server_version().major) < OLDEST_MAJOR:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import inf
 
 from dbsched_agent.engines.engine import Engine, Target
-from dbsched_agent.engines.findings import Instance, Problem, ProblemError
+from dbsched_agent.engines.findings import Instance, Problem, ProblemError, Role
 from dbsched_agent.engines.login import Backoff, read_credentials
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.backends import Backends
@@ -26,12 +26,18 @@ CENSUS_S = 1.0
 """How often idle sessions, the server's state and the Secret are looked at."""
 FULL_CENSUS_S = 30.0
 BLIND_AFTER_S = 1.5
-LOCATE_WITHIN = 8
-"""Censuses. By then the sensor has long found our own backend."""
+LOCATE_WITHIN_S = 8.0
+"""By then the sensor has long found our own backend."""
+FAILOVER_SHOWN_S = 60.0
 CPU_BUDGET_CORES = 0.017
 """On a server where polls would cost more, they slow down."""
 
 _HIDDEN_WAITS = (Activity.LATCH_WAIT, Activity.LOG_WAIT)
+_HUNG = Problem(
+    "Timeout",
+    "PostgreSQL has stopped answering: it is overloaded or hung. Nothing in the pod is demoted "
+    "until it answers. If its clients are served, end the session whose application is dbsched.",
+)
 
 
 class PostgresEngine(Engine):
@@ -43,7 +49,9 @@ class PostgresEngine(Engine):
         self._link: Link | None = None
         self._backoff = Backoff()
         self._instance = Instance()
-        self._answers_unlocated = 0
+        self._located = False
+        self._hung_pid: int | None = None
+        self._failed_over_s = -inf
         self._linked_s = self._answered_s = self._worked_s = self._caught_up_s = -inf
         self._census_s = self._full_census_s = self._census_at = -inf
         self._transactions: int | None = None
@@ -67,18 +75,14 @@ class PostgresEngine(Engine):
 
     @property
     def problem(self) -> Problem | None:
-        waited_s = time.monotonic() - max(self._answered_s, self._linked_s)
-        if self._link and waited_s > 2 * BLIND_AFTER_S:
+        now_s = time.monotonic()
+        if self._link and now_s - max(self._answered_s, self._linked_s) > 2 * BLIND_AFTER_S:
+            return _HUNG
+        if not self._problems and now_s - self._failed_over_s < FAILOVER_SHOWN_S:
             return Problem(
-                "Timeout",
-                "PostgreSQL has stopped answering: it is overloaded or hung. Nothing in the pod "
-                "is demoted until it answers.",
-            )
-        if self._answers_unlocated > LOCATE_WITHIN and self._answers:
-            return Problem(
-                "NotThisServer",
-                "The server on this port is none of the pod's processes. Point connection.port "
-                "at PostgreSQL itself, and keep poolers out of podSelector.",
+                "FailedOver",
+                f"This instance has just become a {self._instance.role}. The agent follows by "
+                "itself, provided that podSelector does not select by role.",
             )
         return super().problem
 
@@ -101,7 +105,10 @@ class PostgresEngine(Engine):
     async def _poll(self) -> float:
         try:
             return await self._look()
-        except Exception:
+        except Exception as error:
+            if self._link and isinstance(error, ProblemError):
+                self._backoff.failed(self._link.credentials, error, time.monotonic())
+                self._hung_pid = self._link.pid if error.problem.reason == "Timeout" else None
             self._disconnect()
             self._answered_s = -inf
             raise
@@ -110,13 +117,14 @@ class PostgresEngine(Engine):
 
     async def _look(self) -> float:
         started_s = time.monotonic()
-        census = not self._link or started_s - self._census_s >= CENSUS_S - POLL_S / 2
+        census = not self._located or started_s - self._census_s >= CENSUS_S - POLL_S / 2
         link = await self._connect() if census or not self._link else self._link
         transactions = await self._read_server(link) if census else None
         await self._read_sessions(link, transactions)
-        if census:
+        if census and self._locate(link):
+            self._backoff.succeeded()
+            self._keep_to_budget(link, started_s - self._census_s)
             self._census_s = started_s
-            self._keep_to_budget(link)
             if not await self._may_stay():
                 self._disconnect()
                 return 1.0
@@ -131,17 +139,18 @@ class PostgresEngine(Engine):
             return self._link
         self._disconnect()
         self._backoff.check(credentials, time.monotonic())
+        # Each new backend of a hung server would hang too, and keep a slot that clients need.
+        if self._hung_pid and self.backends.cpu_s(self._hung_pid) is not None:
+            raise ProblemError(*_HUNG)
+        self._hung_pid = None
         link = Link(self.target.host, self._spec, credentials)
         try:
             await link.open()
-            if not Server(*(await link.fetch(queries.SERVER))[0]).may_see_sessions:
-                raise _grant_missing(credentials.username)
         except BaseException as error:
             link.close()
             if isinstance(error, ProblemError):
                 self._backoff.failed(credentials, error, time.monotonic())
             raise
-        self._backoff.succeeded()
         self._link, self._linked_s = link, time.monotonic()
         return link
 
@@ -149,7 +158,18 @@ class PostgresEngine(Engine):
         if self._link:
             self._link.close()
         self._link = self._transactions = self._cpu_s = None
-        self._full_census_s = -inf
+        self._located, self._full_census_s = False, -inf
+
+    def _locate(self, link: Link) -> bool:
+        self._located = self._located or self.backends.locate(link.pid, link.credentials.username)
+        if not self._located and time.monotonic() - self._linked_s > LOCATE_WITHIN_S:
+            self.backends.container = None
+            raise ProblemError(
+                "NotThisServer",
+                "The server on this port is none of the pod's processes. Point connection.port "
+                "at PostgreSQL itself, and keep poolers out of podSelector.",
+            )
+        return self._located
 
     async def _read_server(self, link: Link) -> int:
         """Returns how many transactions others have ended since the last time."""
@@ -162,11 +182,10 @@ class PostgresEngine(Engine):
         elif lag_s and server.in_recovery:
             # After a lull the last commit replayed is old, although the standby is not behind.
             lag_s = min(max(lag_s, 0.0), now_s - self._caught_up_s)
-        self._instance = replace(
-            self._instance,
-            role="replica" if server.in_recovery else "primary",
-            replication_lag_s=lag_s,
-        )
+        role: Role = "replica" if server.in_recovery else "primary"
+        if self._instance.role not in (None, role):
+            self._failed_over_s = now_s
+        self._instance = replace(self._instance, role=role, replication_lag_s=lag_s)
         before, self._transactions = self._transactions, server.transactions - link.transactions
         return 0 if before is None else self._transactions - before
 
@@ -203,13 +222,10 @@ class PostgresEngine(Engine):
                 sessions.note_blockers(pid, blockers)
         self._answered_s = now_s
 
-    def _keep_to_budget(self, link: Link) -> None:
+    def _keep_to_budget(self, link: Link, span_s: float) -> None:
         before_s, self._cpu_s = self._cpu_s, self.backends.cpu_s(link.pid)
-        if before_s is None or self._cpu_s is None:
-            self.backends.locate(link.pid, link.credentials.username)
-            self._answers_unlocated = 0 if self.backends.container else self._answers_unlocated + 1
-        else:
-            load = (self._cpu_s - before_s) / CENSUS_S / CPU_BUDGET_CORES
+        if before_s is not None and self._cpu_s is not None:
+            load = (self._cpu_s - before_s) / span_s / CPU_BUDGET_CORES
             self._pause_s = min(max(self._pause_s * min(load, 1.2), POLL_S), SLOWEST_POLL_S)
 
     async def _may_stay(self) -> bool:
@@ -217,10 +233,8 @@ class PostgresEngine(Engine):
         status = await self.backends.status()
         if status == "stopping":
             raise ProblemError(*RESTARTING)
-        if status is not None or self.backends.any_client(self.sessions):
-            return True
-        # Alone, and with no way to know: come and go, staying long enough to be located.
-        return time.monotonic() - self._linked_s < CENSUS_S / 2
+        # With no way to know, we come and go for as long as we are the only session.
+        return status is not None or self.backends.any_client(self.sessions)
 
 
 def _own_row(rows: list[Row], pid: int) -> Row:

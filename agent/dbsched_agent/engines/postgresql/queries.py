@@ -45,6 +45,7 @@ SETTINGS = {
     "default_transaction_isolation": "read committed",
     "search_path": "pg_catalog",
     "statement_timeout": "2s",
+    "standard_conforming_strings": "on",
     "jit": "off",
 }
 
@@ -60,6 +61,7 @@ SELECT set_config('idle_session_timeout', '10s', false),
                            least(current_setting('max_connections')::int + 100, 8000)))
 """
 
+# A statement is in its own database's encoding, which need not be ours, so it is made ASCII first.
 # $1: also give the sessions that have changed since then. $2: and these.
 SESSIONS = f"""
 SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
@@ -69,24 +71,28 @@ SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
        date_part('epoch', xact_start), date_part('epoch', query_start),
        date_part('epoch', state_change),
        CASE WHEN backend_type = 'autovacuum worker' THEN CASE
-           WHEN query LIKE 'autovacuum:%' AND query NOT LIKE '%(to prevent wraparound)'
+           WHEN sql LIKE 'autovacuum:%' AND sql NOT LIKE '%(to prevent wraparound)'
             AND octet_length(query) + 4
               < pg_size_bytes(current_setting('track_activity_query_size'))
            THEN {Statement.MAINTENANCE} ELSE {Statement.WRAPAROUND} END
        ELSE coalesce(CASE
            WHEN verb IN ('SELE', 'WITH', 'EXEC', 'FETC') OR verb ^@ '/*' OR verb ^@ '--' THEN CASE
-               WHEN strpos(query, '>') > 0 AND query LIKE '%<_>%' AND query ~ '<[-=#+~%]>'
+               WHEN strpos(sql, '>') > 0 AND sql LIKE '%<_>%' AND sql ~ '<[-=#+~%]>'
                THEN {Statement.SEARCH} ELSE {Statement.QUERY} END
            WHEN verb IN ('INSE', 'UPDA', 'DELE', 'MERG') THEN {Statement.WRITE}
            WHEN verb = 'COMM' OR verb ^@ 'END' THEN {Statement.COMMIT}
            WHEN verb IN ('VACU', 'ANAL', 'REIN', 'CLUS')
-             OR verb = 'CREA' AND query ~* '^\\s*create\\s+(unique\\s+)?index\\M'
+             OR verb = 'CREA' AND sql ~* '^\\s*create\\s+(unique\\s+)?index\\M'
            THEN {Statement.MAINTENANCE} END, {Statement.OTHER}) END
 FROM (
-    SELECT *, upper(substr(ltrim(query, E' \\t\\r\\n('), 1, 4) COLLATE "C") AS verb
-    FROM pg_stat_get_activity(NULL)
-    WHERE xact_start IS NOT NULL OR wait_event_type = 'Lock' OR pid = ANY ($2::int[])
-       OR greatest(state_change, backend_start) >= (SELECT to_timestamp($1))
+    SELECT *, upper(substr(ltrim(sql, E' \\t\\r\\n('), 1, 4) COLLATE "C") AS verb
+    FROM (
+        SELECT *, encode(replace(query, '\\', '')::bytea, 'escape') AS sql
+        FROM pg_stat_get_activity(NULL)
+        WHERE xact_start IS NOT NULL OR wait_event_type = 'Lock' OR pid = ANY ($2::int[])
+           OR greatest(state_change, backend_start) >= (SELECT to_timestamp($1))
+        OFFSET 0
+    ) AS chosen
     OFFSET 0
 ) AS backends
 """
@@ -112,5 +118,6 @@ SELECT pg_has_role('pg_read_all_stats', 'USAGE'), pg_is_in_recovery(),
                   FROM pg_stat_get_wal_senders() WHERE state = 'streaming')
             WHEN pg_last_wal_receive_lsn() <= pg_last_wal_replay_lsn()
             THEN (SELECT 0 FROM pg_stat_wal_receiver WHERE status = 'streaming')
-            ELSE date_part('epoch', now() - pg_last_xact_replay_timestamp()) END
+            ELSE date_part('epoch', now() - coalesce(pg_last_xact_replay_timestamp(),
+                                                     pg_postmaster_start_time())) END
 """

@@ -17,6 +17,7 @@ BRIEF_RUN = 3
 REMEMBERED_APPLICATIONS = 8
 BLOCKERS_A_POLL = 16
 """pg_blocking_pids holds up the whole lock manager for a moment each time."""
+QUEUE_HEADS = 4
 
 _WORK = (Statement.QUERY, Statement.COMMIT, Statement.WRITE, Statement.SEARCH)
 _HOLDER_UNSEEN = ("BufferIO", "BufferIo", "SpinDelay")
@@ -112,8 +113,17 @@ class Sessions:
 
     def note_blockers(self, pid: int, blockers: Iterable[int]) -> None:
         """PostgreSQL's list may hold duplicates, the waiter, and 0 for a prepared transaction."""
-        session = self.by_pid[pid]
-        session.blockers, session.blockers_at = tuple(sorted({*blockers} - {0, pid})), self.now
+        session, others = self.by_pid[pid], {*blockers} - {0, pid}
+        # Each waiter is blocked by all that are ahead of it, so a long queue has too many pairs.
+        rows = (self.busy[each].row for each in others & self.busy.keys())
+        event = session.row.wait_event
+        queue = sorted(
+            (row.wait_event == event, row.statement_at or 0.0, row.pid)
+            for row in rows
+            if row.wait_type == "Lock"
+        )
+        others.difference_update(each for *_, each in queue[QUEUE_HEADS:])
+        session.blockers, session.blockers_at = tuple(sorted(others)), self.now
 
     def blocks(self) -> list[tuple[int, int]]:
         """(waiter, blocker) by pid."""

@@ -87,9 +87,9 @@ class PostgresView(View):
         super()._relabel()
 
     def _label(self, thread: Thread) -> Label | None:
-        if not thread.title.startswith("postgres: "):
-            # Every backend would inherit the postmaster's demotion.
-            return None if thread.name in PROGRAMS else super()._label(thread)
+        # Every backend would inherit the postmaster's demotion, so no rule on names reaches it.
+        if thread.name not in PROGRAMS and not thread.title.startswith("postgres: "):
+            return super()._label(thread)
         return self._by_session(thread) if self._by_sessions else self._by_title(thread)
 
     def _by_session(self, thread: Thread) -> Label | None:

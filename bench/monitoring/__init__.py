@@ -1,0 +1,1 @@
+"""What watching PostgreSQL costs it, and how near the latency estimate comes."""

@@ -1,0 +1,61 @@
+"""One pod of the rig under the real sensor and its engine, without the rest of the agent."""
+
+import asyncio
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from bench.rig.cgroups import Pod
+from dbsched_agent.engines import Target, open_engine
+from dbsched_agent.node.pods import parse_pod
+from dbsched_agent.node.sensor import Sensor
+from dbsched_api.database import Database
+
+
+def entry(engine: str, **fields: Any) -> Database:
+    """A policy's entry, spelt as in YAML."""
+    selector = {"matchLabels": {"app": "db"}}
+    place = {"name": "db", "namespace": "default", "podSelector": selector}
+    return Database.model_validate({**place, "engine": engine, "class": "oltp", **fields})
+
+
+class Observed:
+    """`secret` is read as it stands at each moment, under any name."""
+
+    def __init__(
+        self, pod: Pod, spec: Database, secret: Mapping[str, bytes] | None, tick_s: float = 1.0
+    ) -> None:
+        self.secret = secret
+        self.changes = 0
+        self._news = asyncio.Event()
+        self._info, self._spec, self._tick_s = parse_pod(pod.manifest()), spec, tick_s
+
+    async def __aenter__(self) -> Self:
+        self._sensor = Sensor(Path("/sys/fs/cgroup"))
+        self.threads = self._sensor.threads(self._info.uid)
+        self._ticker = asyncio.create_task(self._tick())
+        target = Target(self._spec, "127.0.0.1", self.threads, lambda _: self.secret, self._changed)
+        self.engine = open_engine(target)
+        self.view = self.engine.view(self._spec)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._ticker.cancel()
+        await self.engine.close()
+        self._sensor.close()
+
+    async def change(self) -> None:
+        """Wait until the engine next calls the loop."""
+        self._news.clear()
+        await self._news.wait()
+
+    async def _tick(self) -> None:
+        while True:
+            self._sensor.measure([self._info], time.monotonic())
+            self.view.labels()
+            await asyncio.sleep(self._tick_s)
+
+    def _changed(self) -> None:
+        self.changes += 1
+        self._news.set()

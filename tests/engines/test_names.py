@@ -1,0 +1,162 @@
+"""Classing by names alone: the generic engine, and ClickHouse and PostgreSQL unconnected."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bench.monitoring.observed import entry
+from dbsched_agent.engines import Target, open_engine
+from dbsched_agent.engines.rules import fits
+from dbsched_agent.node import procfs
+from dbsched_agent.node.threads import REMEMBERED_CHANGES, describe
+from dbsched_control.snapshot import Activity, Sight
+from tests.engines.builders import HOST, engine_of, pod_of, table, thread, until, verdicts
+
+COMPACTION = [{"class": "background", "threadName": "compact*"}]
+
+
+@given(st.text("ab*?[", max_size=6), st.text("ab?[", max_size=8))
+def test_only_a_star_is_special_in_a_pattern(pattern, name):
+    expression = ".*".join(map(re.escape, pattern.split("*")))
+    assert fits(pattern, name) == bool(re.fullmatch(expression, name))
+
+
+def test_the_first_matching_rule_classes_a_thread_and_the_rest_are_left_out():
+    rules = [{"class": "oltp", "threadName": "compact-l0"}, *COMPACTION]
+    rules.append({"class": "olap", "processName": "export"})
+    pod = pod_of(
+        thread(1, "db"),
+        thread(2, "compact-l0", process=1),
+        thread(3, "compact-l5", process=1),
+        thread(4, "export"),
+        thread(5, "gzip", process=4),
+    )
+    spec = entry("generic", rules=rules)
+    view = engine_of(spec, pod).view(spec)
+    expected = {2: "oltp reader", 3: "background reader", 4: "olap reader", 5: "olap reader"}
+    assert verdicts(view) == expected
+    assert view.labels().sight is Sight.NAMES
+    assert (view.latency(), view.counts(), view.stale()) == ({}, {}, set())
+
+
+def test_no_rule_demotes_the_main_process_a_pooler_or_a_failover_agent():
+    spec = entry("generic", rules=[{"class": "background", "processName": "*"}])
+    pod = pod_of(thread(1, "db"), thread(2, "pgbouncer"), thread(3, "patroni"))
+    assert set(verdicts(engine_of(spec, pod).view(spec)).values()) == {"background fixed"}
+
+
+def test_only_threads_that_changed_are_classed_again(monkeypatch):
+    spec = entry("generic", rules=COMPACTION)
+    pod = pod_of(*(thread(number, "compact") for number in range(2, 100)))
+    view = engine_of(spec, pod).view(spec)
+    first, classed, label = view.labels(), [], view._label
+    monkeypatch.setattr(view, "_label", lambda each: classed.append(each.ns_tid) or label(each))
+    assert view.labels() is first
+    pod.put(thread(2, "serve"))
+    pod.drop(HOST + 3)
+    assert verdicts(view).keys() == set(range(4, 100))
+    assert classed == [2]
+
+
+def test_a_view_that_fell_behind_starts_afresh_and_keeps_nothing_of_the_dead():
+    spec, pod = entry("generic", rules=COMPACTION), pod_of(thread(2, "compact"))
+    view = engine_of(spec, pod).view(spec)
+    view.labels()
+    for number in range(3, REMEMBERED_CHANGES + 3):
+        pod.put(thread(number, "compact"))
+        pod.drop(HOST + number - 1)
+    assert verdicts(view) == {REMEMBERED_CHANGES + 2: "background reader"}
+
+
+def test_an_engine_imports_no_other_engines_driver():
+    script = "import sys, dbsched_agent.engines; sys.exit('asyncpg' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("cluster", ["", "orders: ", "15/main: "])
+def test_postgresql_without_credentials_is_classed_by_its_titles(cluster):
+    titles = {
+        3: "analyst shop 10.0.0.7(5100) SELECT",
+        4: "app shop 10.0.0.7(5101) UPDATE waiting",
+        5: "parallel worker for PID 3",
+        6: "autovacuum worker shop",
+        7: "app shop [local] CREATE INDEX",
+        8: "walsender analyst 10.0.0.9(40) streaming 0/5000060",
+        9: "walsender analyst shop 10.0.0.9(41) START_REPLICATION",
+        10: "checkpointer",
+        11: "analyst shop ::1(5102) idle in transaction",
+        12: "the analyst shop 10.0.0.7(5103) SELECT",
+    }
+    pod = pod_of(
+        thread(1, "manager"),
+        thread(2, title="postgres -D /data"),
+        thread(13, "pgbackrest", "pgbackrest backup"),
+        *(thread(pid, title=f"postgres: {cluster}{title}") for pid, title in titles.items()),
+    )
+    rules = [{"class": "olap", "user": "*analyst"}, {"class": "olap", "user": "walsender"}]
+    spec = entry("postgresql", rules=[*rules, {"class": "background", "processName": "pgback*"}])
+    view = engine_of(spec, pod).view(spec)
+    assert verdicts(view) == {
+        3: "olap writer",
+        4: "oltp fixed",
+        5: "olap writer",
+        6: "background fixed",
+        7: "background writer",
+        11: "olap writer",
+        13: "background reader",
+    }
+    labels = table(view)
+    activities = [labels[HOST + pid].activity for pid in (3, 4, 11)]
+    assert activities == [Activity.ACTIVE, Activity.LOCK_WAIT, Activity.IDLE]
+    assert labels[HOST + 5].leader == HOST + 3
+    assert view.labels().sight is Sight.NAMES
+
+
+def test_a_rule_that_titles_cannot_decide_still_protects_from_the_rules_after_it():
+    rules = [{"class": "oltp", "application": "checkout"}, {"class": "olap", "user": "app"}]
+    spec = entry("postgresql", rules=rules)
+    pod = pod_of(thread(3, title="postgres: app shop [local] SELECT"))
+    assert verdicts(engine_of(spec, pod).view(spec)) == {3: "oltp fixed"}
+
+
+def test_a_standby_is_taken_as_synchronous_for_as_long_as_it_receives():
+    pod = pod_of(thread(3, title="postgres: orders: walreceiver streaming 0/3000148"))
+    engine = engine_of(entry("postgresql"), pod)
+    assert engine.instance.synchronous_replica
+    pod.drop(HOST + 3)
+    assert not engine.instance.synchronous_replica
+
+
+def test_clickhouse_merges_yield_but_its_coordination_never_does():
+    names = ["MergeMutate", "QueryPipelineEx", "ZooKeeperSend", "Fetch", "ThreadPool"]
+    pod = pod_of(*(thread(tid, name, process=2) for tid, name in enumerate(names, 3)))
+    pod.put(thread(2, "clickhouse-serv"))
+    spec = entry("clickhouse")
+    engine = engine_of(spec, pod)
+    assert verdicts(engine.view(spec)) == {3: "background writer"}
+    greedy = entry("clickhouse", rules=[{"class": "olap", "threadName": "*"}])
+    assert verdicts(engine.view(greedy)) == {3: "olap writer", 4: "olap writer"}
+
+
+async def test_a_demoted_pool_thread_that_takes_another_job_is_noticed_between_ticks():
+    name, tid, changes = Path("/proc/self/comm"), os.getpid(), []
+    own_name = name.read_text().strip()
+    name.write_text("MergeMutate")
+    try:
+        spec, pod = entry("clickhouse"), pod_of(describe(tid, "main", procfs.stat(tid), {}))
+        engine = open_engine(Target(spec, "127.0.0.1", pod, dict, lambda: changes.append(1)))
+        view = engine.view(spec)
+        engine.watch([tid])
+        await until(lambda: changes)
+        name.write_text("ZooKeeperSend")
+        await until(lambda: len(changes) == 2)
+        assert table(view) == {}
+        await engine.close()
+    finally:
+        name.write_text(own_name)
