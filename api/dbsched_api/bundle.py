@@ -49,6 +49,8 @@ class Manifest(BaseModel):
     """Of the checkout that trained it; None for an installed release."""
     parent: str | None = None
     """The digest of the bundle that it was adapted from."""
+    device: str | None = None
+    """What the learner ran on: cpu or cuda. Only on a CPU does a seed repeat a run exactly."""
     configuration: dict[str, JsonValue] = Field(default_factory=dict)
     scores: dict[str, float] = Field(default_factory=dict)
 

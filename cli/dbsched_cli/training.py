@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from importlib.util import find_spec
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 if TYPE_CHECKING:
+    from dbsched_training.collectors import Collect
     from dbsched_training.trainer import Course
 
 
@@ -31,7 +32,13 @@ RayOption = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help='Collect on this Ray cluster; "local" starts one.'),
 ]
+WorkersOption = Annotated[
+    int | None,
+    typer.Option(min=1, help="Local processes that collect.", show_default="one a CPU, up to 16"),
+]
 
+_MOST_WORKERS = 16
+"""A round of the default preset has no work for more."""
 _EXTRAS = {
     "training": ("torch", "torch_geometric", "onnx", "onnxscript", "optuna", "tensorboard"),
     "ray": ("ray",),
@@ -71,7 +78,16 @@ def shipped_course(preset: Preset, config: Path | None, seed: int) -> "Course":
     return Course(settings, seed, families("training"), families("validation"))
 
 
-def write_bundle(course: "Course", out: Path, ray: str | None, parent: str | None = None) -> None:
+def collecting(workers: int | None, ray: str | None) -> "AbstractContextManager[Collect]":
+    from dbsched_training.collectors import collectors
+
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return collectors(workers or min(cpus or 1, _MOST_WORKERS), ray)
+
+
+def write_bundle(
+    course: "Course", out: Path, collect: "Collect", parent: str | None = None
+) -> None:
     """Train, showing progress on standard error."""
     from rich.console import Console
     from rich.progress import Progress
@@ -94,7 +110,7 @@ def write_bundle(course: "Course", out: Path, ray: str | None, parent: str | Non
                     soft_wrap=True,
                 )
 
-        out.write_bytes(train(course, folder, report, ray, parent))
+        out.write_bytes(train(course, folder, report, collect, parent))
     (folder / CHECKPOINT).unlink()
 
 

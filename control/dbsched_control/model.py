@@ -1,7 +1,6 @@
 """A bundle's ONNX policy as a `Model`, on the calling thread alone."""
 
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 import onnxruntime
@@ -93,12 +92,12 @@ class OnnxModel:
         return Correction(move, share, cap, priority, uncertain)
 
 
-def load(source: Literal["hdrl"] | str | Path | bytes) -> OnnxModel:
-    """The built-in model, or a bundle from a file or its bytes. Raises `BundleError`."""
+def load(source: str | Path | bytes) -> OnnxModel:
+    """The built-in "hdrl", or a bundle from a file or its bytes. Raises `BundleError`."""
     return OnnxModel(read(source))
 
 
-def read(source: Literal["hdrl"] | str | Path | bytes) -> Bundle:
+def read(source: str | Path | bytes) -> Bundle:
     if isinstance(source, bytes):
         return bundle.unpack(source)
     if source == "hdrl":

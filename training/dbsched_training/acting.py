@@ -7,9 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbsched_control.observation import GROUP_FEATURES, NODE_FEATURES, Correction, Observation
+from dbsched_control.observation import MOVES, Correction, Observation
 from dbsched_training.batch import Actions, Batch
+from dbsched_training.networks.encoder import RANKS
 from dbsched_training.networks.hdrl import Hdrl
+
+_PEERS = 32
+"""Groups of one class beyond this many share their noise."""
 
 
 class Choice(NamedTuple):
@@ -21,32 +25,28 @@ class Choice(NamedTuple):
 
 
 class Exploration:
-    """Noise that pushes one way for many ticks, since one tick's push is lost in the load's own.
+    """Noise that pushes one way for many ticks, since a queue takes that long to grow or drain.
 
-    Groups and nodes come and go, so an entity's noise is a random projection of its features
-    (state-dependent exploration): it is standard normal, and lasts as long as the projection.
+    Nodes come and go, so each takes the noise of its group. A group is known by its class and
+    its place among that class's groups.
     """
 
     def __init__(self, episodes: int, hold_ticks: int, seed: int) -> None:
-        self.random = torch.Generator().manual_seed(seed)
+        self._random = torch.Generator().manual_seed(seed)
         self._episodes, self._hold_ticks = episodes, hold_ticks
         self._ticks = 0
 
-    def noise(self, networks: Hdrl, batch: Batch, episodes: Tensor) -> Actions:
+    def noise(self, batch: Batch, episodes: Tensor) -> tuple[Tensor, Actions]:
+        """Gumbel noise for the moves' scores, and normal noise for the sub-controllers."""
         if self._ticks % self._hold_ticks == 0:
-            size = self._episodes
-            self._groups = torch.randn(size, 2, len(GROUP_FEATURES), generator=self.random)
-            self._nodes = torch.randn(size, 1, len(NODE_FEATURES), generator=self.random)
+            size, random = self._episodes, self._random
+            self._moves = -torch.empty(size, len(MOVES)).exponential_(generator=random).log()
+            self._groups = torch.randn(size, RANKS, _PEERS, 3, generator=random)
         self._ticks += 1
-        encoder = networks.encoder
-        return Actions(
-            _project(self._groups[episodes[batch.group_graph]], encoder.scale_groups(batch.groups)),
-            _project(self._nodes[episodes[batch.node_graph]], encoder.scale_nodes(batch.nodes)),
-        )
-
-
-def _project(directions: Tensor, features: Tensor) -> Tensor:
-    return (directions * torch.nn.functional.normalize(features)[:, None]).sum(2)
+        classes, order = (batch.group_graph * RANKS + batch.group_rank).sort(stable=True)
+        place = (torch.arange(len(order)) - torch.searchsorted(classes, classes))[order.argsort()]
+        by_group = self._groups[episodes[batch.group_graph], batch.group_rank, place % _PEERS]
+        return self._moves[episodes], Actions(by_group[:, :2], by_group[batch.node_group, 2:])
 
 
 @torch.inference_mode()
@@ -61,9 +61,9 @@ def choose(
     encoding = networks.encoder(batch)
     log_probabilities, values = networks.meta(batch, encoding.whole)
     if exploration:
-        noise = exploration.noise(networks, batch, torch.tensor(episodes))
+        gumbel, noise = exploration.noise(batch, torch.tensor(episodes))
         actions, _ = networks.subs.sample(batch, encoding, noise)
-        moves = log_probabilities.exp().multinomial(1, generator=exploration.random)[:, 0]
+        moves = (log_probabilities + gumbel).argmax(1)
     else:
         actions, moves = networks.subs.best(batch, encoding), log_probabilities.argmax(1)
 

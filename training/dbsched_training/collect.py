@@ -1,9 +1,16 @@
-"""Collectors play episodes in the twin, in step, so that the networks answer them as one batch."""
+"""Collectors play episodes in the twin, in step, so that the networks answer them as one batch.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+Most of the time no SLO is at risk and there is nothing to learn. So a scenario is first played as
+an agent would, and only then explored: from the moments before it went badly, several times over.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from dbsched_control.observation import Observation
@@ -11,9 +18,13 @@ from dbsched_training.acting import Choice, Exploration, choose
 from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl, Weights
 from dbsched_training.twin.env import TwinEnv
+from dbsched_training.twin.run import run
 from dbsched_training.twin.scenario import Scenario
 
-EPISODES_A_JOB = 32
+SCENARIOS_A_JOB = 8
+FORK_EVERY_TICKS = 15
+HOPELESS_COST = 0.1
+"""A stretch that costs more than this a tick is no likelier to be explored: that is overload."""
 
 
 @dataclass(frozen=True)
@@ -21,81 +32,131 @@ class Job:
     """Holds all that its episodes depend on, so they are the same wherever it runs."""
 
     config: Config
-    weights: Weights
+    weights: Weights | None
+    """None plays `rules`."""
     scenarios: Sequence[Scenario]
     exploration_seed: int | None
-    """None plays as an agent would."""
+    """None explores nothing."""
 
 
 @dataclass
 class Episode:
-    """Lists are by tick."""
+    """Rewards and costs are by tick."""
 
-    observations: list[Observation] = field(default_factory=list)
-    choices: list[Choice] = field(default_factory=list)
+    decisions: dict[int, tuple[Observation, Choice]] = field(default_factory=dict)
+    """Of the ticks that are learned from: where a push of exploration or a move begins."""
     rewards: list[float] = field(default_factory=list)
-    violated: list[bool] = field(default_factory=list)
+    slo_costs: list[float] = field(default_factory=list)
     violation_rate: float = 0.0
+    forks: list[list["Episode"]] = field(default_factory=list)
+    """For each moment that was explored, the replicas that set out from it."""
 
 
-Collect = Callable[[Sequence[Job]], list[Episode]]
+@dataclass
+class _Game:
+    """An episode under way."""
+
+    env: TwinEnv
+    observation: Observation
+    episode: Episode = field(default_factory=Episode)
+
+    def step(self, choice: Choice, hold_ticks: int) -> None:
+        tick = len(self.episode.rewards)
+        if tick % hold_ticks == 0 or self.observation.meta_due:
+            self.episode.decisions[tick] = (self.observation, choice)
+        self.observation, reward, _, _, info = self.env.step(choice.correction)
+        self.episode.rewards.append(reward)
+        self.episode.slo_costs.append(-float(info["reward"].slo_by_class.sum()))
+
+    def fork(self) -> "_Game":
+        """A new episode with this one's past, which will meet the same arrivals."""
+        env, snapshot = copy.copy(self.env), self.env.simulator.snapshot
+        unchanging = {id(each): each for each in (snapshot, *snapshot.pods, *snapshot.containers)}
+        env.simulator = env.simulator.copy()
+        env.controller = copy.deepcopy(env.controller, unchanging)
+        return _Game(env, self.observation)
+
+
+class _Moment(NamedTuple):
+    whole: Episode
+    tick: int
+    game: _Game
 
 
 def jobs(
-    config: Config, weights: Weights, scenarios: Sequence[Scenario], exploration_seed: int | None
+    config: Config,
+    weights: Weights | None,
+    scenarios: Sequence[Scenario],
+    exploration_seed: int | None,
 ) -> list[Job]:
     return [
         Job(
             config,
             weights,
-            scenarios[first : first + EPISODES_A_JOB],
+            scenarios[first : first + SCENARIOS_A_JOB],
             None if exploration_seed is None else exploration_seed + first,
         )
-        for first in range(0, len(scenarios), EPISODES_A_JOB)
+        for first in range(0, len(scenarios), SCENARIOS_A_JOB)
     ]
 
 
 def play(job: Job) -> list[Episode]:
+    if job.weights is None:
+        rates = (run(scenario, "rules").weighted_violation_rate for scenario in job.scenarios)
+        return [Episode(violation_rate=rate) for rate in rates]
     with torch.random.fork_rng(devices=[]):
         networks = Hdrl(job.config).eval()
     networks.load(job.weights)
-    exploration = None
-    if job.exploration_seed is not None:
-        exploration = Exploration(len(job.scenarios), job.config.hold_ticks, job.exploration_seed)
-
     envs = [TwinEnv((), job.config.reward) for _ in job.scenarios]
-    episodes = [Episode() for _ in envs]
-    running = {
-        index: envs[index].reset(options={"scenario": scenario})[0]
-        for index, scenario in enumerate(job.scenarios)
-    }
-    while running:
-        choices = choose(networks, list(running.values()), list(running), exploration)
-        for index, choice in zip(list(running), choices, strict=True):
-            env, episode = envs[index], episodes[index]
-            episode.observations.append(running[index])
-            episode.choices.append(choice)
-            running[index], reward, _, finished, info = env.step(choice.correction)
-            episode.rewards.append(reward)
-            episode.violated.append(bool(info["reward"].slo_by_class.any()))
-            if finished:
-                episode.violation_rate = env.outcomes().weighted_violation_rate
-                del running[index]
-    return episodes
+    games = [
+        _Game(env, env.reset(options={"scenario": scenario})[0])
+        for env, scenario in zip(envs, job.scenarios, strict=True)
+    ]
+    moments = []
+    while running := [game for game in games if not game.env.simulator.finished]:
+        if job.exploration_seed is not None:
+            moments += [
+                _Moment(game.episode, len(game.episode.rewards), game.fork())
+                for game in running
+                if not game.episode.rewards or _ticks_left(game) >= job.config.fork_ticks - 1
+            ]
+        _advance(networks, running, FORK_EVERY_TICKS, job.config.hold_ticks, None)
+    for game in games:
+        game.episode.violation_rate = game.env.outcomes().weighted_violation_rate
+    if job.exploration_seed is not None:
+        _explore(networks, moments, job, job.exploration_seed)
+    return [game.episode for game in games]
 
 
-def collect_here(work: Sequence[Job]) -> list[Episode]:
-    return [episode for job in work for episode in play(job)]
+def _ticks_left(game: _Game) -> int:
+    return game.env.simulator.scenario.duration_s - game.env.simulator.time_s
 
 
-@contextmanager
-def collectors(ray_address: str | None) -> Iterator[Collect]:
-    """Collect in this process, or on the Ray cluster at this address ("local" starts one)."""
-    if ray_address is None:
-        yield collect_here
-        return
-    import ray
+def _advance(
+    networks: Hdrl,
+    games: Sequence[_Game],
+    ticks: int,
+    hold_ticks: int,
+    exploration: Exploration | None,
+) -> None:
+    for _ in range(ticks):
+        if running := [index for index, game in enumerate(games) if _ticks_left(game)]:
+            observations = [games[index].observation for index in running]
+            choices = choose(networks, observations, running, exploration)
+            for index, choice in zip(running, choices, strict=True):
+                games[index].step(choice, hold_ticks)
 
-    with ray.init(ray_address):
-        remote = ray.remote(play).remote
-        yield lambda work: [each for done in ray.get(list(map(remote, work))) for each in done]
+
+def _explore(networks: Hdrl, moments: Sequence[_Moment], job: Job, seed: int) -> None:
+    """Calm moments are drawn too, though less often: a model must learn to do no harm there."""
+    config = job.config
+    costs = [np.mean(whole.slo_costs[at : at + config.fork_ticks]) for whole, at, _ in moments]
+    odds = config.calm_odds + np.minimum(costs, HOPELESS_COST)
+    count = min(math.ceil(config.forks * len(job.scenarios)), len(moments))
+    games = []
+    for index in np.random.default_rng(seed).choice(len(odds), count, False, odds / odds.sum()):
+        replicas = [moments[index].game.fork() for _ in range(config.replicas)]
+        moments[index].whole.forks.append([game.episode for game in replicas])
+        games += replicas
+    exploration = Exploration(len(games), config.hold_ticks, seed)
+    _advance(networks, games, config.fork_ticks, config.hold_ticks, exploration)

@@ -22,46 +22,51 @@ class Config(BaseModel):
     """Of a node's embedding. Wider networks would not fit in a bundle."""
     layers: int = Field(2, ge=1, le=4)
 
-    rounds: PositiveInt = 120
+    rounds: PositiveInt = 36
     """A round collects episodes, then updates the sub-controllers, then the meta-controller."""
-    scenarios: PositiveInt = 8
+    scenarios: PositiveInt = 128
     """Drawn afresh for each round."""
+    forks: PositiveFloat = 1.5
+    """The moments explored, on average, in each scenario."""
+    calm_odds: PositiveFloat = 0.006
+    """A moment's odds of being explored are this plus the SLO cost a tick that followed it."""
     replicas: int = Field(4, ge=2)
-    """Episodes of each scenario. They share their arrivals, and so are each other's baseline."""
-    hold_ticks: PositiveInt = 20
-    """How long exploration pushes one way."""
-    stride_ticks: PositiveInt = 5
-    """One tick in this many goes into the replay buffer."""
-    horizon_strides: PositiveInt = 4
+    """Episodes from each such moment. They share their arrivals: each is the others' baseline."""
+    fork_ticks: PositiveInt = 45
+    """How long they last."""
+    hold_ticks: PositiveInt = 15
+    """How long exploration pushes one way. Each push is one transition."""
+    horizon_holds: PositiveInt = 2
     """How far real rewards are added up before the critic's estimate takes over."""
-    discount: Fraction = 0.93
+    discount: float = Field(0.97, gt=0, lt=1)
     """For each tick."""
-    reward: RewardWeights = RewardWeights()
+    reward: RewardWeights = RewardWeights(slo=0.97, utilisation=0.01, fairness=0.01, stability=0.01)
     reward_floor: PositiveFloat = 0.02
-    """Rewards are relative to a scenario's mean cost plus this, so easy scenarios count too."""
+    """Rewards are relative to a fork's mean cost plus this, so that easy ones count too."""
 
-    batch: PositiveInt = 128
+    batch: PositiveInt = 384
     learning_rate: PositiveFloat = 1e-3
-    encoder_learning_rate: PositiveFloat = 3e-4
+    encoder_learning_rate: PositiveFloat = 1e-3
     weight_decay: Amount = 0.05
-    feature_noise: Amount = 0.1
+    feature_noise: Amount = 0.25
     """Added to standardised features, since a real node's differ somewhat from the twin's."""
 
-    sac_updates: Count = 30
+    sac_updates: Count = 80
     target_smoothing: Fraction = 0.02
     first_temperature: PositiveFloat = 0.01
-    first_entropy: float = Field(0.4, lt=0.69)
+    first_entropy: float = Field(0.6, lt=0.69)
     """The target for each action, in nats. An even spread over [-1, 1] has 0.69."""
-    last_entropy: float = Field(-0.1, lt=0.69)
+    last_entropy: float = Field(0.4, lt=0.69)
     correction_cost: Amount = 0.005
     """For each unit of correction, so that the model leaves `rules` alone unless it gains."""
-    replay_capacity: PositiveInt = 60_000
+    replay_capacity: PositiveInt = 100_000
 
-    ppo_epochs: Count = 2
+    ppo_epochs: Count = 1
+    ppo_batch: PositiveInt = 256
     ppo_clip: PositiveFloat = 0.2
     gae_lambda: Fraction = 0.95
-    move_entropy: Amount = 0.01
-    move_cost: Amount = 0.01
+    move_entropy: Amount = 0.005
+    move_cost: Amount = 0.005
     """For each move other than none."""
 
     curiosity: Amount = 0.02
@@ -71,10 +76,10 @@ class Config(BaseModel):
     maml_tasks: PositiveInt = 2
     maml_inner_rate: PositiveFloat = 0.01
 
-    validation_seeds: PositiveInt = 8
+    validation_seeds: PositiveInt = 24
     """Scenarios of each validation family."""
-    validate_every: PositiveInt = 10
-    patience: PositiveInt = 6
+    validate_every: PositiveInt = 6
+    patience: PositiveInt = 4
     """Validations without a new best after which training stops."""
     uncertainty_margin: PositiveFloat = 3.0
     """The threshold, as a multiple of what 99% of validation ticks stay under."""
@@ -100,10 +105,20 @@ class Config(BaseModel):
 
 PRESETS = {
     "default": Config(),
-    "smoke": Config(rounds=6, scenarios=4, validation_seeds=1, validate_every=3),
+    "smoke": Config(
+        rounds=4, scenarios=4, batch=64, sac_updates=10, validation_seeds=1, validate_every=2
+    ),
 }
 ADAPTING = {
-    "default": Config(rounds=30, validate_every=5, learning_rate=5e-4, first_entropy=0.2),
-    "smoke": Config(rounds=2, scenarios=2, validation_seeds=1),
+    "default": Config(
+        rounds=12,
+        scenarios=32,
+        sac_updates=30,
+        validation_seeds=8,
+        validate_every=4,
+        learning_rate=5e-4,
+        encoder_learning_rate=3e-4,
+    ),
+    "smoke": Config(rounds=2, scenarios=2, batch=64, sac_updates=10, validation_seeds=1),
 }
 """The presets of `dbsched adapt`."""

@@ -1,6 +1,6 @@
 """Episodes as what each learner learns from.
 
-Most of a tick's reward is the load's doing and not the policy's. Replicas of one scenario meet the
+Most of a tick's reward is the load's doing and not the policy's. Replicas of one moment meet the
 same load, so each is rewarded with how much better it did than the others in that tick.
 """
 
@@ -19,7 +19,7 @@ Rewards = NDArray[np.float64]
 
 @dataclass(frozen=True, slots=True)
 class Transition:
-    """For the sub-controllers. Those of one episode are stored in order, a stride apart."""
+    """For the sub-controllers. Those of one episode are stored in order, a hold apart."""
 
     observation: Observation
     correction: Correction
@@ -56,30 +56,31 @@ def relative_rewards(replicas: Sequence[Episode], config: Config) -> Rewards:
 def transitions(
     episode: Episode, rewards: Rewards, task: int, config: Config
 ) -> Iterator[Transition]:
-    stride, ticks = config.stride_ticks, len(rewards)
-    horizon = stride * config.horizon_strides
-    for tick in range(0, ticks, stride):
+    """One for each push of exploration. Later in a push, the state would give the action away."""
+    hold, ticks = config.hold_ticks, len(rewards)
+    horizon = hold * config.horizon_holds
+    for tick in range(0, ticks, hold):
+        observation, choice = episode.decisions[tick]
         yield Transition(
-            episode.observations[tick],
-            episode.choices[tick].correction,
+            observation,
+            choice.correction,
             _discounted(rewards[tick : tick + horizon], config.discount),
-            ahead=config.horizon_strides if tick + horizon < ticks else 0,
-            has_next=tick + stride < ticks,
-            violated=any(episode.violated[tick : tick + stride]),
+            ahead=config.horizon_holds if tick + horizon < ticks else 0,
+            has_next=tick + hold < ticks,
+            violated=any(episode.slo_costs[tick : tick + hold]),
             task=task,
         )
 
 
 def meta_steps(episode: Episode, rewards: Rewards, config: Config) -> list[MetaStep]:
     """Generalised advantage estimation, over steps that last until the next move is chosen."""
-    due = [tick for tick, each in enumerate(episode.observations) if each.meta_due]
+    due = [tick for tick, (observation, _) in episode.decisions.items() if observation.meta_due]
     steps, end, next_value, advantage = [], len(rewards), 0.0, 0.0
     for tick in reversed(due):
-        correction, log_probability, value = episode.choices[tick]
+        observation, (correction, log_probability, value) = episode.decisions[tick]
         discount = config.discount ** (end - tick)
         error = _discounted(rewards[tick:end], config.discount) + discount * next_value - value
         advantage = error + discount * config.gae_lambda * advantage
-        observation = episode.observations[tick]
         steps.append(
             MetaStep(observation, correction.move, log_probability, advantage, advantage + value)
         )

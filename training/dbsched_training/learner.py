@@ -72,7 +72,7 @@ class Learner:
         history = []
         for _ in range(self.config.ppo_epochs):
             order = random.permutation(len(steps))
-            for rows in np.array_split(order, max(len(steps) // self.config.batch, 1)):
+            for rows in np.array_split(order, max(len(steps) // self.config.ppo_batch, 1)):
                 losses = ppo_losses(self.networks, [steps[row] for row in rows], self.config)
                 self._descend(losses.total())
                 history.append({f"ppo/{name}": x.item() for name, x in losses._asdict().items()})

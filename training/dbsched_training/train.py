@@ -5,13 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from dbsched_api import bundle
 from dbsched_control.model import FEATURES
 from dbsched_training import checkpoint
-from dbsched_training.collect import collectors
+from dbsched_training.collectors import Collect
 from dbsched_training.export import to_onnx
 from dbsched_training.networks.hdrl import Hdrl, weights_to_bytes
 from dbsched_training.trainer import Best, Course, Trainer
@@ -23,31 +22,30 @@ def train(
     course: Course,
     folder: Path,
     report: Callable[[Trainer], None],
-    ray_address: str | None = None,
+    collect: Collect,
     parent: str | None = None,
 ) -> bytes:
     """Train, going on from the folder's checkpoint if it has one, and bundle the best weights."""
-    # The networks are too small to gain from more, and results would vary with the core count.
-    torch.set_num_threads(1)
     commit = _commit()
     folder.mkdir(parents=True, exist_ok=True)
     saved = folder / CHECKPOINT
-    with collectors(ray_address) as collect:
-        trainer = Trainer(course, collect)
-        if saved.exists():
-            checkpoint.resume(trainer, saved)
-        with SummaryWriter(folder, purge_step=trainer.round + 1) as board:
-            while not trainer.finished:
-                for name, value in trainer.step().items():
-                    board.add_scalar(name, value, trainer.round)
-                if trainer.validated:
-                    checkpoint.save(trainer, saved)
-                report(trainer)
+    trainer = Trainer(course, collect)
+    if saved.exists():
+        checkpoint.resume(trainer, saved)
+    with SummaryWriter(folder, purge_step=trainer.round + 1) as board:
+        while not trainer.finished:
+            for name, value in trainer.step().items():
+                board.add_scalar(name, value, trainer.round)
+            if trainer.validated:
+                checkpoint.save(trainer, saved)
+            report(trainer)
     assert trainer.best is not None
-    return _bundled(course, trainer.best, commit, parent)
+    return _bundled(course, trainer.best, commit, parent, trainer.learner.networks.device.type)
 
 
-def _bundled(course: Course, best: Best, commit: str | None, parent: str | None) -> bytes:
+def _bundled(
+    course: Course, best: Best, commit: str | None, parent: str | None, device: str
+) -> bytes:
     networks = Hdrl(course.config)
     networks.load(best.weights)
     manifest = bundle.Manifest(
@@ -56,6 +54,7 @@ def _bundled(course: Course, best: Best, commit: str | None, parent: str | None)
         seed=course.seed,
         commit=commit,
         parent=parent,
+        device=device,
         configuration=course.config.model_dump(),
         scores={"round": best.round, **best.verdict.scores},
     )

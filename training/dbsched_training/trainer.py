@@ -14,7 +14,8 @@ import torch
 
 from dbsched_control.observation import SCHEMA
 from dbsched_training.batch import Batch
-from dbsched_training.collect import Collect, Episode, jobs
+from dbsched_training.collect import Episode, jobs
+from dbsched_training.collectors import Collect
 from dbsched_training.config import Config
 from dbsched_training.experience import MetaStep, meta_steps, relative_rewards, transitions
 from dbsched_training.learner import Curves, Learner
@@ -55,7 +56,7 @@ class Trainer:
         if course.start:
             networks.load(course.start)
         self.learner = Learner(networks, course.config)
-        self._validation = Validation(course.validation, course.config)
+        self._validation = Validation(course.validation, course.config, collect)
         self.round = 0
         self.best: Best | None = None
 
@@ -89,7 +90,7 @@ class Trainer:
         }
         self.round += 1
         if self.validated:
-            verdict = self._validation.judge(learner.networks, self._collect)
+            verdict = self._validation.judge(learner.networks)
             if not self.best or verdict.score < self.best.verdict.score:
                 self.best = Best(self.round, verdict, learner.networks.weights())
             curves["validation/score"] = verdict.score
@@ -100,19 +101,22 @@ class Trainer:
         config, families, learner = self.course.config, self.course.training, self.learner
         first = self.round * config.scenarios
         tasks = [(first + index) % len(families) for index in range(config.scenarios)]
-        drawn = [families[task].draw(int(random.integers(2**63))) for task in tasks]
-        scenarios = [scenario for scenario in drawn for _ in range(config.replicas)]
+        scenarios = [families[task].draw(int(random.integers(2**63))) for task in tasks]
         seed = int(random.integers(2**62))
         episodes = self._collect(jobs(config, learner.networks.weights(), scenarios, seed))
 
         if self.round == 0 and not self.course.start:
-            seen = Batch.of([each for episode in episodes for each in episode.observations])
+            batch = Batch.of([seen for each in episodes for seen, _ in each.decisions.values()])
             for networks in (learner.networks, learner.sac.target):
-                networks.encoder.fit_scales(seen)
+                networks.encoder.fit_scales(batch)
 
         steps, stored = [], []
-        for index, task in enumerate(tasks):
-            replicas = episodes[index * config.replicas : (index + 1) * config.replicas]
+        forks = [
+            (task, fork)
+            for task, whole in zip(tasks, episodes, strict=True)
+            for fork in whole.forks
+        ]
+        for task, replicas in forks:
             for episode, rewards in zip(replicas, relative_rewards(replicas, config), strict=True):
                 stored += transitions(episode, rewards, task, config)
                 steps += meta_steps(episode, rewards, config)

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 import optuna
-import torch
 
-from dbsched_training.collect import Collect
+from dbsched_training.collectors import Collect
 from dbsched_training.trainer import Course, Trainer
 
 RANDOM_TRIALS = 5
@@ -24,7 +23,7 @@ CHOICES = {
     "batch": (64, 128, 256, 512),
     "width": (16, 24, 32),
     "layers": (1, 2, 3),
-    "hold_ticks": (10, 20, 40),
+    "hold_ticks": (10, 15, 20),
 }
 
 
@@ -35,7 +34,6 @@ def tune(
 
     The first trial is the course's own configuration, so the result is never worse than that.
     """
-    torch.set_num_threads(1)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     folder.mkdir(parents=True, exist_ok=True)
     log = optuna.storages.journal.JournalFileBackend(str(folder / "study.log"))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dbsched_training.collect import Collect, jobs
+from dbsched_training.collect import jobs
+from dbsched_training.collectors import Collect
 from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl
 from dbsched_training.twin.families import Family
-from dbsched_training.twin.run import run
 
 HARM_PENALTY = 2.0
 """What a family loses counts this much more than what another gains."""
@@ -30,21 +30,21 @@ class Verdict:
 class Validation:
     """The same scenarios every time, so that two verdicts differ by the model alone."""
 
-    def __init__(self, families: Sequence[Family], config: Config) -> None:
+    def __init__(self, families: Sequence[Family], config: Config, collect: Collect) -> None:
+        self._collect = collect
         self._names, self._config = [family.name for family in families], config
         seeds = range(config.validation_seeds)
         self._scenarios = [family.draw(seed) for family in families for seed in seeds]
-        self._rules = self._by_family(
-            [run(scenario, "rules").weighted_violation_rate for scenario in self._scenarios]
-        )
+        played = collect(jobs(config, None, self._scenarios, None))
+        self._rules = self._by_family([each.violation_rate for each in played])
 
-    def judge(self, networks: Hdrl, collect: Collect) -> Verdict:
-        episodes = collect(jobs(self._config, networks.weights(), self._scenarios, None))
+    def judge(self, networks: Hdrl) -> Verdict:
+        episodes = self._collect(jobs(self._config, networks.weights(), self._scenarios, None))
         model, rules = self._by_family([each.violation_rate for each in episodes]), self._rules
         harm = np.maximum(model - rules, 0).mean()
         score = (model.mean() + HARM_PENALTY * harm) / (rules.mean() + _NO_VIOLATIONS)
 
-        states = np.stack([each.state for episode in episodes for each in episode.observations])
+        states = np.stack([seen.state for each in episodes for seen, _ in each.decisions.values()])
         with torch.no_grad():
             scaled = networks.eval().encoder.scale_state(torch.tensor(states).to(networks.device))
             doubts = networks.dynamics.disagreement(scaled)

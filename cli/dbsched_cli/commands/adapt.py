@@ -25,6 +25,7 @@ def adapt(
     preset: training.PresetOption = training.Preset.DEFAULT,
     seed: training.SeedOption = 0,
     config: training.ConfigOption = None,
+    workers: training.WorkersOption = None,
     ray: training.RayOption = None,
 ) -> None:
     """Fine-tune a model to the load that your own nodes have recorded.
@@ -44,7 +45,9 @@ def adapt(
 
         from dbsched_training.adapt import compare, config_map, fine_tuning
 
-        training.write_bundle(fine_tuning(parent, fitted, settings, seed), out, ray, parent.digest)
+        course = fine_tuning(parent, fitted, settings, seed)
+        with training.collecting(workers, ray) as collect:
+            training.write_bundle(course, out, collect, parent.digest)
         new, manifest = load(out), out.with_name(f"{out.name}.yaml")
         resource = config_map(out.read_bytes(), namespace)
         manifest.write_text(yaml.safe_dump(resource, sort_keys=False))
@@ -53,9 +56,8 @@ def adapt(
 
 
 def _fitted(trace: Path) -> "list[Family]":
-    from dbsched_training.twin.fitting import fit
-
     from dbsched_api.trace import read_trace
+    from dbsched_training.twin.fitting import fit
 
     try:
         return fit(read_trace(trace.read_bytes()))

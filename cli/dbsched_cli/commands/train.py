@@ -13,6 +13,7 @@ def train(
     preset: training.PresetOption = training.Preset.DEFAULT,
     seed: training.SeedOption = 0,
     config: training.ConfigOption = None,
+    workers: training.WorkersOption = None,
     ray: training.RayOption = None,
 ) -> None:
     """Train a model in the twin.
@@ -22,5 +23,7 @@ def train(
     from dbsched_api.bundle import digest_of
 
     with training.training_command(out, ray):
-        training.write_bundle(training.shipped_course(preset, config, seed), out, ray)
+        course = training.shipped_course(preset, config, seed)
+        with training.collecting(workers, ray) as collect:
+            training.write_bundle(course, out, collect)
         typer.echo(f"{out}: {digest_of(out.read_bytes())}")

@@ -14,6 +14,7 @@ def tune(
     preset: training.PresetOption = training.Preset.DEFAULT,
     seed: training.SeedOption = 0,
     config: training.ConfigOption = None,
+    workers: training.WorkersOption = None,
     ray: training.RayOption = None,
 ) -> None:
     """Search for the settings that train best, for `dbsched train --config`.
@@ -26,10 +27,9 @@ def tune(
 
         import yaml
 
-        from dbsched_training.collect import collectors
         from dbsched_training.tune import tune as search
 
-        with collectors(ray) as collect:
+        with training.collecting(workers, ray) as collect:
             best = search(course, trials, training.run_folder(out), collect, typer.echo)
         out.write_text(yaml.safe_dump(course.config.changed(best).model_dump(), sort_keys=False))
         typer.echo(f"Next: dbsched train --config {out} --out model.bundle")

@@ -31,7 +31,7 @@ class Sample(NamedTuple):
     """Where the critic takes over, if `goes_on`."""
     goes_on: Tensor
     next_state: Tensor
-    """One stride on; the same state at the end of an episode."""
+    """One hold on; the same state at the end of an episode."""
     importance: Tensor
 
     @classmethod

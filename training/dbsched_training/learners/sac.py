@@ -58,7 +58,7 @@ class SoftActorCritic(nn.Module):
             encoding = self.target.encoder(sample.later)
             appraisal = self.target.critic(sample.later, encoding)
             gain, _ = self._soft_gain(self.target, sample.later, encoding, appraisal)
-            discount = config.discount ** (config.stride_ticks * config.horizon_strides)
+            discount = config.discount ** (config.hold_ticks * config.horizon_holds)
             future = discount * sample.goes_on * (appraisal.value.amin(1) + gain)
             wanted = sample.rewards + schedule.curiosity * surprises + future
 
@@ -95,11 +95,12 @@ class SoftActorCritic(nn.Module):
         """What a fresh draw from the actors gains over `rules`, and each action's log density."""
         noise = Actions(*map(torch.randn_like, effective(batch)))
         actions, log_densities = networks.subs.sample(batch, encoding, noise)
+        intended = networks.subs.means(batch, encoding).flat()
         rank = _per_action(batch.group_rank, batch.node_rank)
         log_density = log_densities.flat()
         gains = (
             appraisal.advantages(batch, actions).amin(1)
-            - self._config.correction_cost * actions.flat().abs()
+            - self._config.correction_cost * intended.abs()
             - self.log_temperature.detach().exp()[rank] * log_density
         )
         return _by_observation(batch, gains), log_density

@@ -9,7 +9,7 @@ from dbsched_training.networks.encoder import RANKS
 from dbsched_training.networks.perceptron import perceptron
 
 MOVE_TRAITS = 4 * RANKS + 1
-_HEAD_START = 2.0
+_HEAD_START = 1.5
 """Of the move that changes nothing, so that an untrained model is `rules`."""
 
 

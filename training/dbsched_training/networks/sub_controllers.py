@@ -13,7 +13,9 @@ from dbsched_training.networks.by_class import ByClass
 from dbsched_training.networks.encoder import RANKS, Encoding
 from dbsched_training.networks.segments import segment_sum
 
-_LOG_STD_MIDDLE, _LOG_STD_REACH = -0.8, 1.2
+_LOG_STD_MIDDLE, _LOG_STD_REACH = -0.6, 1.0
+DEAD_ZONE = 0.15
+"""A smaller correction is none at all, so that a quiet node is left exactly as `rules` has it."""
 
 
 class Gaussian(NamedTuple):
@@ -51,6 +53,11 @@ class SubControllers(nn.Module):
         return Actions(on_groups[0], on_nodes[0]), Actions(on_groups[1], on_nodes[1])
 
     def best(self, batch: Batch, encoding: Encoding) -> Actions:
+        """What an agent does."""
+        means = self.means(batch, encoding)
+        return Actions(*((a - a.clamp(-DEAD_ZONE, DEAD_ZONE)) / (1 - DEAD_ZONE) for a in means))
+
+    def means(self, batch: Batch, encoding: Encoding) -> Actions:
         groups, nodes = self(batch, encoding)
         live = effective(batch)
         return Actions(groups.mean.tanh() * live.groups, nodes.mean.tanh() * live.nodes)
