@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,8 @@ log = logging.getLogger(__name__)
 
 DEADLINE_S = 0.2
 """A model takes a few milliseconds. Past this, `rules` decides the tick."""
+GLANCES = 4
+"""How often in that time we look whether something more urgent waits, such as a lock holder."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,11 @@ class Decider:
         self._decision: Decision | None = None
         self._has_raised = False
 
-    async def decide(self, snapshot: Snapshot, model: Model | None) -> Outcome:
+    async def decide(
+        self, snapshot: Snapshot, model: Model | None, hurry: Callable[[], bool] = lambda: False
+    ) -> Outcome:
         self._controller.advance(snapshot)
-        answer = await self._ask(model) if model and snapshot.pods else None
+        answer = await self._ask(model, hurry) if model and snapshot.pods else None
         self._decision = self._controller.decide(answer)
         return Outcome(snapshot, self._decision)
 
@@ -79,16 +84,20 @@ class Decider:
             return None
         return Outcome(snapshot, replace(self._decision, plan=self._controller.react(snapshot)))
 
-    async def _ask(self, model: Model) -> Correction | Fallback:
+    async def _ask(self, model: Model, hurry: Callable[[], bool]) -> Correction | Fallback:
         observation = self._controller.observe()
         if self._answer and not self._answer.done():
             return Fallback.LATE
         self._answer = self._worker.submit(model.act, observation)
-        try:
-            async with asyncio.timeout(DEADLINE_S):
-                return await asyncio.wrap_future(self._answer)
-        except TimeoutError:
+        answer = asyncio.wrap_future(self._answer)
+        for _ in range(GLANCES):
+            await asyncio.wait([answer], timeout=DEADLINE_S / GLANCES)
+            if answer.done() or hurry():
+                break
+        if answer.cancel():
             return Fallback.LATE
+        try:
+            return answer.result()
         except Exception:
             if not self._has_raised:
                 log.exception("the model failed")

@@ -7,6 +7,7 @@ from dbsched_agent.actuate.journal import JournalError
 from dbsched_agent.actuate.report import Report, Writer
 from dbsched_agent.node.targets import InForce, Targets
 from dbsched_agent.roster import Member
+from dbsched_agent.scene import Written
 from dbsched_agent.state import StateDir
 from dbsched_agent.views.audit import Audit
 from dbsched_api.schedule_status import Problem
@@ -32,6 +33,19 @@ class Enforcer:
     @property
     def in_force(self) -> InForce | None:
         return self._actuator.in_force if self._actuator else None
+
+    @property
+    def can_write(self) -> bool:
+        return self._actuator is not None and self._fault is None
+
+    def written(self, targets: Targets) -> Written:
+        in_force = self.in_force or InForce()
+        weights = {
+            uid: int(ours.value)
+            for uid, target in (targets.items() if in_force.files else ())
+            if (ours := in_force.files.get(target.files.weight))
+        }
+        return Written(weights, in_force.tids)
 
     def held_off(self, now_s: float) -> Collection[str]:
         return self._actuator.held_off(now_s) if self._actuator else ()

@@ -44,7 +44,7 @@ class Loop:
         self._state, self._writes = state, writes
         self.models = Models(source)
         self._roster = Roster(sensor, source, self.stir)
-        self._revisions = Revisions(sensor, self.models, state, writes)
+        self._revisions = Revisions(sensor, self.models, state)
         self._enforcer = Enforcer(state, board.audit)
         self._inputs, self._latches = Inputs(), frozenset[str]()
         self._failure: Problem | None = None
@@ -98,9 +98,10 @@ class Loop:
             self._read_inputs(now_s)
             self._sensor.measure(roster.running, now_s, enforcer.in_force)
             roster.connect(now_s)
-            revisions.update(self._inputs.spec, roster.members, enforcer.held_off(now_s), turn_s)
+            held_off, writes = enforcer.held_off(now_s), enforcer.can_write
+            revisions.update(self._inputs.spec, roster.members, held_off, writes, turn_s)
             in_force = revisions.in_force
-            self._write(await in_force.decide() if in_force else None, now_s)
+            self._write(await in_force.decide(self.stirred.is_set) if in_force else None, now_s)
         for run in revisions.runs:
             if run is not in_force:
                 await run.decide()
@@ -181,6 +182,7 @@ class Loop:
             latches=self._latches,
             spared=self._roster.spared,
             problems=list(self._problems(now_s)),
+            written=self._enforcer.written(self._sensor.targets),
             taints=self._enforcer.taints(members, now_s),
         )
 

@@ -1,6 +1,6 @@
 """What one tick saw and decided. Everything that the agent reports is made from this."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dbsched_agent.decider import Outcome
@@ -43,6 +43,15 @@ class Side:
 
 
 @dataclass(frozen=True, slots=True)
+class Written:
+    """What of the plan the node really has. A write can be refused, cut or put off."""
+
+    weights: Mapping[str, int] = field(default_factory=dict)
+    """By pod uid."""
+    tids: Collection[int] = ()
+
+
+@dataclass(frozen=True, slots=True)
 class Scene:
     time_s: float
     """Unix time."""
@@ -56,6 +65,7 @@ class Scene:
     latches: frozenset[str] = frozenset()
     """The keys of `dbsched stop`, and `node` or `restore`."""
     spared: Sequence[Spared] = ()
+    written: Written = field(default_factory=Written)
     taints: Mapping[str, str] = field(default_factory=dict)
     """By pod uid: why its settings are not as the revision in force would have them."""
     problems: Sequence[Problem] = ()

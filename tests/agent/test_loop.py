@@ -199,6 +199,18 @@ async def test_a_persons_write_is_announced_once_and_the_pod_is_left_alone(stage
     assert "from 102 to 4000" in event.message
 
 
+async def test_nothing_is_reported_as_enforced_while_the_journal_cannot_be_written(stage):
+    await enforcing(stage)
+    for _ in range(3):
+        stage.report.journal_fault = "the disk is full"
+        await stage.run(1)
+    assert [problem.reason for problem in stage.status.problems] == ["JournalFault"]
+    assert {each.mode for each in stage.status.databases} == {Mode.SHADOW}
+    assert stage.metric("dbsched_pod_enforced") == 0
+    await stage.run(13)
+    assert stage.plan.weights
+
+
 async def test_a_late_model_is_set_aside_until_it_answers_again(stage, monkeypatch):
     monkeypatch.setattr("dbsched_agent.decider.DEADLINE_S", 60)
     await enforcing(stage, bundle=stage.store(constant_bundle()))
@@ -218,6 +230,20 @@ async def test_a_late_model_is_set_aside_until_it_answers_again(stage, monkeypat
         await stage.run(1)
     await stage.run(11)
     assert stage.status.fallback is None
+
+
+async def test_a_slow_model_is_not_waited_for_while_a_lock_holder_may_be(stage, monkeypatch):
+    monkeypatch.setattr("dbsched_agent.decider.DEADLINE_S", 600)
+    await enforcing(stage, bundle=stage.store(constant_bundle()))
+    released = threading.Event()
+    monkeypatch.setattr(OnnxModel, "act", lambda *_: released.wait())
+    monkeypatch.setattr("dbsched_agent.decider.GLANCES", 60_000)
+    stage.orders.engine.target.on_change()
+    try:
+        await asyncio.wait_for(stage.run(1), 60)
+    finally:
+        released.set()
+    assert stage.status.fallback == "Late"
 
 
 @pytest.mark.parametrize(

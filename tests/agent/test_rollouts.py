@@ -1,5 +1,6 @@
 """The node's part in a rollout, on virtual time."""
 
+import asyncio
 from dataclasses import replace
 from itertools import pairwise
 
@@ -251,6 +252,20 @@ async def test_a_candidate_waits_for_a_bundle_that_cannot_be_fetched_yet(stage):
     await stage.run(3)
     assert (stage.plan, stage.status.abandoned) == (Plan(), None)
     assert stage.reasons() == {"ModelUnavailable"}
+
+
+async def test_a_stored_bundle_that_is_repaired_is_taken_up(stage, monkeypatch):
+    monkeypatch.setattr("dbsched_agent.models.RETRY_S", 0)
+    good = constant_bundle()
+    stage.bundles[digest_of(good)] = b"overwritten"
+    stage.schedule(revision(good))
+    await stage.run(2)
+    assert stage.reasons() == {"ModelRefused"}
+    stage.store(good)
+    while stage.reasons():
+        await asyncio.sleep(0.01)
+        await stage.run(1)
+    assert stage.board.scene.stable.model == digest_of(good)
 
 
 @pytest.mark.parametrize("fault", ["corrupt", "other features", "another digest"])

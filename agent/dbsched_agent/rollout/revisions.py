@@ -28,7 +28,7 @@ class _Stored(BaseModel):
 
 
 class Revisions:
-    def __init__(self, sensor: Sensor, models: Models, state: StateDir, writes: bool) -> None:
+    def __init__(self, sensor: Sensor, models: Models, state: StateDir) -> None:
         self.stable: Run | None = None
         self.candidate: Run | None = None
         self.trial: Candidate | None = None
@@ -38,7 +38,7 @@ class Revisions:
         """The last stable revision that ran with its own model."""
         self.abandoned: Abandoned | None = None
         self.problems: list[Problem] = []
-        self._sensor, self._models, self._writes = sensor, models, writes
+        self._sensor, self._models = sensor, models
         self._file = state.abandoned
         self._members: Mapping[str, Member] = {}
         self._seated: object = None
@@ -62,6 +62,7 @@ class Revisions:
         spec: ScheduleSpec | None,
         members: Mapping[str, Member],
         held_off: Collection[str],
+        writes: bool,
         time_s: float,
     ) -> None:
         """Settle what is to run at this Unix time.
@@ -81,13 +82,13 @@ class Revisions:
         if spec and spec.candidate and (model := self._admit(spec.candidate, time_s)):
             self.trial, self.candidate = spec.candidate, self._run(spec.candidate.policy, spare)
             self.candidate.model = model
-            if self._writes:
+            if writes:
                 self.arm = spec.candidate.arm_at(time_s)
 
-        seated = (self.runs, set(held_off))
+        seated = (self.runs, set(held_off), writes)
         if members is not self._members or seated != self._seated:
             self._members, self._seated = members, seated
-            self._seat(members, held_off)
+            self._seat(members, held_off, writes)
 
     def abandon(self, trial: str, message: str) -> None:
         """Give up a trial for good. The stable revision is back in force from the next tick."""
@@ -136,9 +137,9 @@ class Revisions:
     def _model_problem(self, reason: str, message: str) -> None:
         self.problems.append(Problem(reason=reason, message=message))
 
-    def _seat(self, members: Mapping[str, Member], held_off: Collection[str]) -> None:
+    def _seat(self, members: Mapping[str, Member], held_off: Collection[str], writes: bool) -> None:
         for run in self.runs:
             shadow = run is self.candidate and self.trial and self.trial.role is Role.SHADOW
-            run.seat(members, held_off, self._writes and not shadow)
+            run.seat(members, held_off, writes and not shadow)
         for uid, member in members.items():
             member.keep_views({run.policy.revision: run.seats[uid].entry for run in self.runs})

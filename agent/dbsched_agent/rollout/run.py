@@ -1,6 +1,6 @@
 """One revision at work on this node, whether or not it is in force."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -63,8 +63,10 @@ class Run:
             if seat.member.info.running
         ]
 
-    async def decide(self) -> Outcome:
-        self.outcome = await self._decider.decide(self._snapshot(self._pods), self.model.model)
+    async def decide(self, hurry: Callable[[], bool] = lambda: False) -> Outcome:
+        """While `hurry` is true, a slow model is not waited for."""
+        snapshot = self._snapshot(self._pods)
+        self.outcome = await self._decider.decide(snapshot, self.model.model, hurry)
         return self.outcome
 
     async def decide_preview(self) -> None:

@@ -36,7 +36,7 @@ HELP = {
     "node_busy_cores": "CPU in use on the whole node.",
     "shadow_divergence_ratio": "The mean share of CPU that the shadow would give to other work.",
     "pod_enforced": "1 if the pod's settings are written, 0 if it is only watched.",
-    "pod_weight": "The pod's CPU weight under dbsched, in the node's own unit.",
+    "pod_weight": "The CPU weight that the pod has now, in the node's own unit.",
     "pod_baseline_weight": "The pod's CPU weight without dbsched.",
     "pod_share_ratio": "The share of the managed pods' CPU that it is meant to get.",
     "pod_demoted_threads": "Threads that run below their normal priority.",
@@ -136,7 +136,7 @@ def _pods(board: Board) -> Iterator[Series]:
     if not (stable and side):
         return
     totals, plan = board.counters.by(lambda pod: pod.uid), side.outcome.decision.plan
-    tids = side.outcome.snapshot.tasks.tid
+    tids, written = side.outcome.snapshot.tasks.tid, board.scene.written
     for pod in stable.outcome.snapshot.pods:
         member, enforced = stable.seats[pod.uid].member, pod.uid in side.enforced
         own = {
@@ -144,13 +144,15 @@ def _pods(board: Board) -> Iterator[Series]:
             "namespace": member.info.namespace,
             "pod": member.info.name,
         }
-        weight = plan.weights.get(pod.uid) if enforced else None
-        rows = side.outcome.rows_by_pod.get(pod.uid, ()) if enforced else ()
+        rows = side.outcome.rows_by_pod.get(pod.uid, []) if enforced else []
         yield "pod_enforced", own, enforced
-        yield "pod_weight", own, weight.value if weight else pod.baseline_weight
+        yield "pod_weight", own, written.weights.get(pod.uid, pod.baseline_weight)
         yield "pod_baseline_weight", own, pod.baseline_weight
         yield "pod_share_ratio", own, side.outcome_for(pod.uid).decision.pod_shares.get(pod.uid)
-        demoted = sum(plan.threads[int(tids[row])].rung < Rung.NORMAL for row in rows)
+        demoted = sum(
+            tid in written.tids and plan.threads[tid].rung < Rung.NORMAL
+            for tid in tids[rows].tolist()
+        )
         yield "pod_demoted_threads", own, demoted
         yield "replication_lag_seconds", own, member.instance.replication_lag_s
         for work_class, slo_s in pod.slo_s.items():
