@@ -1,4 +1,7 @@
-"""The constants of `rules` that are a matter of taste, not of safety."""
+"""The constants of `rules` that are a matter of taste, not of safety.
+
+The values are those that `bench/twin/tune_rules.py` found best in the twin.
+"""
 
 from dataclasses import dataclass
 
@@ -7,21 +10,21 @@ from dataclasses import dataclass
 class Tuning:
     """Strain is how near a group is to its SLO, where 1 is a breach; see `pressure.strain`."""
 
-    priority: tuple[float, float, float, float] = (60.0, 30.0, 4.0, 1.0)
+    priority: tuple[float, float, float, float] = (100.0, 59.0, 6.7, 1.0)
     """By class: what its entitlement is multiplied by at full protection."""
-    protect_above: float = 0.5
+    protect_above: float = 0.37
     """The strain at which a class's protection rises."""
-    relax_below: float = 0.25
+    relax_below: float = 0.075
     """The strain under which it falls."""
-    protect_per_s: float = 0.5
-    relax_per_s: float = 0.01
-    blind_wait_ratio: float = 0.5
+    protect_per_s: float = 0.78
+    relax_per_s: float = 0.0052
+    blind_wait_ratio: float = 0.98
     """Run-queue wait over run time that counts as a strain of 1, where latency is unknown."""
-    sighted_wait_ratio: float = 2.0
+    sighted_wait_ratio: float = 6.6
     """The same for latency-bound work whose latency is known: the wait warns earlier."""
-    fairness: float = 0.5
+    fairness: float = 0.19
     """How hard a tenant that uses more than its part of its class is held back."""
-    cap_above: float = 0.8
+    cap_above: float = 1.5
     """The p99, as a share of its SLO, at which rivals that no weight can rank are capped."""
-    squeeze_per_s: float = 0.25
-    release_per_s: float = 0.02
+    squeeze_per_s: float = 0.027
+    release_per_s: float = 0.066

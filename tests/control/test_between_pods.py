@@ -151,8 +151,8 @@ def test_a_rival_that_no_weight_can_rank_is_capped_only_while_an_slo_is_at_risk(
         return steady(controller, snapshot(database, rival), seconds, start_s=start_s).plan.quotas
 
     assert not after(10, 0, p99_over_slo=0.6)
-    assert 0.05 * 4 <= after(10, 10, p99_over_slo=2)["etl"].value < 0.5
-    assert not after(300, 20, p99_over_slo=0.3)
+    assert 0.05 * 4 <= after(60, 10, p99_over_slo=2)["etl"].value < 0.5
+    assert not after(300, 70, p99_over_slo=0.3)
 
 
 def test_a_share_lost_to_unmanaged_pods_is_reported():
