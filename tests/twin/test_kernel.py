@@ -81,10 +81,10 @@ def test_no_priority_protects_a_shared_quota_but_affinity_does():
 
 def test_demoting_a_lock_holder_harms_until_rules_lend_to_it():
     holder = work("olap", 0.02, 0.02, 1, regular=True, lock_share=1)
-    db = pod("db", work(lock_share=0.05), holder, busy("olap", 24), slo_s={"oltp": 0.05})
+    db = pod("db", work(lock_share=0.2), holder, busy("olap", 24), slo_s={"oltp": 0.05})
     scenario = node(db, duration_s=60)
     careless = held(scenario, demote(OLAP, Rung.IDLE)).weighted_violation_rate
-    assert careless > 0.05
+    assert careless > 0.2
     assert run(scenario, "rules").weighted_violation_rate < careless / 3
 
 
