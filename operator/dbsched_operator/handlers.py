@@ -4,6 +4,7 @@ The only resource handler is for raw events, so kopf adds no finalizer or annota
 """
 
 import logging
+import os
 from typing import Any
 
 import kopf
@@ -47,6 +48,8 @@ def run(settings: Settings, login: Configuration, listen: tuple[str, int] | None
         await server.cleanup()
 
     _quieten_kopf()
+    # Otherwise kopf names itself after its user, who in a container need not have a name.
+    os.environ.setdefault("POD_ID", "dbsched-operator")
     # Standalone, because an entry of another operator's in a shared peering object would pause us.
     kopf.run(registry=registry, settings=_kopf_settings(), standalone=True, clusterwide=True)
 
