@@ -5,7 +5,8 @@ import math
 import pytest
 
 from dbsched_agent.actuate.report import Knob
-from tests.actuate.worlds import plan
+from dbsched_control.plan import Rung
+from tests.actuate.worlds import NORMAL, plan
 
 
 def pair(world, **options):
@@ -177,6 +178,33 @@ def test_a_pod_that_is_no_longer_managed_is_restored(world):
     world.manifests = list
     world.tick(lowered)
     assert etl.cgroup.weight() == base
+
+
+def test_a_pod_that_is_not_managed_is_not_written_to_whatever_the_plan_says(world):
+    orders, etl, base = pair(world)
+    tid = world.spawn(etl)
+    world.manifests = lambda: [orders.manifest()]
+    before = world.settings()
+    weights, cpusets = [(orders, base + 20), (etl, base - 20)], [(etl, world.cpus(etl)[:1])]
+    world.tick(plan(weights, caps=[(etl, 0.5)], cpusets=cpusets, rungs=[(tid, Rung.IDLE)]))
+    assert world.settings() == before
+
+
+def test_a_changed_pod_restarts_resizes_and_ends_with_the_agent_dead(world):
+    orders, etl, base = pair(world, limit_cores=2)
+    rungs = [(world.spawn(etl), Rung.IDLE)]
+    wanted = plan([(etl, base - 20)], caps=[(etl, 1.5)], raises=[(orders, 3)], rungs=rungs)
+    assert len(world.tick(wanted).changes) == 5
+    etl.restart()
+    assert world.kernel.priority(world.spawn(etl)) == NORMAL
+    orders.resize(0.5, 0.5)
+    world.node.remove_pod(etl)
+    resized = world.settings()
+    world.crash()
+    report = world.actuator.restore()
+    assert (report.changes, report.refusals) == ([], [])
+    assert world.settings() == resized
+    assert world.journal_records() == 0
 
 
 def test_someone_elses_idle_group_is_reported_and_the_rest_are_served(world):

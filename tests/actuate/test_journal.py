@@ -172,6 +172,29 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(v2, plans, full_after, cra
         run.assert_restored()
 
 
+@pytest.mark.slow
+@settings(max_examples=25)
+@given(st.booleans(), PLANS, PLANS, st.integers(0, 45), some(st.just(True)), st.booleans())
+def test_what_a_person_writes_after_any_write_of_ours_outlasts_the_restore(
+    v2, plans, later_plans, crash_after, touched, takes_over
+):
+    with trial(v2) as run:
+        world = run.world
+        with run.failing(crash_after, crash, crash), suppress(Crash):
+            for parts in plans:
+                world.tick(run.plan(parts))
+        for pod, tid in itertools.compress(zip(run.pods, run.tids, strict=True), touched):
+            pod.cgroup.set_weight(777)
+            world.kernel.set_nice(tid, 7)
+            run.before[pod.cgroup.path] = (777, run.before[pod.cgroup.path][1])
+            run.before[tid] = ((os.SCHED_OTHER, 7), CPUS)
+        world.crash()
+        for parts in later_plans if takes_over else ():
+            world.tick(run.plan(parts))
+        assert not world.actuator.restore().refusals
+        run.assert_restored()
+
+
 def test_changes_resume_once_the_journal_can_be_written_again(fake):
     _, etl, base = pair(fake)
     lowered = plan([(etl, base - 20)])

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from bench.rig.cgroups import Node
 from bench.rig.hierarchy import CGROUP_ROOT
 from dbsched_agent.actuate.actuator import Actuator
@@ -124,6 +126,9 @@ class RealWorld(World):
     def __init__(self, folder):
         super().__init__(Node(), Kernel(), CGROUP_ROOT, folder / "state")
         self._puppets = {}
+        if "cpuset" not in self.node.root.folders or len(os.sched_getaffinity(0)) < 2:
+            self.close()
+            pytest.skip("the suite needs the cpuset controller and two CPUs")
 
     def spawn(self, pod):
         command = [sys.executable, "-I", "-S", Path(__file__).with_name("puppet.py")]

@@ -147,6 +147,12 @@ def test_a_pod_without_a_cgroup_is_reported_until_it_has_one(tmp_path, sense):
     assert (sensor.problems, list(sensor.targets)) == ({}, [UID])
 
 
+def test_a_missing_cgroup_is_not_put_down_to_a_runtime_class(tmp_path, sense):
+    make(tmp_path, "kubepods/burstable")
+    sensor, _ = sense(replace(POD, runtime_class="nvidia"))
+    assert sensor.problems[UID].reason == "CgroupNotFound"
+
+
 def test_containers_that_their_runtime_put_outside_the_pod_are_reported(tmp_path, sense):
     make(tmp_path, LAYOUTS["systemd"]("burstable"))
     stray = f"kubepods-burstable-pod{U_ID}.slice:cri-containerd:{ID}"

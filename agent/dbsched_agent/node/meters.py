@@ -41,7 +41,8 @@ class ContainerMeter:
         if before and now_s > before[0]:
             self.usage_cores = max(usage_ns - before[1], 0) / 1e9 / (now_s - before[0])
         self.throttled_share = 0.0
-        if self.throttle_stats or self._periods:
+        # Even the least quota lets it run in each period, so one that has not run was not held.
+        if self.ran_s == now_s and (self.throttle_stats or self._periods):
             counts = {
                 path: cgroupfs.periods(descriptors.read(path)) for path in self.throttle_stats
             }
@@ -61,11 +62,20 @@ class PodMeter:
         self.tier = _tier(files.weight)
         self.baseline_weight = 0
         self.target = PodTarget(files, {}, {})
-        self.changed = False
-        """A setting of ours was in place when the settings were last read."""
+        self._ours: list[str] = []
+        """The paths that held a setting of ours when they were last read."""
         self._node_cores = node_cores
         self.settings = (files.weight, files.quota, *self._container_settings())
         """The paths of all that we might write."""
+
+    def has_moved(self, descriptors: Descriptors, in_force: InForce) -> bool:
+        """Whether a file that we have written, or have just put back, has changed."""
+        readings = self.target.readings
+        for path in (in_force.files.keys() & self.settings).union(self._ours):
+            value = cgroupfs.read_setting(path, descriptors.read)
+            if in_force.reading(path, value) != readings[path]:
+                return True
+        return False
 
     def read_settings(self, descriptors: Descriptors, in_force: InForce) -> None:
         """Raises `OSError` if a cgroup has gone, and `Unmanageable`."""
@@ -80,7 +90,7 @@ class PodMeter:
         # The kernel shows a token weight for an idle group, and refuses to change it.
         if cgroupfs.read_flag(f"{os.path.dirname(files.weight)}/cpu.idle"):
             raise Unmanageable("IdleGroup", "someone else has set cpu.idle on its cgroup")
-        self.changed = any(each.value != each.baseline for each in readings.values())
+        self._ours = [path for path, each in readings.items() if each.value != each.baseline]
         self.baseline_weight = int(readings[files.weight].baseline)
         for container, allowed in zip(self.containers, cpus, strict=True):
             self._describe(container, readings, allowed)

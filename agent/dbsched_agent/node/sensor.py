@@ -20,7 +20,7 @@ from dbsched_agent.node.threads import PodThreads
 from dbsched_control.snapshot import Container, Pod, Sight, Snapshot
 
 SETTINGS_EVERY = 5
-"""Ticks between readings of the settings of a pod that we have not changed."""
+"""Ticks between readings of the settings that we have not changed."""
 RETRY_AT_MOST_S = 16.0
 HOME_EVERY_S = 30.0
 FRAMES = 2
@@ -157,8 +157,7 @@ class Sensor:
             if located:
                 self._locate(watch, info)
             if meter := watch.meter:
-                ours = meter.changed or not in_force.files.keys().isdisjoint(meter.settings)
-                if located or settings_due or ours:
+                if located or settings_due or meter.has_moved(self._descriptors, in_force):
                     meter.read_settings(self._descriptors, in_force)
                 for container in meter.containers:
                     container.measure(self._descriptors, self._now_s)
