@@ -1,4 +1,4 @@
-# Any Debian-like image with Python 3.11 or newer, pip and venv will do.
+# Any Debian-like image with Python 3.11 or newer, venv and libstdc++ will do.
 ARG BASE=python:3.11-slim
 
 # A stage of its own, so that only a change of dependencies installs them again.

@@ -18,12 +18,16 @@ PAUSE = "localhost/dbsched-rig-pause:1"
 POSTGRES = "postgres:18"
 DBSCHED = f"dbsched:{importlib.metadata.version('dbsched')}"
 
+PACKAGES = ("buildah", "catatonit", "debian-archive-keyring", "mmdebstrap")
+"""What the host needs to build them."""
+
+_BASE_PACKAGES = "libstdc++6,python3,python3-venv"
 _RECIPES = Path(__file__).with_name("recipes")
 _CHECKOUT = Path(__file__).parents[3]
 
 
 def pause() -> Path:
-    tools.apt("catatonit")
+    tools.apt(*PACKAGES)
     return _from_recipe("pause", PAUSE, "/usr/bin/catatonit")
 
 
@@ -60,11 +64,11 @@ def _from_recipe(name: str, image: str, payload: str) -> Path:
 def _ensure_base() -> None:
     def build(folder: Path) -> None:
         print("Building a Debian base image", file=sys.stderr)
-        tools.apt("mmdebstrap", "debian-archive-keyring")
+        tools.apt(*PACKAGES)
         root = folder / "root.tar"
         run(
             *("unshare", "--mount", "mmdebstrap", "--variant=essential"),
-            "--include=python3,python3-pip,python3-venv,procps",
+            f"--include={_BASE_PACKAGES}",
             "--dpkgopt=force-unsafe-io",
             "--dpkgopt=path-exclude=/usr/share/doc/*",
             "--dpkgopt=path-exclude=/usr/share/locale/*",
@@ -77,12 +81,13 @@ def _ensure_base() -> None:
         _buildah("commit", "--rm", container, BASE)
         root.unlink()
 
-    tools.cached("image-base", build)
+    tools.cached(f"image-base-{tools.fingerprint(_BASE_PACKAGES)}", build)
 
 
 def _build(context: Path, image: str, archive: Path, *options: str) -> None:
     # Runtimes spell a bare name like this, and would not find the image under any other.
     name = image if "/" in image else f"docker.io/library/{image}"
+    archive.unlink(missing_ok=True)
     with tools.locked("buildah"):
         _buildah(
             *("build", "--isolation=chroot", "--pull-never", "--format=docker", *options),
@@ -93,7 +98,6 @@ def _build(context: Path, image: str, archive: Path, *options: str) -> None:
 
 def _buildah(*arguments: str | Path) -> str:
     tools.require_root("building images")
-    tools.apt("buildah")
     store = tools.cache_dir() / "buildah"
     return run(
         *("unshare", "--mount", "buildah", "--storage-driver=overlay"),

@@ -1,7 +1,6 @@
 """Reads pods' cgroups and processes through a pod on each node, so it works on any cluster."""
 
 import json
-import signal
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -34,6 +33,10 @@ class KernelView:
     def reprioritised(self) -> list[Process]:
         return [process for process in self.processes if process.policy or process.nice]
 
+    @property
+    def demoted(self) -> list[Process]:
+        return [process for process in self.processes if process.policy or process.nice > 0]
+
 
 class Inspector:
     def __init__(self, kube: Kube) -> None:
@@ -52,10 +55,10 @@ class Inspector:
         found = json.loads(self.run(pods[0]["spec"]["nodeName"], "python3", "-c", probe, *uids))
         return [KernelView(f["settings"], [Process(*p) for p in f["processes"]]) for f in found]
 
-    def signal(self, pod: dict[str, Any], title: str, number: signal.Signals) -> None:
-        """Signal those of the pod's processes whose title contains `title`."""
+    def signal(self, pod: dict[str, Any], title: str, name: str) -> None:
+        """Send a signal, such as `KILL`, to the pod's processes whose title contains `title`."""
         pids = [str(process.pid) for process in self.view(pod).processes if title in process.title]
-        self.run(pod["spec"]["nodeName"], "sh", "-c", f"kill -{int(number)} {' '.join(pids)}")
+        self.run(pod["spec"]["nodeName"], "sh", "-c", f"kill -s {name} {' '.join(pids)}")
 
     def run(self, node: str, *command: str) -> str:
         """As root among the node's processes."""

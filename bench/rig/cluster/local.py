@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from bench.rig import tools
@@ -14,7 +14,8 @@ from bench.rig.janitor import Janitor
 
 
 class LocalCluster(ControlPlane):
-    def __init__(self, janitor: Janitor, archives: Sequence[Path]) -> None:
+    def __init__(self, janitor: Janitor, archives: Sequence[Future[Path]]) -> None:
+        """Nodes are given each of the image `archives`, which may still be being built."""
         folder = janitor.folder("dbsched-kube-")
         (folder / "logs").mkdir()
         self._archives = archives
@@ -34,7 +35,7 @@ class LocalCluster(ControlPlane):
 
     def _prepare(self, new: node.Node) -> None:
         for archive in self._archives:
-            new.load(archive)
+            new.load(archive.result())
         # The taint goes a moment after the node turns Ready.
         eventually(lambda: not self.get("node", new.name)["spec"].get("taints"), new.name)
 
@@ -43,11 +44,13 @@ class LocalCluster(ControlPlane):
 def local_cluster(nodes: int = 1, with_dbsched: bool = True) -> Iterator[LocalCluster]:
     """Nodes hold the PostgreSQL image and, unless told not to, one built from this checkout."""
     tools.require_root("a local cluster")
-    tools.apt(*node.PACKAGES)
+    tools.apt(*node.PACKAGES, *images.PACKAGES)
     with Janitor() as janitor:
-        archives = [images.pause(), images.postgres()]
-        if with_dbsched:
-            archives.append(images.dbsched(janitor.folder("dbsched-image-") / "dbsched.tar"))
-        cluster = LocalCluster(janitor, archives)
-        cluster.add_nodes(nodes)
+        with ThreadPoolExecutor(1) as builder:
+            archives = [builder.submit(images.pause), builder.submit(images.postgres)]
+            if with_dbsched:
+                archive = janitor.folder("dbsched-image-") / "dbsched.tar"
+                archives.append(builder.submit(images.dbsched, archive))
+            cluster = LocalCluster(janitor, archives)
+            cluster.add_nodes(nodes)
         yield cluster
