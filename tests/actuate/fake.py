@@ -218,6 +218,3 @@ class FakeNode(Node):
         folders = dict.fromkeys(("cpu", "cpuacct", "cpuset"), top)
         self.root = FakeCgroup(folders, kernel.v2, kernel=kernel)
         self._make_tiers(self.root.make())
-
-    def close(self):
-        pass

@@ -17,10 +17,11 @@ from hypothesis import strategies as st
 from dbsched_agent.actuate import journal
 from dbsched_agent.actuate.actuator import JOURNAL_RETRY_S, Actuator, restore
 from dbsched_agent.actuate.journal import JournalBusy, JournalError
+from dbsched_agent.actuate.records import remounted
 from dbsched_control.plan import Rung
 from tests.actuate.fake import CPUS, refuse
 from tests.actuate.test_cgroups import pair
-from tests.actuate.worlds import NORMAL, FakeWorld, RealWorld, plan
+from tests.actuate.worlds import NORMAL, FakeWorld, plan
 
 
 class Crash(BaseException):
@@ -282,13 +283,51 @@ def test_restoring_imports_nothing_but_the_standard_library():
 
 
 @pytest.mark.slow
-def test_the_state_folder_alone_restores_a_real_node_beside_a_frozen_agent(tmp_path):
-    with closing(RealWorld(tmp_path)) as world:
-        _, etl, base = pair(world)
-        tid = world.spawn(etl)
-        before = world.settings()
-        world.tick(plan([(etl, base - 20)], rungs=[(tid, Rung.IDLE)]))
-        records = world.journal_records()
-        assert len(restore(world.state_dir, force=True).changes) == 2
-        assert world.settings() == before
-        assert world.journal_records() == records
+def test_the_state_folder_alone_restores_a_real_node_beside_a_frozen_agent(real):
+    _, etl, base = pair(real)
+    tid = real.spawn(etl)
+    before = real.settings()
+    real.tick(plan([(etl, base - 20)], rungs=[(tid, Rung.IDLE)]))
+    records = real.journal_records()
+    assert len(restore(real.state_dir, force=True).changes) == 2
+    assert real.settings() == before
+    assert real.journal_records() == records
+
+
+def respell(world, old, new):
+    """Stop the actuator, and leave its journal as one with another mount would have."""
+    world.actuator.close()
+    with closing(journal.Journal(world.state_dir, world.kernel.boot_id)) as kept:
+        for section in (kept.files, kept.containers, kept.threads):
+            for key, record in list(section.records.items()):
+                section.drop(key)
+                section.put(remounted(record, old, new))
+        kept.save()
+
+
+@pytest.mark.slow
+def test_the_real_host_restores_what_an_agent_wrote_through_its_pods_mount(real):
+    orders, etl, base = pair(real)
+    tid = real.spawn(etl)
+    lowered = [(orders, base - 20), (etl, base - 20)]
+    real.tick(plan(lowered, rungs=[(tid, Rung.IDLE)], confined=[(tid, real.cpus(etl)[:1])]))
+    heir = real.beget(tid, "child")
+    real.node.remove_pod(orders)
+    respell(real, "/sys/fs/cgroup", "/host/cgroup")
+    assert not restore(real.state_dir).refusals
+    settings = real.settings()
+    assert (etl.cgroup.weight(), real.journal_records()) == (base, 0)
+    assert settings[tid] == settings[heir] == (NORMAL, real.cpus(etl))
+
+
+def test_cgroups_are_not_taken_for_gone_by_a_container_that_sees_only_its_own(fake, tmp_path):
+    _, etl, base = pair(fake)
+    fake.tick(plan([(etl, base - 20)]))
+    kubepods, hidden = fake.node.kubepods.path, tmp_path / "hidden"
+    kubepods.rename(hidden)
+    with mock.patch("os.path.ismount", return_value=True):
+        (refusal,) = fake.actuator.restore().refusals
+    assert "not mounted there" in refusal.cause
+    hidden.rename(kubepods)
+    fake.actuator.restore()
+    assert etl.cgroup.weight() == base

@@ -6,7 +6,12 @@ from bench.rig import guest
 
 pytestmark = pytest.mark.full
 
+# The guest is emulated, so it is spared every import that these tests can do without.
+LEAN = ("--disable-plugin-autoload", "-o", "addopts=--import-mode=importlib", "-W", "ignore")
+
 
 def test_the_actuator_and_the_sensor_work_on_real_cgroup_v2():
-    done = guest.run_pytest("tests/actuate", "tests/node", "-m", "slow", "-k", "real")
-    assert done.returncode == 0, done.stdout
+    suites = ("tests/actuate", "tests/node/test_real_sensing.py")
+    done = guest.run_pytest(*LEAN, *suites, "-m", "slow", "-k", "real", timeout_s=850)
+    print(done.stdout)
+    assert done.returncode == 0

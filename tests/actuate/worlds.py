@@ -5,9 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from bench.rig.cgroups import Node
 from bench.rig.hierarchy import CGROUP_ROOT
 from dbsched_agent.actuate.actuator import Actuator
 from dbsched_agent.actuate.kernel import Kernel
@@ -87,7 +84,6 @@ class World:
     def close(self):
         self.actuator.close()
         self.sensor.close()
-        self.node.close()
 
 
 class FakeWorld(World):
@@ -123,12 +119,9 @@ class FakeWorld(World):
 
 
 class RealWorld(World):
-    def __init__(self, folder):
-        super().__init__(Node(), Kernel(), CGROUP_ROOT, folder / "state")
+    def __init__(self, folder, node):
+        super().__init__(node, Kernel(), CGROUP_ROOT, folder / "state")
         self._puppets = {}
-        if "cpuset" not in self.node.root.folders or len(os.sched_getaffinity(0)) < 2:
-            self.close()
-            pytest.skip("the suite needs the cpuset controller and two CPUs")
 
     def spawn(self, pod):
         command = [sys.executable, "-I", "-S", Path(__file__).with_name("puppet.py")]
@@ -147,3 +140,8 @@ class RealWorld(World):
     def end(self, tid):
         self._puppets[tid].kill()
         self._puppets[tid].wait()
+
+    def close(self):
+        super().close()
+        for pod in list(self.node.pods):
+            self.node.remove_pod(pod)

@@ -11,7 +11,7 @@ from pathlib import Path
 from dbsched_agent.actuate import settings
 from dbsched_agent.actuate.files import FileWriter
 from dbsched_agent.actuate.journal import Journal, JournalError
-from dbsched_agent.actuate.kernel import Kernel
+from dbsched_agent.actuate.kernel import CGROUP_ROOT, Kernel, OutOfSight
 from dbsched_agent.actuate.outsiders import Outsiders
 from dbsched_agent.actuate.report import Report
 from dbsched_agent.actuate.threads import ThreadWriter
@@ -29,17 +29,21 @@ def restore(state_dir: Path, force: bool = False) -> Report:
     """
     if not state_dir.is_dir():
         return Report()
-    with closing(Actuator(state_dir, lock=not force)) as actuator:
-        return actuator.restore()
+    kernel = Kernel()
+    with closing(Journal(state_dir, kernel.boot_id, lock=not force)) as journal:
+        _follow_mount(journal, kernel)
+        return Actuator(state_dir, kernel, journal).restore()
 
 
 class Actuator:
     """Owns the journal until `close`. Its first `apply` takes over from what the journal holds."""
 
-    def __init__(self, state_dir: Path, kernel: Kernel | None = None, lock: bool = True) -> None:
+    def __init__(
+        self, state_dir: Path, kernel: Kernel | None = None, journal: Journal | None = None
+    ) -> None:
         state_dir.mkdir(parents=True, exist_ok=True)
         self._kernel = kernel = kernel or Kernel()
-        self._journal = Journal(state_dir, kernel.boot_id, lock)
+        self._journal = Journal(state_dir, kernel.boot_id) if journal is None else journal
         self._outsiders = Outsiders()
         self._files = FileWriter(self._journal, kernel, self._outsiders)
         self._threads = ThreadWriter(self._journal, kernel, self._outsiders)
@@ -121,6 +125,19 @@ class Actuator:
             self._files_asked = asked
         if self._outsiders.held_off() - held:
             self._enforce(plan, targets, report)
+
+
+def _follow_mount(journal: Journal, kernel: Kernel) -> None:
+    """An agent in a pod sees the cgroups at one path, and a person on the host at another."""
+    cgroups = {path: record.identity for path, record in journal.files.records.items()}
+    cgroups |= {path: record.identity for path, record in journal.containers.records.items()}
+    for path, identity in cgroups.items():
+        try:
+            kernel.exists(path, identity)
+        except OutOfSight:
+            if (mount := kernel.other_mount(path, identity)) is not None:
+                journal.remount(mount, CGROUP_ROOT)
+                return
 
 
 def _outside(

@@ -13,7 +13,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from dbsched_agent.actuate.records import ContainerRecord, FileRecord, Mark, Record, ThreadRecord
+from dbsched_agent.actuate.records import (
+    ContainerRecord,
+    FileRecord,
+    Mark,
+    Record,
+    ThreadRecord,
+    remounted,
+)
 from dbsched_agent.actuate.report import Knob
 
 VERSION = 1
@@ -70,6 +77,7 @@ class Journal:
         self._copies = [folder / name for name in COPIES]
         self._used = dict.fromkeys(self._copies, MAX_BYTES)
         self._lock: int | None = None
+        self._remounted = False
         try:
             if lock:
                 # The folder itself, since on a full disk a lock file could not be made.
@@ -90,6 +98,8 @@ class Journal:
         """Raises `JournalError`, and then no change may be made but an undoing."""
         if self._lock is None or not any(section.dirty for section in self._sections):
             return
+        if self._remounted and len(self):
+            return
         lines = [line for section in self._sections for line in section.lines.values()]
         for copy in list(self._copies):
             # Opposite orders, so that two copies cut short have lost different records.
@@ -102,6 +112,17 @@ class Journal:
                 raise JournalError(f"cannot write {copy}: {error.strerror}") from error
         for section in self._sections:
             section.dirty = False
+
+    def remount(self, old: str, new: str) -> None:
+        """Spell its paths for another mount. It is then good only for undoing.
+
+        It is not saved again until it is empty, so what is left is still there for its author.
+        """
+        self._remounted = True
+        for section in self._sections:
+            for key, record in list(section.records.items()):
+                section.drop(key)
+                section.put(remounted(record, old, new))
 
     def close(self) -> None:
         if self._lock is not None:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from dbsched_agent.actuate.records import Identity, Value
 from dbsched_agent.node import cgroupfs, procfs
 
 FORK_S = 0.05
+CGROUP_ROOT = "/sys/fs/cgroup"
+ROOT_INODE = 1
 _POSSIBLE_CPUS = "/sys/devices/system/cpu/possible"
 
 
@@ -74,9 +77,22 @@ class Kernel:
         while not os.path.isdir(os.path.dirname(above)):
             above = os.path.dirname(above)
         found = self.identity(above)
-        if found[0] != identity[0]:
+        if above == path and found == identity:
+            return True
+        # A container is shown its own cgroup in the place of the whole hierarchy.
+        only_a_part = found[1] != ROOT_INODE and os.path.ismount(os.path.dirname(above))
+        if found[0] != identity[0] or only_a_part:
             raise OutOfSight(f"the cgroup hierarchy that holds {path} is not mounted there")
-        return above == path and found == identity
+        return False
+
+    def other_mount(self, path: str, identity: Identity) -> str | None:
+        """The start of a path that stands for what this process has at `CGROUP_ROOT`."""
+        parts = path.split("/")
+        for depth in range(1, len(parts) - 1):
+            with suppress(OSError):
+                if os.stat(f"{CGROUP_ROOT}/{parts[depth]}").st_dev == identity[0]:
+                    return "/".join(parts[:depth])
+        return None
 
     @cached_property
     def boot_id(self) -> str:

@@ -73,3 +73,20 @@ class ContainerRecord(NamedTuple):
 
 
 Record = FileRecord | ThreadRecord | ContainerRecord
+
+
+def remounted(record: Record, old: str, new: str) -> Record:
+    """With every path below one folder moved below another."""
+
+    def move(path: str) -> str:
+        return new + path.removeprefix(old) if path.startswith(f"{old}/") else path
+
+    match record:
+        case FileRecord():
+            return record._replace(path=move(record.path))
+        case ThreadRecord():
+            return record._replace(container=move(record.container))
+        case ContainerRecord():
+            return record._replace(
+                thread_list=move(record.thread_list), effective_cpus=move(record.effective_cpus)
+            )
