@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import AbstractContextManager, contextmanager
 from enum import StrEnum
 from importlib.util import find_spec
@@ -58,6 +59,8 @@ def training_command(out: Path, ray: str | None) -> Iterator[None]:
         yield
     except (OSError, ValueError) as error:
         _fail(str(error))
+    except BrokenExecutor:
+        _fail("A worker died, perhaps for lack of memory. Run again with fewer --workers.")
     except KeyboardInterrupt:
         typer.echo("Interrupted. The same command goes on from the last checkpoint.", err=True)
         raise typer.Exit(130) from None

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 from scipy import stats
@@ -39,10 +40,10 @@ def fine_tuning(parent: Bundle, fitted: Sequence[Family], config: Config, seed: 
         raise BundleError(f"the bundle cannot be adapted: it has no {bundle.WEIGHTS}")
     trained_with = parent.manifest.configuration
     config = config.changed({name: trained_with.get(name) for name in ("width", "layers")})
-    start = weights_from_bytes(parent.members[bundle.WEIGHTS])
     try:
+        start = weights_from_bytes(parent.members[bundle.WEIGHTS])
         Hdrl(config).load(start)
-    except RuntimeError:
+    except (RuntimeError, ValueError, TypeError, EOFError, BadZipFile):
         raise BundleError("the bundle cannot be adapted: it has other networks") from None
     shipped = families("training")
     training = [

@@ -18,7 +18,7 @@ class Config(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    width: int = Field(32, ge=4, le=64)
+    width: int = Field(32, ge=4, le=32)
     """Of a node's embedding. Wider networks would not fit in a bundle."""
     layers: int = Field(2, ge=1, le=4)
 
