@@ -59,7 +59,7 @@ spec:
           metadata:
             type: object
           spec:
-            description: What to manage, and how.
+            description: What to manage, and how. At most 256 KiB as JSON.
             properties:
               mode:
                 description: Shadow decides and reports but changes nothing. Disabled does not even watch. Going down to either

@@ -92,7 +92,7 @@ class SchedulingPolicy(Spec):
     kind: Literal["SchedulingPolicy"]
     metadata: Metadata
     spec: PolicySpec
-    """What to manage, and how."""
+    """What to manage, and how. At most 256 KiB as JSON."""
     status: PolicyStatus = PolicyStatus()
     """What the operator last saw and did."""
 

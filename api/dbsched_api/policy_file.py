@@ -40,8 +40,7 @@ def read_policies(data: bytes | str) -> list[SchedulingPolicy]:
                 errors.append(f"{_line(node, ())}a second policy is named {policy.metadata.name}")
             policies.append(policy)
     except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise PolicyError(f"{line}not valid YAML: {error.problem}") from error
+        raise PolicyError(_syntax(error)) from error
     except (yaml.YAMLError, RecursionError) as error:
         raise PolicyError(f"not valid YAML: {' '.join(str(error).split())}") from error
     if errors or not policies:
@@ -74,7 +73,9 @@ def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> 
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves dates as text, and takes tabs in JSON, as kubectl does."""
+    """Reads as kubectl does: dates are text, 1e-3 is a number, y is true, JSON may have tabs."""
+
+    bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
 
     def scan_to_next_token(self) -> None:
         super().scan_to_next_token()  # type: ignore[no-untyped-call]
@@ -84,6 +85,19 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+for _tag, _pattern in (("bool", "[yYnN]$"), ("float", r"[-+]?(\.\d+|\d+(\.\d*)?)[eE][-+]?\d+$")):
+    _Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
+        f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None
+    )
+
+
+def _syntax(error: yaml.MarkedYAMLError) -> str:
+    if (mark := error.problem_mark) is None:
+        return f"not valid YAML: {error.problem}"
+    # It comes with text pasted from a page, looks like a space, and upsets a later line.
+    before, found, _ = (mark.buffer or "").partition("\N{NO-BREAK SPACE}")
+    hint = f"; line {len(f'{before}.'.splitlines())} has a no-break space" if found else ""
+    return f"line {mark.line + 1}: not valid YAML: {error.problem}{hint}"
 
 
 def _objects(data: bytes | str) -> Iterator[tuple[Mapping[str, Any], yaml.Node]]:

@@ -130,8 +130,8 @@ class DatabasePods(Model):
 
 
 class ScheduleStatus(Model):
-    """Written by the node's agent: after each window, and at once when anything but counts and
-    time changes."""
+    """Written by the node's agent: at once when anything but counts and time changes, after each
+    window while it holds a candidate, and otherwise after every third."""
 
     heartbeat: AwareDatetime
     """When the agent wrote this."""

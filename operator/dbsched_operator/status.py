@@ -98,7 +98,8 @@ def changes(old: PolicyStatus, new: PolicyStatus) -> Iterator[Event]:
     for now in new.conditions:
         bad = now.status == _WARNING_WHEN.get(now.type)
         if bad and now.reason != "Updating" and before.get(now.type) != (now.status, now.reason):
-            yield Event(now.reason, now.message, warning=True)
+            # Every agent begins as pending. Kubernetes itself warns of a pod that stays so.
+            yield Event(now.reason, now.message, warning=now.reason != "AgentPending")
 
 
 def _phase(

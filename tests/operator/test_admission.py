@@ -5,12 +5,14 @@ import enum
 import json
 import types
 import typing
+from contextlib import suppress
 
 import pytest
 import yaml
 from pydantic import AwareDatetime, BaseModel
 
-from dbsched_api.policy_file import parse_policy
+from bench.rig.cluster.kube import CommandFailed
+from dbsched_api.policy_file import PolicyError, parse_policy, read_policies
 from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.revision import resolve
 from dbsched_api.schedule import ScheduleSpec
@@ -42,6 +44,22 @@ def test_it_takes_the_examples_and_the_largest_policy_and_its_defaults_are_ours(
     for document in (*EXAMPLES, LARGEST):
         stored = rig.api.create(AS_KUBECTL_WOULD, document)
         assert parse_policy(stored).spec == parse_policy(document).spec
+
+
+@pytest.mark.parametrize(
+    ("field", "word"),
+    [("max", "1e-3"), ("max", "2.5e3"), ("query", "1e3"), ("query", "y"), ("query", "2026-01-01")],
+)
+def test_a_bare_word_means_the_same_to_kubectl(rig, field, word):
+    check = {"name": "a", "query": "up", "max": 1} | {field: "WORD"}
+    text = yaml.safe_dump(policy(rollout={"analysis": {"prometheus": [check]}}))
+    text, theirs, ours = text.replace("WORD", word), None, None
+    with suppress(CommandFailed):
+        stored = rig.plane.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=text)
+        theirs = parse_policy(json.loads(stored)).spec
+    with suppress(PolicyError):
+        ours = read_policies(text)[0].spec
+    assert ours == theirs
 
 
 def test_kubectl_explains_a_field(rig):

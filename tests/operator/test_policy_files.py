@@ -108,6 +108,7 @@ def test_anchors_and_merges_work():
         ),
         (TEXT.replace("  mode", "\tmode"), "line 6: not valid YAML"),
         (TEXT.replace("engine: generic", "engine: other"), "line 23: spec.databases[1].engine"),
+        (TEXT.replace("apiVersion: ", "apiVersion:\xa0").encode(), "line 1 has a no-break space"),
         (f"{TEXT}---\n{TEXT}", "a second policy is named databases"),
         (b"\xff\x00\xc3", "not valid YAML"),
         ("a: !!python/object:os.getcwd {}", "not valid YAML"),
