@@ -43,29 +43,26 @@ class NodeFeatures:
         snapshot, tasks = census.snapshot, census.snapshot.tasks
         if not len(tasks):
             return np.empty((0, len(NODE_FEATURES)), np.float32)
-        rates = np.fmax(np.array([tasks.usage_cores, tasks.wait_cores] * 4).T, 0)
-        now = rates[:, 2:]
-        averages = carry(self._tids, self._averages, tasks.tid, now)
-        averages = now + (averages - now) * DECAYS**census.elapsed_s
-        self._tids, self._averages = tasks.tid, averages
+        # A row for each feature: numpy is several times faster along the long side.
+        rates = np.fmax(np.array([tasks.usage_cores, tasks.wait_cores]), 0)
+        now = np.concatenate([rates] * 3)
+        averages = carry(self._tids, self._averages, tasks.tid, now.T).T
+        averages = now + (averages - now) * DECAYS[:, None] ** census.elapsed_s
+        # An idle task's would otherwise stay subnormal for ever, and arithmetic on those is slow.
+        averages *= averages > 1e-20
+        self._tids, self._averages = tasks.tid, averages.T
         gauges = np.array(
             [tasks.wakeups_per_s, tasks.statement_s, tasks.memory_share, tasks.io_bytes_per_s]
-        ).T
-        by_task = np.concatenate(
-            [
-                rates[:, :2],
-                averages,
-                np.fmax(gauges, 0),
-                ~np.isnan(gauges),
-                _ACTIVITY[tasks.activity],
-            ],
-            axis=1,
         )
+        known = ~np.isnan(gauges)
+        activity = _ACTIVITY.T.take(tasks.activity, axis=1)
+        by_task = np.concatenate([rates, averages, np.fmax(gauges, 0), known, activity])
 
         # Rates add up over a super-node's tasks; the rest is averaged over those that have it.
         members = np.bincount(graph.task_node)
         order = graph.task_node.astype(np.int16).argsort(kind="stable")
-        summed = np.add.reduceat(by_task[order], members.cumsum() - members)
+        starts = members.cumsum() - members
+        summed = np.add.reduceat(by_task.take(order, axis=1), starts, axis=1).T
         flags = summed[:, _GAUGES.stop :]
         means = summed[:, _GAUGES] / np.maximum(flags[:, : len(_GAUGE_UNITS)], 1)
         first = graph.first_task
