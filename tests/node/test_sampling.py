@@ -127,7 +127,6 @@ def test_rates_cover_the_time_since_the_last_tick(host):
     assert [column(snapshot, name, 10_001) for name in rates] == [0.25, 0.5, 50, 250]
     assert [each.usage_cores for each in snapshot.containers] == [0.25, 0]
     assert [column(host.tick(), name, 10_001) for name in rates] == [0, 0, 0, 0]
-    assert host.sensor.threads("uid0").wait_per_wakeup_s([10_001]) is None
 
 
 def test_a_starved_thread_is_seen_to_wait_and_its_wait_is_counted_once(host):

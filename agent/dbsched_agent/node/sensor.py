@@ -144,7 +144,7 @@ class Sensor:
 
     def _watch(self, uid: str) -> _Watch:
         if uid not in self._watches:
-            self._watches[uid] = _Watch(PodThreads(self._roster.table.wait_per_wakeup_s))
+            self._watches[uid] = _Watch(PodThreads())
         return self._watches[uid]
 
     def _measure_pod(self, info: PodInfo, in_force: InForce, settings_due: bool) -> None:

@@ -66,11 +66,6 @@ class Table:
         rows = find(self.tid, np.fromiter(tids, np.int64, len(tids)))
         return rows[rows >= 0]
 
-    def wait_per_wakeup_s(self, tids: Collection[int]) -> float | None:
-        rows = self.rows(tids)
-        wakeups_per_s = np.nansum(self.wakeups_per_s[rows])
-        return float(np.nansum(self.wait_cores[rows]) / wakeups_per_s) if wakeups_per_s else None
-
 
 def find(ascending: Ints, tids: Ints) -> Ints:
     """Where each tid is in a sorted column, or -1."""

@@ -1,7 +1,7 @@
 """Who the threads of one pod are: what its engine classes them by."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -44,11 +44,7 @@ class PodThreads:
     costs nothing. An engine keeps what it made of each, and redoes only `changed_since`.
     """
 
-    def __init__(
-        self, wait_per_wakeup_s: Callable[[Collection[int]], float | None] = lambda tids: None
-    ) -> None:
-        self.wait_per_wakeup_s = wait_per_wakeup_s
-        """How long these threads lately waited for a CPU each time they needed one, if known."""
+    def __init__(self) -> None:
         self.revision = 0
         """Grows by one whenever a thread appears, is renamed or ends."""
         self.wanted = False

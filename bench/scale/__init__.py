@@ -1,0 +1,1 @@
+"""What the real agent costs on a large node, and whether it forgets what has gone."""

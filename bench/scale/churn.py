@@ -1,0 +1,68 @@
+"""What the agent keeps of pods and processes that have gone: `python -m bench.scale.churn`."""
+
+import argparse
+import os
+from collections import deque
+
+from bench.rig.agent import Agent
+from bench.rig.cgroups import Node, Pod
+from bench.scale import crowd
+
+WAVE = 100
+"""Pods that arrive together. Two waves are on the node at a time."""
+SETTLE_TICKS = 5
+
+
+def churn(node: Node, agent: Agent, numbers: range) -> None:
+    """Let pods of one process each come and go. Each lives for at least two whole ticks."""
+    waves: deque[list[Pod]] = deque()
+    for first in numbers[::WAVE]:
+        waves.append([crowd.add_pod(node, number) for number in range(first, first + WAVE)])
+        for pod in waves[-1]:
+            pod.spawn(["sleep", "600"])
+        for pod in waves.popleft() if len(waves) > 2 else ():
+            node.remove_pod(pod)
+        agent.sync_pods()
+        agent.wait_ticks(2)
+    agent.wait_ticks(2)
+    for pod in (pod for wave in waves for pod in wave):
+        node.remove_pod(pod)
+    agent.sync_pods()
+
+
+def row(agent: Agent, gone: int) -> str:
+    agent.wait_ticks(SETTLE_TICKS)
+    journal = (agent.state_dir / "journal.a").read_bytes()
+    records = journal.count(b"\n") - 1
+    written = {line["pod"] for line in agent.audit()}
+    cells = [
+        f"{gone:,}",
+        f"{len(written):,}",
+        f"{crowd.memory_mib(agent, 'VmRSS'):.1f} MiB",
+        f"{records} in {len(journal) >> 10} KiB",
+        len(agent.samples()),
+        len(os.listdir(f"/proc/{agent.process.pid}/fd")),
+    ]
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--pods", type=int, default=10_000, help=f"a multiple of {10 * WAVE}")
+    total = parser.parse_args().pods
+    print("| Pods gone | Pods written to | Memory | Journal records | Series | Descriptors |")
+    print("|---" * 6 + "|")
+    with Node() as node, Agent(node, crowd.policy("Enforce")) as agent:
+        # It stays, and waits for CPU, so that the agent lowers the weights of those that pass.
+        resident = node.add_pod("orders", 0.05, 0.1, labels={"class": "oltp"})
+        crowd.spin(resident, "session")
+        print(row(agent.start(), 0), flush=True)
+        for first in range(0, total, 10 * WAVE):
+            churn(node, agent, range(first, first + 10 * WAVE))
+            print(row(agent, first + 10 * WAVE), flush=True)
+        if agent.metric("dbsched_tick_failures_total"):
+            raise RuntimeError(f"a tick failed:\n{agent.output()[-4000:]}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""The agent's CPU, memory and longest tick among many processes: `python -m bench.scale.cost`."""
+
+import argparse
+import os
+import time
+
+from bench.rig.agent import Agent
+from bench.rig.cgroups import Node
+from bench.scale import crowd
+from dbsched_api import bundle
+
+PODS = 50
+WARM_UP_TICKS = 15
+SCRAPE_EVERY_S = 30
+
+
+def fill(node: Node, processes: int, busy: bool) -> None:
+    pods = [crowd.add_pod(node, number) for number in range(PODS)]
+    for number, pod in enumerate(pods):
+        crowd.populate(pod, processes // PODS, number / PODS)
+    for pod in pods:
+        crowd.await_population(pod)
+    if (found := sum(len(pod.main.cgroup.tids()) for pod in pods)) != processes:
+        raise RuntimeError(f"{found} processes started, not {processes}")
+    if busy:
+        # An oltp session, kept waiting by reports in its own pod and in two others of its tier.
+        crowd.spin(pods[4], "session")
+        for pod in (pods[4], pods[2], pods[7]) * len(os.sched_getaffinity(0)):
+            crowd.spin(pod, "report")
+
+
+def measure(processes: int, mode: str, busy: bool, scrapes: int) -> str:
+    with Node() as node:
+        fill(node, processes, busy)
+        own = node.add_pod("dbsched", 1, qos="Guaranteed").main
+        with Agent(node, crowd.policy(mode), wrap=own.command) as agent:
+            agent.start().wait_ticks(WARM_UP_TICKS)
+            began_s, used_s = time.monotonic(), own.cgroup.usage_s()
+            for _ in range(scrapes):
+                agent.get("/metrics")
+                time.sleep(SCRAPE_EVERY_S)
+            cores = (own.cgroup.usage_s() - used_s) / (time.monotonic() - began_s)
+            memory_mib = crowd.memory_mib(agent, "VmHWM")
+            check(agent)
+            cells = f"{cores:.2%} | {memory_mib:.0f} MiB | {longest_tick_s(agent) * 1000:g} ms"
+            return f"| {processes:,} | {cells} | {len(agent.audit())} |"
+
+
+def check(agent: Agent) -> None:
+    """An agent that has given up on its pods or its model would be cheap."""
+    watched = sum(each.name == "dbsched_pod_weight" for each in agent.samples())
+    if watched != PODS or agent.metric("dbsched_tick_failures_total"):
+        raise RuntimeError(f"the agent watches {watched} pods:\n{agent.output()[-4000:]}")
+    if agent.metric("dbsched_revision_info", model=bundle.digest_of(bundle.builtin())) != 1:
+        raise RuntimeError("the agent is not running its default model")
+
+
+def longest_tick_s(agent: Agent) -> float:
+    """The least bound of the agent's own histogram that holds every tick since its start."""
+    name = "dbsched_tick_duration_seconds_bucket"
+    counts = {float(s.labels["le"]): s.value for s in agent.samples() if s.name == name}
+    return min(bound for bound, count in counts.items() if count == max(counts.values()))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("processes", type=int, nargs="*", default=[100, 1000, 10_000])
+    parser.add_argument("--mode", choices=["Shadow", "Enforce"], default="Enforce")
+    parser.add_argument("--busy", action="store_true", help="fill every CPU, so that it writes")
+    parser.add_argument("--scrapes", type=int, default=2, help=f"of {SCRAPE_EVERY_S} s each")
+    options = parser.parse_args()
+    if any(count < PODS or count % PODS for count in options.processes):
+        parser.error(f"a count of processes must be a multiple of the {PODS} pods")
+    print("| Processes | Of one core | Peak memory | Every tick within | Writes |")
+    print("|---" * 5 + "|")
+    for count in options.processes:
+        print(measure(count, options.mode, options.busy, options.scrapes), flush=True)
+
+
+if __name__ == "__main__":
+    main()
