@@ -23,7 +23,7 @@ from dbsched_control.snapshot import Sight, Standing
 PAYMENTS = Load(((TRANSACTION, 1),), clients=486, rate_per_s=500)
 REPORTS = Load(((report(300_000), 1),), clients=12, rate_per_s=4, user="analyst")
 WARM_UP_S = 8
-PILE_UP_S = 10
+PILE_UP_S = 5
 
 BACKEND = "SELECT pid FROM pg_stat_activity WHERE application_name = 'dbsched'"
 CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE datname = 'shop'"

@@ -70,7 +70,8 @@ async def run(scenario: Scenario, node: Node, db: Postgres, duration_s: int) -> 
         start, before, figures = time.time(), observed.view.counts()[WorkClass.OLTP], []
         for _ in range(duration_s):
             await asyncio.sleep(1)
-            figures.append(observed.view.latency()[WorkClass.OLTP])
+            if figure := observed.view.latency().get(WorkClass.OLTP):
+                figures.append(figure)
         end, after = time.time(), observed.view.counts()[WorkClass.OLTP]
     whole = client.operations(start, end)
     if other:
@@ -78,15 +79,18 @@ async def run(scenario: Scenario, node: Node, db: Postgres, duration_s: int) -> 
     for rival in rivals:
         node.remove_pod(rival)
 
+    sample = after.operations - before.operations
+    client_p99_ms = whole.percentile_s(99) * 1e3
+    if not (figures and sample):
+        return f"| {scenario.name} | {client_p99_ms:.1f} | none |"
     low, middle, high = np.percentile([figure.p99_s * 1e3 for figure in figures], (10, 50, 90))
     rate = np.mean([figure.violation_rate or 0.0 for figure in figures])
-    sample = after.operations - before.operations
     counted = (after.violations - before.violations) / sample
     return (
-        f"| {scenario.name} | {whole.percentile_s(99) * 1e3:.1f} "
-        f"| {middle:.1f} ({low:.1f} to {high:.1f}) | {scenario.slo_ms} "
+        f"| {scenario.name} | {client_p99_ms:.1f} | {middle:.1f} ({low:.1f} to {high:.1f}) "
+        f"| {middle / client_p99_ms - 1:+.0%} | {scenario.slo_ms} "
         f"| {whole.share_over(scenario.slo_ms / 1e3):.1%} | {rate:.1%} "
-        f"| {counted:.1%} of {sample} |"
+        f"| {counted:.1%} of {sample} | {len(figures)} of {duration_s} |"
     )
 
 
@@ -95,8 +99,8 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=25, help="measured, in each scenario")
     duration_s = parser.parse_args().seconds
     print(
-        "| Scenario | Client p99, ms | Estimate, ms (10th to 90th percentile) | SLO, ms "
-        "| Over it: client | estimate | counts |\n" + "|---" * 7 + "|"
+        "| Scenario | Client p99, ms | Estimate, ms (10th to 90th percentile) | Error | SLO, ms "
+        "| Over it: client | estimate | counts | Seconds with a figure |\n" + "|---" * 9 + "|"
     )
     with Node() as node:
         pod = node.add_pod("db")

@@ -127,7 +127,19 @@ async def test_two_revisions_class_the_same_sessions_over_one_read_only_connecti
     assert read_only == "on"
 
 
-async def test_five_waiters_on_a_row_lead_to_one_holder_and_signal_the_loop(db):
+async def test_without_credentials_titles_class_the_work_and_nothing_connects(db):
+    async with Watched(db, secretName=None) as pod:
+        app, analyst = await pod.client(), await pod.client("analyst")
+        await analyst.execute("SELECT pg_advisory_lock(1)")
+        pod.start(app, "SELECT pg_advisory_lock(1)")
+        await pod.says(analyst, "olap writer")
+        await pod.says(app, "oltp fixed")
+        await until(lambda: pod.label(app).activity is Activity.LOCK_WAIT)
+        assert (pod.engine.sight, pod.engine.problem, pod.blocks()) == (Sight.NAMES, None, set())
+        assert db.sql(f"SELECT count(*) {OURS}") == "0"
+
+
+async def test_five_waiters_on_a_row_lead_to_one_holder_and_signal_the_loop(db, monkeypatch):
     """CloudNativePG's exporter paired waiters with waiters, and so overcounted (PR 9843)."""
     async with Watched(db) as pod:
         holder, waiters = await pod.client("analyst"), [await pod.client() for _ in range(5)]
@@ -135,6 +147,8 @@ async def test_five_waiters_on_a_row_lead_to_one_holder_and_signal_the_loop(db):
         await pod.says(holder, "olap writer")
         pod.engine.watch([pod.tid(holder)])
         before = await until(lambda: pod.changes)
+        monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.CENSUS_S", 3600)
+        monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.FEW", 100)
         for waiter in waiters:
             pod.start(waiter, "UPDATE pgbench_branches SET bbalance = 1")
         await until(lambda: len({waiter for waiter, _ in pod.blocks()}) == 5)
@@ -240,8 +254,9 @@ async def test_statements_are_judged_on_the_server_in_any_encoding(db):
         pid = client.get_server_pid()
         for statement, kind in kinds.items():
             await client.execute(statement)
-            rows = await monitor.fetch(queries.SESSIONS, float("inf"), [pid])
-            [row] = [queries.Row(*each) for each in rows if each[0] == pid]
+            rows = await monitor.fetch(queries.CENSUS, [pid], float("inf"))
+            rows += await monitor.fetch(queries.BUSY, [pid])
+            [row] = {queries.Row(*each) for each in rows if each[0] == pid}
             assert queries.Statement(row.statement).name == kind, statement
             assert not any(word in repr(row) for word in ("index", "SELECT", "point"))
         db.sql(f"CREATE ROLE rene LOGIN PASSWORD '{db.password}'")

@@ -34,8 +34,9 @@ def read_credentials(
     if missing := [key for key in needed if key not in keys]:
         raise ProblemError("SecretInvalid", f"The Secret {name} has no key {missing[0]}. Add it.")
     try:
-        # `echo` and editors end a file with a newline that nobody means as part of a password.
-        login = [keys.get(key, b"").decode().rstrip("\r\n") for key in ("username", "password")]
+        # `echo` and editors add a newline or a byte order mark that nobody means as a password.
+        texts = (keys.get(key, b"").decode("utf-8-sig") for key in ("username", "password"))
+        login = [text.rstrip("\r\n") for text in texts]
     except UnicodeDecodeError:
         login = [""]
     if not login[0] or not all(text.isprintable() for text in login):
@@ -64,7 +65,7 @@ def tls_context(tls: Tls, credentials: Credentials) -> ssl.SSLContext:
         if not tls.mode.startswith("verify"):
             context.verify_mode = ssl.CERT_NONE
         elif credentials.authority:
-            context.load_verify_locations(cadata=credentials.authority.decode())
+            context.load_verify_locations(cadata=credentials.authority.decode("ascii", "ignore"))
         else:
             raise ProblemError(
                 "SecretInvalid", f"TLS mode {tls.mode} needs ca.crt in the Secret {name}. Add it."

@@ -29,6 +29,8 @@ BLIND_AFTER_S = 1.5
 LOCATE_WITHIN_S = 8.0
 """By then the sensor has long found our own backend."""
 FAILOVER_SHOWN_S = 60.0
+FEW = 0.1
+"""While less than this share of sessions is busy, asking for them one by one is cheaper."""
 CPU_BUDGET_CORES = 0.017
 """On a server where polls would cost more, they slow down."""
 
@@ -196,8 +198,11 @@ class PostgresEngine(Engine):
         if transactions is not None:
             since = -inf if full else self._census_at - POLL_S
         sent_at, sent_s = time.time(), time.monotonic()
-        rows = list(map(Row._make, await link.fetch(queries.SESSIONS, since, list(asked))))
-        now_s = time.monotonic()
+        if transactions is None and len(asked) < FEW * len(sessions.by_pid):
+            records = await link.fetch(queries.BUSY, list(asked))
+        else:
+            records = await link.fetch(queries.CENSUS, list(asked), since)
+        rows, now_s = list(map(Row._make, records)), time.monotonic()
         now = _own_row(rows, link.pid).statement_at or sent_at
         gap_s = now - sessions.now if 0 < now - sessions.now < 2 * BLIND_AFTER_S else 0.0
         others = [row for row in rows if row.pid != link.pid]
@@ -226,7 +231,7 @@ class PostgresEngine(Engine):
         before_s, self._cpu_s = self._cpu_s, self.backends.cpu_s(link.pid)
         if before_s is not None and self._cpu_s is not None:
             load = (self._cpu_s - before_s) / span_s / CPU_BUDGET_CORES
-            self._pause_s = min(max(self._pause_s * min(load, 1.2), POLL_S), SLOWEST_POLL_S)
+            self._pause_s = min(max(self._pause_s * min(load, 2.0), POLL_S), SLOWEST_POLL_S)
 
     async def _may_stay(self) -> bool:
         """Never be the session that a smart shutdown waits for."""

@@ -45,7 +45,8 @@ class Estimate:
 
     Its counts are a true sample. A poll can tell, of the transactions that began in a slice of
     time one SLO ago, which are still running. Those are the violations, and the operations are
-    those that began in such slices.
+    those that began in such slices. A slice is about half an SLO wide, so none is counted falsely,
+    but one that ends only a little late may be missed.
     """
 
     def __init__(self, slo_s: float | None, longest_window_s: float) -> None:

@@ -17,7 +17,7 @@ class Statement(IntEnum):
 
 
 class Row(NamedTuple):
-    """One backend, as `SESSIONS` gives it. Times are Unix times."""
+    """One backend, as `CENSUS` and `BUSY` give it. Times are Unix times."""
 
     pid: int
     leader: int | None
@@ -62,8 +62,7 @@ SELECT set_config('idle_session_timeout', '10s', false),
 """
 
 # A statement is in its own database's encoding, which need not be ours, so it is made ASCII first.
-# $1: also give the sessions that have changed since then. $2: and these.
-SESSIONS = f"""
+_SESSIONS = f"""
 SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
        pg_get_userbyid(usesysid), (SELECT datname FROM pg_database WHERE oid = datid),
        coalesce(application_name, ''), coalesce(host(client_addr), ''),
@@ -87,15 +86,25 @@ SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
 FROM (
     SELECT *, upper(substr(ltrim(sql, E' \\t\\r\\n('), 1, 4) COLLATE "C") AS verb
     FROM (
-        SELECT *, encode(replace(query, '\\', '')::bytea, 'escape') AS sql
-        FROM pg_stat_get_activity(NULL)
-        WHERE xact_start IS NOT NULL OR wait_event_type = 'Lock' OR pid = ANY ($2::int[])
-           OR greatest(state_change, backend_start) >= (SELECT to_timestamp($1))
-        OFFSET 0
+        SELECT backend.*, encode(replace(query, '\\', '')::bytea, 'escape') AS sql
+        FROM {{}} OFFSET 0
     ) AS chosen
     OFFSET 0
 ) AS backends
 """
+
+# The backends that are in a transaction, those in $1, and those that have changed since $2.
+CENSUS = _SESSIONS.format("""
+pg_stat_get_activity(NULL) AS backend
+WHERE xact_start IS NOT NULL OR wait_event_type = 'Lock' OR pid = ANY ($1::int[])
+   OR greatest(state_change, backend_start) >= (SELECT to_timestamp($2))
+""")
+
+# The first two kinds alone. No row is built for the rest, which is cheaper while most are idle.
+BUSY = _SESSIONS.format("""
+pg_stat_get_backend_idset() AS id, pg_stat_get_activity(pg_stat_get_backend_pid(id)) AS backend
+WHERE pg_stat_get_backend_xact_start(id) IS NOT NULL OR pg_stat_get_backend_pid(id) = ANY ($1)
+""")
 
 BLOCKERS = "SELECT pid, pg_blocking_pids(pid) FROM unnest($1::int[]) AS pid"
 
