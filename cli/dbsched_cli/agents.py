@@ -10,6 +10,7 @@ from dbsched_api.labels import AGENT_LABELS, AGENT_PORT
 from dbsched_cli.cluster import Cluster, Json, Query, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
 from dbsched_cli.installation import parse
+from dbsched_operator.daemonset import node_of, trouble_of
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ class Agents:
         found = cluster.items(self._path, labelSelector=selector)
         # During an upgrade a node has two for a moment; the one that stays comes last, and wins.
         pods = sorted(found, key=lambda pod: "deletionTimestamp" not in pod["metadata"])
-        self.pods: dict[str, Json] = {_node_of(pod): pod for pod in pods}
+        self.pods: dict[str, Json] = {node: pod for pod in pods if (node := node_of(pod))}
         """By node."""
 
     def choose(self, node: str | None) -> str:
@@ -33,7 +34,7 @@ class Agents:
         if node is None and len(self.pods) > 1:
             raise Failure(f"several nodes have agents, so name one: {listed(self.pods)}")
         if node is not None and node not in self.pods:
-            raise unknown("agent on a node", node, self.pods)
+            raise unknown("agent on the node", node, self.pods)
         return node or next(iter(self.pods))
 
     def state(self, node: str) -> live.NodeState:
@@ -71,8 +72,8 @@ class Agents:
         self, node: str, path: str, query: Query | None = None, timeout_s: float = 10
     ) -> bytes:
         pod = self.pods[self.choose(node)]
-        if why := why_not_running(pod):
-            raise Failure(f"the agent on {node} is not running: {why}")
+        if trouble := trouble_of(pod):
+            raise Failure(f"cannot ask node {node}: {trouble}")
         proxy = f"{self._path}/{pod['metadata']['name']}:{AGENT_PORT}/proxy{path}"
         try:
             return self._cluster.read(proxy, query, timeout_s)
@@ -81,29 +82,3 @@ class Agents:
             raise Failure(
                 f"cannot ask the agent on {node}: {error}{cure * (error.status >= 500)}"
             ) from None
-
-
-def _node_of(pod: Json) -> str:
-    """A DaemonSet's pod that is not yet scheduled names its node only in its affinity."""
-    spec = pod["spec"]
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {})
-    terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
-    pinned = (
-        field["values"][0]
-        for term in terms.get("nodeSelectorTerms", ())
-        for field in term.get("matchFields", ())
-    )
-    return str(spec.get("nodeName") or next(pinned, pod["metadata"]["name"]))
-
-
-def why_not_running(pod: Json) -> str | None:
-    status = pod.get("status", {})
-    for container in status.get("containerStatuses", ()):
-        if waiting := container.get("state", {}).get("waiting"):
-            return ": ".join(filter(None, (waiting.get("reason"), waiting.get("message"))))
-    if status.get("phase") == "Running":
-        return None
-    unmet = (
-        each.get("message") for each in status.get("conditions", ()) if each["status"] != "True"
-    )
-    return str(next(filter(None, unmet), f"it is {status.get('phase', 'Pending')}"))

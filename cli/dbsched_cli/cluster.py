@@ -1,6 +1,7 @@
 """Requests to the API server of a kubeconfig, in raw JSON."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
-from dbsched_cli.errors import Failure
+from dbsched_cli.errors import Failure, unknown
 from dbsched_cli.terminal import say
 
 Json = dict[str, Any]
@@ -34,18 +35,29 @@ def segment(name: str) -> str:
     return quote(name, safe="")
 
 
+def _login(context: str | None, kubeconfig: str | None) -> Any:
+    files = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
+    cure = "Choose one with --kubeconfig or KUBECONFIG, and its context with --context."
+    if not any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep)):
+        raise Failure(f"there is no kubeconfig at {files}\n{cure}")
+    settings = client.Configuration()
+    try:
+        config.load_kube_config(files, context, settings)
+    except (config.ConfigException, OSError) as error:
+        if context and str(error).endswith("/contexts list"):
+            merged = config.kube_config.KubeConfigMerger(files).config
+            names = [each["name"] for each in merged["contexts"]]
+            raise unknown("context", context, names) from None
+        raise Failure(f"cannot use the kubeconfig {files}: {error}\n{cure}") from None
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError):
+        # These errors may quote the file, which holds credentials.
+        raise Failure(f"cannot use the kubeconfig {files}: it is damaged\n{cure}") from None
+    return settings
+
+
 class Cluster:
     def __init__(self, context: str | None, kubeconfig: str | None) -> None:
-        settings = client.Configuration()
-        try:
-            config.load_kube_config(kubeconfig, context, settings)
-        except (config.ConfigException, OSError, yaml.YAMLError, TypeError) as error:
-            # A YAML error quotes the file, which holds credentials.
-            cause = "it is not valid YAML" if isinstance(error, yaml.YAMLError) else error
-            raise Failure(
-                f"cannot use the kubeconfig: {cause}\n"
-                "Choose one with --kubeconfig or KUBECONFIG, and its context with --context."
-            ) from None
+        settings = _login(context, kubeconfig)
         settings.retries = False
         settings.connection_pool_maxsize = 16
         self.server: str = settings.host
@@ -103,8 +115,9 @@ class Cluster:
                 504, f"{self.server} gave no answer in {timeout_s:g}s for {path}"
             ) from None
         except (urllib3.exceptions.HTTPError, client.ApiException) as error:
+            cause = error.__cause__ or getattr(error, "reason", None) or error
             raise Failure(
-                f"cannot reach the API server at {self.server}: {error.__cause__ or error}\n"
+                f"cannot reach the API server at {self.server}: {cause}\n"
                 "Check --context and your network; kubectl cluster-info should work too."
             ) from None
         if response.status >= 300:

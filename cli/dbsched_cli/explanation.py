@@ -22,12 +22,6 @@ REASONS = {
 
 _NOTABLE_WAIT = 0.1
 _BUSY_CORES = 0.01
-_LIMITS = {
-    "LimitBound": "Its CPU limit throttles urgent work, and no priority can cure that: raise the "
-    "limit, or allow raiseLimit in the policy.",
-    "ShareUnreachable": "It waits for CPU that goes to pods which its weight cannot outrank: "
-    "raise its request, or add those pods to the policy.",
-}
 
 
 def why_slow(pod: PodState, node: NodeState) -> Iterator[str]:
@@ -55,8 +49,9 @@ def _causes(pod: PodState, node: NodeState) -> Iterator[str]:
             yield f"{kind} waits for a CPU {percent(share)} of the time that it wants one{aside}."
     if pod.throttled_share >= 0.01:
         yield f"A CPU quota throttles it in {percent(pod.throttled_share)} of its periods."
-    if pod.limit:
-        yield _LIMITS.get(pod.limit, pod.limit)
+    for problem in node.problems:
+        if (problem.pod, problem.reason) == (pod.pod, pod.limit):
+            yield problem.message[:1].upper() + problem.message[1:]
     own = {process.tid for process in node.processes if process.pod == pod.pod}
     if blocked := {edge.source for edge in node.edges if edge.kind == "lock"} & own:
         yield f"Locks hold up {count(len(blocked), 'session')}; the chains are below."

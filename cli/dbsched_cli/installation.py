@@ -27,21 +27,25 @@ class NotInstalled(Failure):
 
 
 def find_home(cluster: Cluster, given: str | None) -> str:
-    """The namespace that dbsched is installed in."""
-    if given:
-        return given
+    """The namespace that dbsched is installed in. One that is given is checked, rights permitting:
+    a stop in another would stop nothing."""
+    within = f"/namespaces/{segment(given)}" if given else ""
     try:
         homes = {
             found["metadata"]["namespace"]
             for kind, name in (("daemonsets", labels.AGENT_NAME), ("deployments", OPERATOR_NAME))
             for found in cluster.items(
-                f"/apis/apps/v1/{kind}", fieldSelector=f"metadata.name={name}"
+                f"/apis/apps/v1{within}/{kind}", fieldSelector=f"metadata.name={name}"
             )
         }
     except Refused as error:
+        if given:
+            return given
         raise Failure(f"cannot look for dbsched, so give --installed-in: {error}") from None
+    if not homes and given:
+        raise Failure(f"dbsched is not installed in the namespace {given}; leave the option out")
     if not homes:
-        raise NotInstalled(f"{_NOT_INSTALLED}, or name its namespace with --installed-in")
+        raise NotInstalled(_NOT_INSTALLED)
     if len(homes) > 1:
         raise Failure(f"dbsched seems to be in {listed(homes)}; choose with --installed-in")
     return str(homes.pop())

@@ -31,8 +31,15 @@ def check_database(cluster: Cluster, database: str) -> None:
         )
 
 
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user often has no name.
+        return "an unnamed user"
+
+
 def set_latch(cluster: Cluster, home: str, key: str, reason: str | None) -> None:
-    note = f"set by {getpass.getuser()} at {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    note = f"set by {_user()} at {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     data = {key: f"{reason} ({note})" if reason else note}
     path = config_maps_path(home)
     metadata = {"name": latch.CONFIG_MAP, "labels": {labels.APP_NAME: "dbsched"}}

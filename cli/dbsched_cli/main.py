@@ -1,10 +1,14 @@
 """The `dbsched` command, also installed as `kubectl-dbsched`."""
 
 import importlib
-from importlib.metadata import version
-from typing import Annotated
+import re
+from itertools import groupby
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
+
+from dbsched_cli.options import Context, Kubeconfig
 
 # Each is the function of that name in the module of that name under `commands`.
 COMMANDS = (
@@ -30,28 +34,59 @@ COMMANDS = (
     ("adapt", "Models"),
 )
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-for name, panel in COMMANDS:
-    module = importlib.import_module(f"dbsched_cli.commands.{name}")
-    app.command(name, rich_help_panel=panel)(getattr(module, name))
+
+class _Commands(TyperGroup):
+    """Lists the commands by purpose. Help is plain text, since Rich would double the start-up."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # kubectl's users write -o=json, which would give the value "=json".
+        return super().parse_args(ctx, [re.sub("^(-[on])=", r"\1", word) for word in args])
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, members in groupby(COMMANDS, key=lambda command: command[1]):
+            with formatter.section(title):
+                formatter.write_dl(
+                    [
+                        (f"{name:8}", self.commands[name].get_short_help_str(120))
+                        for name, _ in members
+                    ]
+                )
 
 
-def _print_version(asked: bool) -> None:
+app = typer.Typer(
+    cls=_Commands,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for name, _ in COMMANDS:
+    app.command(name)(getattr(importlib.import_module(f"dbsched_cli.commands.{name}"), name))
+
+
+def _print_version(asked: bool | None) -> None:
     if asked:
+        from importlib.metadata import version
+
         typer.echo(f"dbsched {version('dbsched')}")
         raise typer.Exit
 
 
 @app.callback()
 def _root(
+    ctx: typer.Context,
+    context: Context = None,
+    kubeconfig: Kubeconfig = None,
     _: Annotated[
-        bool,
+        bool | None,  # A default of False would have Typer import pydantic, even for --help.
         typer.Option(
             "--version", callback=_print_version, is_eager=True, help="Print the version."
         ),
-    ] = False,
+    ] = None,
 ) -> None:
     """Give database work on Kubernetes the right CPU at the right moment."""
+    # As with kubectl, these may stand before the command or after it.
+    ctx.default_map = {name: {"context": context, "kubeconfig": kubeconfig} for name, _ in COMMANDS}
 
 
 def main() -> None:

@@ -5,8 +5,6 @@ from typing import Annotated
 
 import typer
 
-_PANEL = "Cluster"
-
 
 class Format(StrEnum):
     TEXT = "text"
@@ -15,15 +13,11 @@ class Format(StrEnum):
 
 Context = Annotated[
     str | None,
-    typer.Option(
-        help="The kubeconfig's context; by default its current one.", rich_help_panel=_PANEL
-    ),
+    typer.Option(metavar="NAME", help="The kubeconfig's context; by default its current one."),
 ]
 Kubeconfig = Annotated[
     str | None,
-    typer.Option(
-        metavar="FILE", help="By default $KUBECONFIG, or ~/.kube/config.", rich_help_panel=_PANEL
-    ),
+    typer.Option(metavar="FILE", help="By default $KUBECONFIG, or ~/.kube/config."),
 ]
 
 
@@ -34,7 +28,6 @@ def _home(*aliases: str) -> object:
         envvar="DBSCHED_NAMESPACE",
         metavar="NAMESPACE",
         help="Where dbsched is installed; by default it is looked for.",
-        rich_help_panel=_PANEL,
     )
 
 

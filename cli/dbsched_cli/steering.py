@@ -23,7 +23,8 @@ def pause(policy: SchedulingPolicy) -> Edit:
 def resume(policy: SchedulingPolicy) -> Edit:
     if not policy.spec.rollout.paused and _at_pause_step(policy):
         raise Failure(f"{policy.metadata.name} is at a pause step, which dbsched promote passes")
-    return Edit("paused", None, f"Resumed {policy.metadata.name}.")
+    summary = "Resumed {}." if policy.spec.rollout.paused else "{} was not paused."
+    return Edit("paused", None, summary.format(policy.metadata.name))
 
 
 def promote(policy: SchedulingPolicy) -> Edit:
@@ -52,10 +53,9 @@ def rollback(policy: SchedulingPolicy, target: str | None) -> Edit:
     stable = status.stable_revision or KERNEL
     promoted = [entry.revision for entry in status.history if entry.outcome is Outcome.PROMOTED]
     choices = dict.fromkeys([stable, *promoted, KERNEL])
-    if target is None and status.phase is Phase.ROLLED_BACK:
-        raise Failure(
-            f"already rolled back to {stable}; to go further, give --to: {listed(choices)}"
-        )
+    if target is None and status.phase is Phase.ROLLED_BACK and stable != KERNEL:
+        further = listed(choices.keys() - {stable})
+        raise Failure(f"already rolled back to {stable}; to go further, give --to: {further}")
     if target is None and status.progress:
         target = stable
     if target is None and stable == KERNEL:

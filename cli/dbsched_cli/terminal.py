@@ -11,7 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_PIPED_WIDTH = 160
+_PIPED_WIDTH = 10_000
+"""What goes to a pipe is not wrapped, so that grep finds whole lines."""
 
 Cell = str | Text | None
 
@@ -53,12 +54,15 @@ def heading(words: str) -> Text:
 def console() -> Console:
     made = Console(markup=False, highlight=False, emoji=False)
     if not made.is_terminal:
-        made.width = max(made.width, _PIPED_WIDTH)
+        made.width = _PIPED_WIDTH
     return made
 
 
 def show(renderable: RenderableType) -> None:
-    console().print(renderable)
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(renderable)
+    typer.echo(re.sub(" +$", "", captured.get(), flags=re.MULTILINE), nl=False, color=True)
 
 
 def say(words: str, *, err: bool = False) -> None:

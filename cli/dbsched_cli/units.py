@@ -22,10 +22,16 @@ def parse_duration_s(spelt: str, option: str) -> float:
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
-    for unit, size, least in (("d", 86400, 2), ("h", 3600, 2), ("m", 60, 2), ("s", 1, 1)):
+    for unit, size, least in (
+        ("d", 86400, 2),
+        ("h", 3600, 2),
+        ("m", 60, 2),
+        ("s", 1, 1),
+        ("ms", 1e-3, 1),
+    ):
         if abs(seconds) >= least * size:
             return f"{_rounded(seconds / size)}{unit}"
-    return f"{_rounded(seconds * 1000)}ms" if seconds else "0s"
+    return f"{_rounded(seconds * 1e6)}us" if seconds else "0s"
 
 
 def _rounded(value: float) -> str:

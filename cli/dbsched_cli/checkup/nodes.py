@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from dbsched_api.live import NodeState, PodState
 from dbsched_api.schedule import NodeSchedule
-from dbsched_cli.agents import why_not_running
 from dbsched_cli.checkup.facts import Facts, Level, Note
 from dbsched_cli.errors import Failure
 from dbsched_cli.units import duration
+from dbsched_operator.daemonset import trouble_of
 
 _SILENT_WINDOWS = 6
 """An agent with no candidate reports every third window."""
@@ -67,8 +67,8 @@ def _trouble(schedule: NodeSchedule, facts: Facts) -> Note | None:
     if facts.agent_pods is not None and pod is None:
         message = "it has no agent pod; check Pod Security, and the chart's agent.tolerations"
         return Note(Level.ERROR, "AgentMissing", subject, message)
-    if pod and (why := why_not_running(pod)):
-        return Note(Level.ERROR, "AgentPending", subject, f"its agent is not running: {why}")
+    if pod and (why := trouble_of(pod)):
+        return Note(Level.ERROR, "AgentPending", subject, why)
     log = f"; see kubectl -n {facts.home} logs {pod['metadata']['name']}" if pod else ""
     if status is None:
         return Note(Level.ERROR, "AgentSilent", subject, f"its agent has never reported{log}")

@@ -1,6 +1,7 @@
 """Checks that each policy selects what it means to."""
 
 from collections.abc import Iterator
+from difflib import SequenceMatcher
 
 from dbsched_api.database import Database, Mode
 from dbsched_api.policy import SchedulingPolicy
@@ -98,8 +99,9 @@ def _nearest(entry: Database, pods: list[Json]) -> str:
         return f"there is no pod in the namespace {entry.namespace}; check its spelling"
     wanted = entry.pod_selector.match_labels
 
-    def likeness(pod: Json) -> tuple[int, int]:
-        return len(wanted.items() & _labels(pod).items()), len(wanted.keys() & _labels(pod).keys())
+    def likeness(pod: Json) -> float:
+        shared = wanted.keys() & (labels := _labels(pod)).keys()
+        return sum(1 + SequenceMatcher(a=wanted[key], b=labels[key]).ratio() for key in shared)
 
     nearest = max(pods, key=likeness)
     has = _labels(nearest)

@@ -40,7 +40,7 @@ def explain(
         problems = [problem for problem in node.problems if problem.pod in (None, name)]
         state = next((each for each in node.pods if each.pod == name), None)
         if name in node.spared:
-            raise Failure(f"dbsched leaves {name} to the kernel: {node.spared[name]}")
+            raise Failure(f"dbsched leaves {name} to the kernel, because of {node.spared[name]}")
         if state is None:
             why = "; ".join(problem.message for problem in problems) or "it may have just started"
             raise Failure(f"the agent on {node.node} does not manage {name}: {why}")

@@ -36,7 +36,7 @@ def init(
     from dbsched_cli import installation, workloads
     from dbsched_cli.cluster import connect
     from dbsched_cli.errors import Failure
-    from dbsched_cli.starter import draft, products
+    from dbsched_cli.starter import draft, survey
     from dbsched_cli.terminal import say, show_json
     from dbsched_cli.units import count
 
@@ -46,7 +46,14 @@ def init(
             raise typer.BadParameter(message, param_hint=option)
     with connect(context, kubeconfig) as cluster:
         places = dict.fromkeys(namespaces) if namespaces else [None]
-        found = products.survey(pod for place in places for pod in workloads.pods(cluster, place))
+        pods = (pod for place in places for pod in workloads.pods(cluster, place))
+        found, inseparable = survey.survey(pods)
+        for each in inseparable:
+            say(
+                f"warning: left out {each.namespace}/{each.instance}, since no label tells its "
+                "servers from other pods; give them one, and run this again",
+                err=True,
+            )
         if not found:
             raise Failure(
                 f"found no database in {', '.join(namespaces or ['any namespace'])}; "
@@ -58,7 +65,7 @@ def init(
                 "choose namespaces with -n, and make one policy for each pool of nodes"
             )
         try:
-            home = installation.find_home(cluster, home)
+            home = home or installation.find_home(cluster, None)
         except Failure as failure:
             home = "dbsched"
             say(f"warning: {failure}. The comments assume the namespace {home}.", err=True)

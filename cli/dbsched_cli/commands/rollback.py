@@ -22,7 +22,8 @@ def rollback(
 ) -> None:
     """End the rollout under way or, if there is none, go back one revision on every node.
 
-    This sets rollout.rollbackTo, and needs the operator. dbsched stop does not.
+    This sets rollout.rollbackTo, and exits with 1 unless every node confirms in time. It needs the
+    operator; dbsched stop does not.
     """
     from dbsched_cli import editing, steering
 

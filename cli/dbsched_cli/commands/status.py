@@ -1,6 +1,5 @@
 """`dbsched status`."""
 
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -31,11 +30,12 @@ def status(
     from dbsched_cli.watching import present
 
     with connect(context, kubeconfig) as cluster:
+        installation.raw_resources(cluster, installation.POLICIES)
         try:
-            # With no agents there is nothing for a stop to hold.
-            with suppress(installation.NotInstalled):
-                home = installation.find_home(cluster, home)
-                installation.latches(cluster, home)
+            home = installation.find_home(cluster, home)
+            installation.latches(cluster, home)
+        except installation.NotInstalled:
+            home = None  # With no agents there is nothing for a stop to hold.
         except Failure as failure:
             home = None
             say(f"warning: cannot tell whether a stop is set: {failure}", err=True)

@@ -65,8 +65,11 @@ def stop(
             nodes.update(latching.confirmations(cluster, key, held=not clear))
             return all(nodes.values())
 
-        if installation.wait_until(all_confirmed, timeout_s):
-            return say(f"Confirmed on every governed node ({len(nodes)}).")
+        try:
+            if installation.wait_until(all_confirmed, timeout_s):
+                return say(f"Confirmed on every governed node ({len(nodes)}).")
+        except Failure as failure:
+            raise Failure(f"the stop is as you asked, but cannot be confirmed: {failure}") from None
         silent = [node for node, confirmed in nodes.items() if not confirmed]
         cure = "dbsched doctor says why" if clear else "on such a node, run dbsched restore"
         raise Failure(f"no confirmation within {timeout} from {listed(silent)}; {cure}")

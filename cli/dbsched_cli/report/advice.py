@@ -71,7 +71,8 @@ def share_of_time(bins: Collection[Bin], amount: Amount) -> float:
 
 
 def advise(bins: Sequence[Bin], others: Sequence[Bin]) -> Advice:
-    """`others` are the bins of every other database, which are all that CPU can be taken from."""
+    """`bins` are in order of time. `others` are those of every other database, which are all that
+    CPU can be taken from."""
     classes = judged_classes(bins)
     time, work = Time.of(bins, classes), f"{' and '.join(classes) or 'its'} work"
     cpu, locks, io = map(time.share, (time.cpu_wait_s, time.lock_wait_s, time.io_wait_s))
@@ -98,9 +99,16 @@ def advise(bins: Sequence[Bin], others: Sequence[Bin]) -> Advice:
     if contended and limited:
         why = "Its own CPU limit throttles it, and no priority cures that."
         return Advice(Outlook.RAISE_LIMIT, f"{waits} {why} Raise the limit, or allow raiseLimit.")
-    if share_of_time(bins, Amount.ENFORCED) >= 0.5:
-        why = "dbsched was in force for most of this time, so that is what remains."
+    if share_of_time(bins[-1:], Amount.ENFORCED) >= 0.9:
+        enforced = Time.of([b for b in bins if share_of_time([b], Amount.ENFORCED) >= 0.9], classes)
+        why = f"While dbsched was in force, it was {percent(enforced.share(enforced.cpu_wait_s))}."
         return Advice(Outlook.ENFORCED, f"{waits} {why}")
+    if contended and rivals and not total([*bins, *others], Amount.WOULD_CHANGE):
+        why = (
+            "In Shadow dbsched found nothing to change, so the CPU goes to work that the policy "
+            "does not select. Add its neighbours to it, or add CPUs."
+        )
+        return Advice(Outlook.NO_HELP, f"{waits} {why}")
     if contended and rivals:
         ceiling = f"Enforce could save at most {percent(cpu)} of the time that {work} takes"
         would = percent(share_of_time(bins, Amount.WOULD_CHANGE))

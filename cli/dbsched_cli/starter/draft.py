@@ -1,21 +1,24 @@
 """Writes the commented policy for what was found."""
 
+import json
+import re
 from collections.abc import Sequence
 
 import jinja2
-import yaml
 
 from dbsched_api.database import Engine
 from dbsched_api.labels import AGENT_LABELS, API_VERSION
 from dbsched_cli.cluster import Json
 from dbsched_cli.starter.products import Found
 
+_BARE = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-./\w]*", re.IGNORECASE)
+
 
 def _entry(found: Found) -> Json:
     entry: Json = {
         "name": found.name,
         "namespace": found.namespace,
-        "podSelector": found.selector,
+        "podSelector": found.selector.wire(),
         "engine": found.engine.value,
         "class": found.work_class.value,
     }
@@ -36,10 +39,12 @@ def policy_for(name: str, databases: Sequence[Found]) -> Json:
 
 
 def _as_yaml(value: object) -> str:
-    """On one line, and quoted wherever YAML would read a name such as `no` as something else."""
-    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, width=2**20).strip()[
-        1:-1
-    ]
+    """On one line. PyYAML would leave `n` and `1e3` bare, which kubectl does not read as text."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_as_yaml(k)}: {_as_yaml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_as_yaml, value)) + "]"
+    return value if isinstance(value, str) and _BARE.fullmatch(value) else json.dumps(value)
 
 
 def commented(name: str, databases: Sequence[Found], home: str) -> str:

@@ -1,21 +1,27 @@
-"""Tells from a pod's labels what it runs. No selector made here can match a pooler."""
+"""Tells from a pod's labels what it runs."""
 
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Engine
 from dbsched_api.labels import APP_NAME, COMPONENT
+from dbsched_api.selector import Requirement, Selector
 from dbsched_cli.cluster import Json
 
 _INSTANCE = "app.kubernetes.io/instance"
 _CRUNCHY = "postgres-operator.crunchydata.com"
 _ALTINITY = "clickhouse.altinity.com"
-_MILVUS = {
-    WorkClass.VECTOR: ("standalone", "proxy", "querynode", "streamingnode"),
-    WorkClass.BACKGROUND: ("indexnode", "datanode"),
-}
+_SEARCHERS = ("standalone", "proxy", "querynode", "streamingnode")
+# A chart's name for its application, and those of its components that are servers.
+_CHARTS = (
+    ("Bitnami", "postgresql", Engine.POSTGRESQL, WorkClass.OLTP, ("primary", "read")),
+    ("Bitnami", "postgresql-ha", Engine.POSTGRESQL, WorkClass.OLTP, ("postgresql",)),
+    ("Bitnami", "clickhouse", Engine.CLICKHOUSE, WorkClass.OLAP, ("clickhouse",)),
+    ("Milvus", "milvus", Engine.MILVUS, WorkClass.VECTOR, _SEARCHERS),
+    ("Milvus", "milvus", Engine.MILVUS, WorkClass.BACKGROUND, ("indexnode", "datanode")),
+)
 _IMAGES = {
     **dict.fromkeys(("postgres", "pgvector", "postgis", "timescaledb"), Engine.POSTGRESQL),
     "clickhouse-server": Engine.CLICKHOUSE,
@@ -34,8 +40,7 @@ class Found:
     engine: Engine
     work_class: WorkClass
     labels: Mapping[str, str]
-    one_of: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """Labels that may have any of several values."""
+    requirements: tuple[Requirement, ...] = ()
     name: str = ""
     namespace: str = ""
     pods: int = 0
@@ -45,14 +50,8 @@ class Found:
         return _PORTS[self.engine]
 
     @property
-    def selector(self) -> Json:
-        expressions = [
-            {"key": key, "operator": "In", "values": list(values)}
-            for key, values in self.one_of.items()
-        ]
-        return {"matchLabels": dict(self.labels)} | (
-            {"matchExpressions": expressions} if expressions else {}
-        )
+    def selector(self) -> Selector:
+        return Selector(match_labels=dict(self.labels), match_expressions=self.requirements)
 
 
 # The label that names the instance, and those that set its servers apart from poolers and jobs.
@@ -79,16 +78,11 @@ def _from_chart(labels: dict[str, str]) -> Found | None:
     if instance is None:
         return None
     own = {APP_NAME: app, _INSTANCE: instance}
-    if app == "milvus":
-        key = COMPONENT if COMPONENT in labels else "component"
-        for work_class, components in _MILVUS.items():
-            if labels.get(key) in components:
-                return Found("Milvus", instance, Engine.MILVUS, work_class, own, {key: components})
-    servers = {"postgresql": ("primary", "read"), "postgresql-ha": ("postgresql",)}.get(app, ())
-    if labels.get(COMPONENT) in servers:
-        return Found(
-            "Bitnami", instance, Engine.POSTGRESQL, WorkClass.OLTP, own, {COMPONENT: servers}
-        )
+    key = COMPONENT if COMPONENT in labels else "component"
+    for product, name, engine, work_class, components in _CHARTS:
+        if app == name and labels.get(key) in components:
+            servers = Requirement(key=key, operator="In", values=components)
+            return Found(product, instance, engine, work_class, own, (servers,))
     return None
 
 
@@ -119,30 +113,3 @@ def is_pooler(pod: Json) -> bool:
             re.search("pgbouncer|pgpool|pgcat|odyssey", image_name(pod["spec"]["containers"][0]))
         )
     )
-
-
-def survey(pods: Iterable[Json]) -> list[Found]:
-    """The databases that these pods make up, each with a name of its own."""
-    databases: dict[tuple[str, str, WorkClass, str], Found] = {}
-    for pod in pods:
-        if found := recognise(pod):
-            namespace = pod["metadata"]["namespace"]
-            key = (namespace, found.instance, found.work_class, repr(found.labels))
-            count = databases[key].pods + 1 if key in databases else 1
-            databases[key] = replace(found, namespace=namespace, pods=count)
-    named: dict[str, Found] = {}
-    for _, found in sorted(databases.items()):
-        plain = (
-            f"{found.instance}-indexing"
-            if found.work_class is WorkClass.BACKGROUND
-            else found.instance
-        )
-        longer = _as_name(f"{found.namespace}-{plain}")
-        numbered = (f"{longer}-{number}" for number in range(2, len(databases) + 2))
-        name = next(name for name in (_as_name(plain), longer, *numbered) if name not in named)
-        named[name] = replace(found, name=name)
-    return list(named.values())
-
-
-def _as_name(words: str) -> str:
-    return re.sub("[^a-z0-9]+", "-", words.lower())[:50].strip("-") or "database"

@@ -36,12 +36,13 @@ def render(
         )
         parts += [heading("Databases"), table(("NAME", "ENGINE", ">PODS", "SEES", "LATENCY"), seen)]
 
-    alike: dict[tuple[Level, str, str], list[str]] = defaultdict(list)
+    alike: dict[tuple[Level, str, str, str], list[str]] = defaultdict(list)
     for note in sorted(notes, key=lambda note: -list(Level).index(note.level)):
-        alike[note.level, note.reason, note.message].append(note.subject)
+        apart = note.subject if note.level is Level.OK else ""
+        alike[note.level, note.reason, note.message, apart].append(note.subject)
     checks = (
         (text(level, _STYLES[level]), reason, listed(subjects, _NAMED), message)
-        for (level, reason, message), subjects in alike.items()
+        for (level, reason, message, _), subjects in alike.items()
     )
     errors, warnings = (
         count(sum(note.level is level for note in notes), level)

@@ -14,20 +14,22 @@ from dbsched_cli.units import cores, duration, percent
 
 _WAITERS_SHOWN = 8
 _DEPTH_SHOWN = 12
+_DIGEST_SHOWN = len("sha256:") + 12
 
 
 def render(state: NodeState) -> RenderableType:
     busy = f"{cores(state.busy_cores)} of {state.cores:g} cores" if state.cores else None
-    fallback = state.fallback and f"set aside ({state.fallback})"
     parts = [
         facts(
             [
                 ("Node", f"{state.node} at {state.time:%H:%M:%S %Z}"),
                 ("Stopped", text(state.stopped or "", "bold red")),
-                ("Policy", f"{state.policy} ({state.mode})" if state.policy else "none"),
+                ("Policy", state.policy or "none"),
+                ("Mode here", state.mode),
                 ("In force", state.revision or "the kernel alone"),
                 ("Candidate", state.candidate),
-                ("Model", ", ".join(filter(None, (state.model, fallback)))),
+                ("Model", state.model and state.model[:_DIGEST_SHOWN]),
+                ("Fallback", state.fallback),
                 ("Guard", ", ".join(state.overrides)),
                 ("Busy", busy),
             ]
@@ -43,7 +45,10 @@ def render(state: NodeState) -> RenderableType:
         ),
         heading("Pods"),
         pods(state.pods),
-        *(text(f"{pod} is left alone: {why}", "yellow") for pod, why in state.spared.items()),
+        *(
+            text(f"{pod} is left alone, because of {why}", "yellow")
+            for pod, why in state.spared.items()
+        ),
         *lock_chains(state),
         *problems(state.problems),
     ]
@@ -96,24 +101,23 @@ def lock_chains(state: NodeState, pod: str | None = None) -> Iterator[Renderable
     reached: set[int] = set()
 
     def grow(tree: Tree, path: list[int]) -> None:
-        reached.add(path[-1])
-        behind = waiters.get(path[-1], [])
-        shown = behind[:_WAITERS_SHOWN] if len(path) < _DEPTH_SHOWN else []
-        for tid in shown:
+        # A session in a queue waits for all before it, and is drawn only under the first.
+        behind = [tid for tid in waiters.get(path[-1], ()) if tid not in reached]
+        reached.update(behind)
+        for tid in waiters.get(path[-1], ()):
             if tid in path:
                 tree.add(text(f"{_name(processes[tid])} again: a deadlock", "red"))
-            elif tid in reached:
-                tree.add(text(f"{_name(processes[tid])}, shown above", "dim"))
-            else:
-                grow(tree.add(_session(processes[tid], "waits")), [*path, tid])
-        if hidden := behind[len(shown) :]:
-            reached.update(hidden)
-            tree.add(text(f"and {len(hidden)} more", "dim"))
+        shown = behind[:_WAITERS_SHOWN] if len(path) < _DEPTH_SHOWN else []
+        for tid in shown:
+            grow(tree.add(_session(processes[tid], "waits")), [*path, tid])
+        if hidden := len(behind) - len(shown):
+            tree.add(text(f"and {hidden} more", "dim"))
 
     yield heading("Lock chains")
     for tid in sorted(waiters, key=lambda tid: tid in waiting):
         if tid not in reached:
             tree = Tree(text(f"{processes[tid].pod} ") + _session(processes[tid], "holds a lock"))
+            reached.add(tid)
             grow(tree, [tid])
             yield tree
 

@@ -1,6 +1,8 @@
 """What `dbsched explain` prints."""
 
+import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from rich.console import Group, RenderableType
 
@@ -9,7 +11,8 @@ from dbsched_cli.explanation import REASONS, why_slow
 from dbsched_cli.terminal import facts, heading, table, text
 from dbsched_cli.views.node import lock_chains, pods, problems
 
-_CHANGES_SHOWN = 20
+_CHANGES_SHOWN = 8
+"""Of each knob."""
 
 
 def render(pod: PodState, node: NodeState, changes: Sequence[Change]) -> RenderableType:
@@ -32,7 +35,7 @@ def render(pod: PodState, node: NodeState, changes: Sequence[Change]) -> Rendera
         *lock_chains(node, pod.pod),
         *_settings(pod),
         *_changes(changes),
-        *problems([problem for problem in node.problems if problem.pod in (None, pod.pod)]),
+        *problems([p for p in node.problems if p.pod in (None, pod.pod) and p.reason != pod.limit]),
     )
 
 
@@ -56,10 +59,29 @@ def _changes(changes: Sequence[Change]) -> Iterator[RenderableType]:
     if not changes:
         yield text("None since its agent started.")
         return
+    # Threads change often, and would crowd the weight's story out.
+    knobs = {change.knob for change in changes}
+    latest = ([c for c in changes if c.knob == knob][-_CHANGES_SHOWN:] for knob in sorted(knobs))
     yield table(
-        ("TIME", "KNOB", "TARGET", "FROM", "TO", "REVISION", "WHY"),
+        ("TIME (UTC)", "KNOB", "TARGET", "FROM", "TO", "REVISION", "WHY"),
         (
-            (f"{c.time:%b %d %H:%M:%S}", c.knob, c.target, c.old, c.new, c.revision, _why(c.reason))
-            for c in changes[-_CHANGES_SHOWN:]
+            (
+                f"{c.time:%b %d %H:%M:%S}",
+                c.knob,
+                _target(c),
+                c.old,
+                c.new,
+                c.revision,
+                _why(c.reason),
+            )
+            for c in sorted(chain(*latest), key=lambda change: change.time)
         ),
     )
+
+
+def _target(change: Change) -> str:
+    """The audit log has a thread's id or a cgroup's path."""
+    if change.target.isdecimal():
+        return f"host thread {change.target}"
+    container = re.search("[0-9a-f]{64}", change.target)
+    return f"container {container[0][:12]}" if container else "the pod"

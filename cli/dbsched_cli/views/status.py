@@ -24,6 +24,8 @@ _STYLES: dict[Phase | Verdict | None, str] = {
     Verdict.PASSED: "green",
     Verdict.FAILED: "red",
 }
+_FALLBACK = "Fallback"
+"""The guard at work, which needs no cure."""
 _BAD_WHEN = {"Ready": "False", "Degraded": "True", "Conflict": "True", "Stopped": "True"}
 
 
@@ -62,6 +64,7 @@ def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]
             ("Stable", "none: the kernel alone" if stable == KERNEL else stable),
             ("Candidate", status.candidate_revision),
             ("Model", spec.model.config_map.name if spec.model.config_map else spec.model.builtin),
+            ("Fallback", next((p.message for p in status.problems if p.reason == _FALLBACK), None)),
             (
                 "Nodes",
                 f"{nodes.ready} of {nodes.governed} ready"
@@ -76,7 +79,8 @@ def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]
         yield heading("Rollout")
         yield _steps(policy, now)
     if status.shadow:
-        yield heading(f"Shadow of {status.shadow.revision}")
+        revision = status.shadow.revision
+        yield heading("Shadow" if revision == KERNEL else f"Shadow of {revision}")
         yield _shadow(status.shadow)
     if status.analysis:
         yield from _analysis(status.analysis, now)
@@ -86,7 +90,11 @@ def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]
         if _BAD_WHEN.get(condition.type) == condition.status
         and condition.reason != "Updating"
         and not any(condition.reason == problem.reason for problem in status.problems)
-    ] + [(each.reason, each.pod or each.database, each.message) for each in status.problems]
+    ] + [
+        (each.reason, each.pod or each.database, each.message)
+        for each in status.problems
+        if each.reason != _FALLBACK
+    ]
     if problems:
         yield heading("Problems")
         yield table(("REASON", "WHERE", "MESSAGE"), problems)
@@ -146,8 +154,14 @@ def _shadow(shadow: ShadowReport) -> RenderableType:
     return facts(
         [
             ("Divergence", f"{percent(shadow.divergence)} of the CPU would go to other work"),
-            ("Guard", f"changed {percent(shadow.overridden_ticks / ticks)} of {ticks} decisions"),
-            ("Fallback", f"set the model aside in {percent(shadow.fallback_ticks / ticks)}"),
+            (
+                "Guard",
+                f"changed {percent(shadow.overridden_ticks / ticks)} of {shadow.ticks} decisions",
+            ),
+            (
+                "Fallback",
+                f"set the model aside in {percent(shadow.fallback_ticks / ticks)} of them",
+            ),
             ("Would change", "\n".join(shadow.changes) or "nothing just now"),
         ]
     )

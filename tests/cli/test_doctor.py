@@ -1,0 +1,81 @@
+import pytest
+
+from bench.rig.cluster.kube import eventually
+from dbsched_operator.kube.client import SCHEDULES
+from tests.cli.pods import pod
+from tests.cli.shop import agent_pod
+from tests.cli.site import HOME, entry
+
+pytestmark = pytest.mark.slow
+
+
+def wrong(site, exits=1):
+    checks = site.json("doctor", exits=exits)["checks"]
+    return {(c["reason"], c["subject"]): c["message"] for c in checks if c["level"] != "ok"}
+
+
+def test_selectors_that_miss_are_explained(site):
+    site.add_node("a", pool="db")
+    site.add_node("b")
+    site.add_pod(pod("orders-0", {"app": "order"}, node="a"))
+    site.add_pod(pod("pool", {"app": "pooled"}, "pgbouncer", node="a"))
+    site.add_pod(pod("far", {"app": "far"}, node="b"))
+    twin = entry("twin", podSelector={"matchLabels": {"app": "pooled"}})
+    entries = entry("orders"), entry("pooled"), twin, entry("far"), entry("lost", namespace="shpo")
+    site.apply(*entries, nodeSelector={"matchLabels": {"pool": "db"}})
+    site.apply(name="later", nodeSelector={"matchLabels": {"pool": "db"}})
+    site.apply(name="nowhere", nodeSelector={"matchLabels": {"pool": "bd"}})
+
+    found = wrong(site)
+    assert "orders-0, has app=order, not orders" in found["NoPods", "database orders"]
+    assert "no pod in the namespace shpo" in found["NoPods", "database lost"]
+    assert "an earlier entry" in found["NoPods", "database twin"]
+    assert "the pooler pool" in found["PoolerSelected", "database pooled"]
+    assert "the nodes of far" in found["PodsElsewhere", "database far"]
+    assert "an older policy governs a" in found["Conflict", "policy later"]
+    assert "matches no node" in found["NoNodes", "policy nowhere"]
+
+
+def test_agents_that_do_not_run_are_explained(site):
+    waiting = {"waiting": {"reason": "ImagePullBackOff", "message": "[red]no such image"}}
+    container = {"name": "agent", "image": "", "imageID": "", "ready": False, "state": waiting}
+    for node in ("missing", "pulling", "mute"):
+        site.add_node(node)
+    site.add_pod(agent_pod("a", "pulling", containerStatuses=[container]))
+    site.add_pod(agent_pod("b", "mute"))
+    site.apply()
+    eventually(lambda: len(site.api.items(SCHEDULES, {})) == 3, "the NodeSchedules")
+    site.plane.kubectl("label", "namespace", HOME, "pod-security.kubernetes.io/enforce=baseline")
+    try:
+        found = wrong(site)
+    finally:
+        site.plane.kubectl("label", "namespace", HOME, "pod-security.kubernetes.io/enforce-")
+    assert "agent.tolerations" in found["AgentMissing", "node missing"]
+    assert "enforce=privileged" in found["PodSecurity", f"namespace {HOME}"]
+    assert f"kubectl -n {HOME} logs b" in found["AgentSilent", "node mute"]
+    assert "ImagePullBackOff [red]no such image" in site.dbsched("doctor", exits=1).stdout
+
+    assert "name one: mute, pulling" in site.dbsched("top", exits=1).stderr
+    assert "ImagePullBackOff" in site.dbsched("top", "pulling", exits=1).stderr
+    assert "must be able to reach port 9464" in site.dbsched("top", "mute", exits=1).stderr
+
+
+def test_an_old_crd_and_another_cpu_manager_are_found(site):
+    site.stop_operator()
+    definition = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodeschedules.dbsched.io"
+    field = "/spec/versions/0/schema/openAPIV3Schema/properties/status/properties/latches"
+    before = site.api.get(definition)["spec"]
+    site.api.patch(definition, [{"op": "remove", "path": field}])
+    rival = "/apis/apps/v1/namespaces/kube-system/daemonsets"
+    template = pod("koordlet", {"app": "koordlet"})
+    spec = {"selector": {"matchLabels": {"app": "koordlet"}}, "template": template}
+    site.api.create(rival, {"metadata": {"name": "koordlet"}, "spec": spec})
+    scheduled = {"op": "add", "path": "/status/desiredNumberScheduled", "value": 1}
+    site.api.patch(f"{rival}/koordlet/status", [scheduled])
+    try:
+        found = wrong(site)
+    finally:
+        site.api.patch(definition, [{"op": "replace", "path": "/spec", "value": before}])
+        site.api.delete(rival)
+    assert "it lacks status.latches" in found["CrdSkew", "nodeschedules.dbsched.io"]
+    assert "Koordinator" in found["OtherCpuManager", "kube-system/koordlet"]
