@@ -10,13 +10,14 @@ from bench.rig.cluster.kube import eventually
 from tests.agent.stage import entry
 
 SPIN = "while :; do :; done"
+REPORTS = {"class": "olap", "processName": "report"}
 UNTOUCHED = (os.SCHED_OTHER, os.getpriority(os.PRIO_PROCESS, 0))
 
 
-def spec(mode="Enforce", *more, **fields):
-    rules = [{"class": "olap", "processName": "report"}]
-    databases = [entry("orders", "oltp", rules=rules), entry("etl", "background"), *more]
-    return {"databases": databases} | ({"mode": mode} if mode else {}) | fields
+def spec(mode="Enforce", *more, model="rules"):
+    """`rules` unless told otherwise, since a retrained model may choose other settings."""
+    databases = [entry("orders", "oltp", rules=[REPORTS]), entry("etl", "background"), *more]
+    return {"mode": mode, "databases": databases, "model": model and {"builtin": model}}
 
 
 def priority(pid):
@@ -32,15 +33,16 @@ class Shop:
         (folder / "report").symlink_to("/bin/sh")
         self.orders, self.etl = node.add_pod("orders", 1), node.add_pod("etl", 1)
         self.bystander = node.add_pod("bystander", 0.5)
-        self.start_orders()
+        self.report = self.start_work(self.orders)
         for pod in (self.etl, self.bystander):
             pod.spawn([*self._pin, "sh", "-c", SPIN])
         self.baseline = self.settings()
 
-    def start_orders(self):
+    def start_work(self, pod):
+        """Returns the report's pid."""
         report = f"{self._folder / 'report'} -c 'trap \"sleep 900 &\" USR1; {SPIN}'"
-        main = self.orders.spawn([*self._pin, "sh", "-c", f"({SPIN}) & {report} & wait"])
-        self.report = self._child(main.pid, "report")
+        main = pod.spawn([*self._pin, "sh", "-c", f"({SPIN}) & {report} & wait"])
+        return self._child(main.pid, "report")
 
     def fork_from_report(self):
         """A process that inherits whatever priority the report has."""
@@ -65,6 +67,16 @@ class Shop:
             and self.orders.cgroup.weight() > self.baseline_weight(self.orders)
             and priority(self.report) != UNTOUCHED
         )
+
+    def freeze_enforcing(self, agent):
+        """Stop the agent at a moment when all is in force: a floor can lift the report at times."""
+
+        def caught():
+            agent.process.send_signal(signal.SIGSTOP)
+            os.waitid(os.P_PID, agent.process.pid, os.WSTOPPED)
+            return self.enforced() or agent.process.send_signal(signal.SIGCONT)
+
+        agent.wait_until(caught, "weights and a demotion")
 
     def restored(self):
         return self.settings() == self.baseline

@@ -39,7 +39,12 @@ def agent(shop, api_server, shared_agent):
     api_server.schedule(ENFORCING, window_s=2)
     if not shared_agent.running:
         shared_agent.start()
-    shared_agent.wait_until(lambda: api_server.status() and shop.enforced(), "enforcement")
+
+    def in_touch():
+        status = api_server.status()
+        return status and "ApiServerAway" not in {problem.reason for problem in status.problems}
+
+    shared_agent.wait_until(lambda: in_touch() and shop.enforced(), "enforcement")
     return shared_agent
 
 

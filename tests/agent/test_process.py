@@ -5,11 +5,13 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from bench.rig.agent import DBSCHED, Agent
+from dbsched_agent.actuate.journal import COPIES
 from dbsched_agent.state import StateDir
 from dbsched_cli.main import app
 from tests.agent.shop import spec
@@ -19,6 +21,21 @@ def hang(agent):
     """Opening a pipe that nobody writes to blocks the loop's thread in the kernel."""
     os.mkfifo(agent.folder / "pipe")
     (agent.folder / "pipe").replace(agent.pods_file)
+
+
+def modules_of(module):
+    script = f"import sys, {module}; print(*sys.modules)"
+    return subprocess.check_output([sys.executable, "-c", script], text=True).split()
+
+
+def after_mounting(script):
+    """For `Agent`: first run this, with mounts of its own and the state folder as $0."""
+
+    def wrap(command):
+        folder = command[command.index("--state-dir") + 1]
+        return ["unshare", "--mount", "sh", "-ec", f'{script}; exec "$@"', folder, *command]
+
+    return wrap
 
 
 def answers(agent):
@@ -44,18 +61,29 @@ def test_wrong_arguments_are_named(arguments, cause):
 
 
 def test_restoring_loads_no_library_that_could_be_slow_or_broken():
-    script = "import sys, dbsched_agent.main; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    loaded = modules_of("dbsched_agent.main")
     assert "dbsched_agent.actuate.actuator" in loaded
     assert not {"numpy", "pydantic", "aiohttp", "onnxruntime"}.intersection(loaded)
 
 
 @pytest.mark.slow
-def test_restore_does_not_call_a_mistyped_folder_a_success(tmp_path):
-    command = [DBSCHED, "restore", "--state-dir", tmp_path / "typo"]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert done.returncode == 1
-    assert "typo is not a folder" in done.stderr
+def test_the_agent_never_loads_the_client_that_builds_an_object_for_every_field():
+    assert "kubernetes" not in modules_of("dbsched_agent.program")
+
+
+def test_restore_does_not_call_a_mistyped_folder_a_success(tmp_path, monkeypatch):
+    monkeypatch.setattr("dbsched_agent.logs.configure", lambda: None)
+    missing = CliRunner().invoke(app, ["restore", "--state-dir", str(tmp_path / "typo")])
+    assert missing.exit_code == 1
+    assert "typo is not a folder" in missing.output
+    assert "no journal" in CliRunner().invoke(app, ["restore", "--state-dir", str(tmp_path)]).output
+
+
+@pytest.mark.slow
+def test_a_tree_without_cgroups_is_a_problem_and_no_crash(tmp_path):
+    with Agent(spec=spec(), arguments=["--cgroup-root", tmp_path]) as agent:
+        agent.pods_file.write_text('{"items": []}')
+        assert [each.reason for each in agent.start().live().problems] == ["NoCpuController"]
 
 
 @pytest.mark.slow
@@ -130,5 +158,47 @@ def test_a_torn_journal_still_brings_back_the_first_originals(shop):
             with journal.open("ab") as file:
                 file.write(b'{"half a rec')
         agent.start()
+        assert agent.stop() == 0
+        assert shop.restored()
+
+
+@pytest.mark.full
+def test_a_full_disk_stops_all_changes_until_there_is_room_and_a_lost_journal_is_replaced(shop):
+    fill = 'mkdir "$0"; mount -t tmpfs -o size=256k none "$0"; fallocate -l 256k "$0/filler"'
+    with Agent(shop.node, spec(), wrap=after_mounting(fill)) as agent:
+        agent.start().wait_until(lambda: any(pod.settings for pod in agent.live().pods), "a plan")
+        assert agent.metric("dbsched_problems", reason="JournalFault")
+        assert agent.metric("dbsched_pod_enforced") == 0
+        assert shop.restored()
+        folder = Path(f"/proc/{agent.process.pid}/root{agent.state_dir}")
+        (folder / "filler").unlink()
+        agent.wait_until(shop.enforced, "weights and a demotion")
+
+        for name in COPIES:
+            (folder / name).unlink()
+        agent.wait_until(StateDir(folder).holds_journal, "a new journal")
+        assert agent.stop() == 0
+        assert shop.restored()
+
+
+@pytest.mark.full
+def test_a_crash_is_undone_from_a_disk_that_has_turned_read_only(shop):
+    script = 'if [ -d "$0" ]; then mount --bind -o ro "$0" "$0"; fi'
+    with Agent(shop.node, spec(), wrap=after_mounting(script)) as agent:
+        agent.start().wait_until(shop.enforced, "weights and a demotion")
+        agent.stop(signal.SIGKILL)
+        agent.start().wait_ticks(2)
+        assert shop.restored()
+        assert agent.metric("dbsched_problems", reason="JournalFault")
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("moment", ["change", "listening"])
+def test_sigterm_in_the_start_that_follows_a_crash_leaves_nothing(shop, moment):
+    with Agent(shop.node, spec()) as agent:
+        agent.start().wait_until(shop.enforced, "weights and a demotion")
+        agent.stop(signal.SIGKILL)
+        before = len(agent.logs(moment))
+        agent.start(wait=False).wait_until(lambda: len(agent.logs(moment)) > before, moment)
         assert agent.stop() == 0
         assert shop.restored()

@@ -4,6 +4,7 @@ The tests share one agent, since starting one takes seconds. Each leaves the pod
 """
 
 import gzip
+import os
 import signal
 import subprocess
 import threading
@@ -14,12 +15,15 @@ import pytest
 
 from bench.rig.agent import DBSCHED, Agent
 from bench.rig.postgres import Postgres
+from dbsched_api import bundle
 from dbsched_api.live import Changes, read_history
 from dbsched_api.trace import read_trace
-from tests.agent.shop import UNTOUCHED, priority, spec
+from tests.agent.shop import REPORTS, UNTOUCHED, priority, spec
 from tests.agent.stage import entry
 
 pytestmark = pytest.mark.slow
+
+HOLD = "SELECT pg_advisory_lock({}), pg_sleep(900), 'card 4111'"
 
 
 @pytest.fixture(scope="module")
@@ -52,22 +56,22 @@ def test_1_shadow_is_the_default_and_changes_nothing(shop, shared_agent):
     if shared_agent.running:
         shared_agent.stop()
     written = len(shared_agent.audit())
-    shared_agent.set_policy(spec(mode=None))
+    shared_agent.set_policy(spec(mode=None, model=None))
 
     def would_change():
         assert shop.restored()
-        knobs = {each.knob for pod in shared_agent.live().pods for each in pod.settings}
-        return knobs >= {"weight", "thread"}
+        return any(pod.settings for pod in shared_agent.live().pods)
 
     shared_agent.start().wait_until(would_change, "a plan")
     assert shop.restored()
     assert len(shared_agent.audit()) == written
+    assert shared_agent.live().model == bundle.digest_of(bundle.builtin())
 
 
 def test_2_other_pods_and_the_tiers_are_untouched_and_the_managed_weigh_no_more(shop, agent):
     now = shop.settings()
     changed = {name for name in now if now[name] != shop.baseline.get(name)}
-    assert changed == {str(shop.orders.cgroup.path), str(shop.etl.cgroup.path), shop.report}
+    assert changed <= {str(shop.orders.cgroup.path), str(shop.etl.cgroup.path), shop.report}
 
     baselines = {pod.uid: shop.baseline_weight(pod) for pod in (shop.orders, shop.etl)}
     weights = dict(baselines)
@@ -107,8 +111,7 @@ def test_4_every_change_is_audited_and_undone_when_its_pod_is_deselected(shop, a
 
 
 def test_4_a_crash_is_undone_before_anything_else_is_loaded(shop, agent):
-    # While the agent is stopped it can neither see the fork nor lift its parent.
-    agent.process.send_signal(signal.SIGSTOP)
+    shop.freeze_enforcing(agent)
     heir = shop.fork_from_report()
     agent.stop(signal.SIGKILL)
     assert shop.enforced()
@@ -175,7 +178,7 @@ def test_6_pods_exec_restart_and_terminate_as_they_would_without_us(shop, agent)
     assert int(shown[-1]) == UNTOUCHED[1]
 
     shop.orders.restart()
-    shop.start_orders()
+    shop.report = shop.start_work(shop.orders)
     agent.sync_pods()
     agent.wait_until(shop.enforced, "the new container's report to be demoted")
     try:
@@ -228,39 +231,81 @@ def test_7_a_latency_source_that_falls_silent_is_unknown_and_not_zero(shop, agen
         answering.clear()
         agent.wait_until(lambda: p99_s() is None, "the latency to become unknown")
         assert agent.metric("dbsched_problems", database="orders")
-        assert shop.enforced(), "the pod is still ranked by its class"
+        agent.wait_until(shop.enforced, "the pod to be ranked by its class all the same")
 
 
-def test_8_one_connection_is_made_and_no_query_text_or_password_gets_out(shop, agent):
+@pytest.fixture(scope="class")
+def db(shop, shared_agent):
     with extra_pod(shop, "books") as pod, Postgres(container=pod.main) as db:
-        db.write_secret(agent.secrets / "monitor")
-        connection = {"secretName": "monitor", "port": db.port}
-        agent.set_policy(
-            spec("Enforce", entry("books", "oltp", engine="postgresql", connection=connection))
+        db.write_secret(shared_agent.secrets / "monitor")
+        # Reports are demoted only in a container where they take CPU from more urgent work.
+        shop.start_work(pod)
+        yield db
+
+
+class TestWithPostgres:
+    @pytest.fixture
+    def session(self, agent, db):
+        """Starts a statement in a session of its own, and returns its backend's pid."""
+        fields = {"engine": "postgresql", "rules": [{"class": "olap", "user": "analyst"}, REPORTS]}
+        fields["connection"] = {"secretName": "monitor", "port": db.port}
+        agent.set_policy(spec("Enforce", entry("books", "oltp", **fields)))
+        clients = []
+
+        def start(user, statement):
+            psql = [db.bin / "psql", "-XAtq", "-c", "SELECT pg_backend_pid()", "-c", statement]
+            options = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+            clients.append(subprocess.Popen([*psql, db.url(user)], **options))
+            return int(clients[-1].stdout.readline())
+
+        yield start
+        for client in clients:
+            with client:
+                client.kill()
+
+    def test_a_lock_holder_is_lent_priority_and_a_hung_database_loses_only_its_own_demotions(
+        self, shop, agent, db, session
+    ):
+        holder, idler = (session("analyst", HOLD.format(key)) for key in (1, 2))
+        agent.wait_until(
+            lambda: UNTOUCHED not in (priority(holder), priority(idler)), "two demotions"
         )
-        agent.sync_pods()
-        query = "SELECT pg_advisory_lock(1), pg_sleep(900), 'card 4111'"
-        psql = [db.bin / "psql", "--no-psqlrc", "--command", query, db.url()]
-        sessions = [subprocess.Popen(psql, stderr=subprocess.DEVNULL) for _ in range(2)]
+        session("app", HOLD.format(1))
+        loan = {"target": str(holder), "reason": "Lend"}.items()
+        agent.wait_until(lambda: any(loan <= line.items() for line in agent.audit()), "the loan")
+        assert priority(holder)[0] == os.SCHED_OTHER
+
+        agent.wait_until(lambda: priority(idler) != UNTOUCHED, "the other to stay demoted")
+        ours = int(db.sql("SELECT pid FROM pg_stat_activity WHERE usename = 'monitor'"))
+        os.kill(ours, signal.SIGSTOP)
         try:
             agent.wait_until(
-                lambda: any(edge.kind == "lock" for edge in agent.live().edges), "a lock chain"
+                lambda: "blind" in {pod.sight for pod in agent.live().pods}, "no sight"
             )
-            assert db.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'monitor'") == "1"
-            served = [agent.get(path) for path in ("/live", "/changes", "/metrics")]
-            history, trace = agent.get("/history"), agent.get("/trace")
+            assert priority(idler) == UNTOUCHED
+            agent.wait_until(shop.enforced, "the other pods to stay as they were")
         finally:
-            for session in sessions:
-                session.kill()
-                session.wait()
-        db.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename = 'app'")
-        db.stop("smart")  # It waits for every session to end, ours included.
+            os.kill(ours, signal.SIGCONT)
 
-    assert "books" in {each.database for each in read_history(history)[-1].databases}
-    assert "books" in {each.database for each in read_trace(trace)[-1].pods}
-    kept = [path.read_bytes() for path in agent.state_dir.rglob("*") if path.is_file()]
-    everything = b"".join(
-        [*served, gzip.decompress(history + trace), *kept, agent.output().encode()]
-    )
-    assert b"card 4111" not in everything
-    assert db.password.encode() not in everything
+    def test_8_one_connection_is_made_and_no_query_text_or_password_gets_out(
+        self, agent, db, session
+    ):
+        waiter = [session("app", HOLD.format(3)) for _ in range(2)]
+
+        def waits():
+            return any(each.kind == "lock" and each.source in waiter for each in agent.live().edges)
+
+        agent.wait_until(waits, "a lock chain")
+        assert db.sql("SELECT count(*) FROM pg_stat_activity WHERE usename = 'monitor'") == "1"
+        served = [agent.get(path) for path in ("/live", "/changes", "/metrics")]
+        history, trace = agent.get("/history"), agent.get("/trace")
+        db.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename LIKE 'a%'")
+        db.stop("smart")  # It waits for every session to end, ours included.
+        db.start()
+
+        assert "books" in {each.database for each in read_history(history)[-1].databases}
+        assert "books" in {each.database for each in read_trace(trace)[-1].pods}
+        kept = [path.read_bytes() for path in agent.state_dir.rglob("*") if path.is_file()]
+        told = [*served, gzip.decompress(history + trace), *kept, agent.output().encode()]
+        assert b"card 4111" not in b"".join(told)
+        assert db.password.encode() not in b"".join(told)

@@ -2,7 +2,7 @@
 
 import asyncio
 from base64 import b64encode
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 
@@ -30,17 +30,28 @@ async def until(probe):
     return found
 
 
+def client_of(api_server):
+    return Client(f"https://127.0.0.1:{api_server.link.port}", api_server.account_dir)
+
+
+@asynccontextmanager
+async def following(client, folder, node=NODE):
+    source = ClusterSource(client, node, HOME, StateDir(folder), IMPATIENT)
+    task = asyncio.create_task(source.run(lambda: None))
+    try:
+        yield source
+    finally:
+        task.cancel()
+        with suppress(asyncio.CancelledError):
+            await task
+
+
 @pytest.fixture
 async def source(api_server, tmp_path):
     api_server.schedule(revision())
-    client = Client(f"https://127.0.0.1:{api_server.link.port}", api_server.account_dir)
-    source = ClusterSource(client, NODE, HOME, StateDir(tmp_path), IMPATIENT)
-    task = asyncio.create_task(source.run(lambda: None))
-    await until(lambda: source.inputs() and source.inputs().spec and not source.inputs().problems)
-    yield source
-    task.cancel()
-    with suppress(asyncio.CancelledError):
-        await task
+    async with following(client_of(api_server), tmp_path) as source:
+        await until(lambda: source.inputs() and source.inputs().spec and not reasons(source))
+        yield source
 
 
 def reasons(source):
@@ -86,12 +97,8 @@ async def test_a_stop_outlasts_a_restart_while_the_api_server_is_away(api_server
     api_server.put("ConfigMap", latch.CONFIG_MAP, data={latch.FLEET: ""})
     await until(lambda: source.inputs().latches)
     api_server.link.cut()
-    client = Client(f"https://127.0.0.1:{api_server.link.port}", api_server.account_dir)
-    restarted = ClusterSource(client, NODE, HOME, StateDir(tmp_path), IMPATIENT)
-    task = asyncio.create_task(restarted.run(lambda: None))
-    inputs = await until(restarted.inputs)
-    task.cancel()
-    await asyncio.wait([task])
+    async with following(client_of(api_server), tmp_path) as restarted:
+        inputs = await until(restarted.inputs)
     assert (inputs.latches, inputs.spec.stable) == ({latch.FLEET}, revision())
 
 
@@ -117,3 +124,45 @@ async def test_a_status_is_sent_after_an_outage_and_nothing_of_it_is_pruned(
     api_server.link.mend()
     stored = await until(lambda: api_server.admin.get(f"{SCHEDULES}/{NODE}").get("status"))
     assert ScheduleStatus.model_validate(stored) == status
+
+
+class BigCluster:
+    """A client for 3,000 pods on 100 nodes. Like the real one, it knows only of raw JSON."""
+
+    def __init__(self, *schedules):
+        self.sent, self._schedules = 0, schedules
+
+    async def get(self, path, query):
+        field, _, node = query["fieldSelector"].partition("=")
+        numbers = range(3000 if path.endswith("pods") else 0)
+        items = [
+            {"metadata": {"name": f"pod-{number}", "uid": number}}
+            for number in numbers
+            if field != "spec.nodeName" or node == f"node-{number % 100}"
+        ]
+        self.sent += len(items)
+        items += self._schedules if path == SCHEDULES else ()
+        return {"items": items, "metadata": {"resourceVersion": "1"}}
+
+    async def stream(self, path, query, timeout_s):
+        yield await asyncio.Future()
+
+    async def close(self):
+        pass
+
+
+async def test_among_3000_pods_a_tick_costs_neither_a_request_nor_a_parse(tmp_path):
+    client = BigCluster()
+    async with following(client, tmp_path, "node-7") as source:
+        inputs = await until(source.inputs)
+        assert len(inputs.pods) == client.sent == 30
+        assert source.inputs() is inputs
+
+
+async def test_a_spec_from_a_newer_operator_is_not_half_obeyed(tmp_path):
+    spec = {"policy": "p", "stable": revision().wire(), "neverOnTuesdays": True}
+    schedule = {"metadata": {"name": NODE, "uid": "1", "generation": 1}, "spec": spec}
+    async with following(BigCluster(schedule), tmp_path) as source:
+        inputs = await until(source.inputs)
+    assert inputs.spec is None
+    assert "spec.neverOnTuesdays" in inputs.problems[0].message
