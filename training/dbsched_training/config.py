@@ -22,9 +22,9 @@ class Config(BaseModel):
     """Of a node's embedding. Wider networks would not fit in a bundle."""
     layers: int = Field(2, ge=1, le=4)
 
-    rounds: PositiveInt = 36
+    rounds: PositiveInt = 28
     """A round collects episodes, then updates the sub-controllers, then the meta-controller."""
-    scenarios: PositiveInt = 128
+    scenarios: PositiveInt = 64
     """Drawn afresh for each round."""
     forks: PositiveFloat = 1.5
     """The moments explored, on average, in each scenario."""
@@ -44,7 +44,7 @@ class Config(BaseModel):
     reward_floor: PositiveFloat = 0.02
     """Rewards are relative to a fork's mean cost plus this, so that easy ones count too."""
 
-    batch: PositiveInt = 384
+    batch: PositiveInt = 256
     learning_rate: PositiveFloat = 1e-3
     encoder_learning_rate: PositiveFloat = 1e-3
     weight_decay: Amount = 0.05
@@ -57,7 +57,7 @@ class Config(BaseModel):
     first_entropy: float = Field(0.6, lt=0.69)
     """The target for each action, in nats. An even spread over [-1, 1] has 0.69."""
     last_entropy: float = Field(0.4, lt=0.69)
-    correction_cost: Amount = 0.005
+    correction_cost: Amount = 0.002
     """For each unit of correction, so that the model leaves `rules` alone unless it gains."""
     replay_capacity: PositiveInt = 100_000
 
@@ -78,7 +78,7 @@ class Config(BaseModel):
 
     validation_seeds: PositiveInt = 24
     """Scenarios of each validation family."""
-    validate_every: PositiveInt = 6
+    validate_every: PositiveInt = 7
     patience: PositiveInt = 4
     """Validations without a new best after which training stops."""
     uncertainty_margin: PositiveFloat = 3.0

@@ -18,6 +18,9 @@ from dbsched_training.networks.segments import segment_sum
 from dbsched_training.networks.structure import structure_loss
 from dbsched_training.networks.sub_controllers import effective
 
+STRUCTURE_WEIGHT = 0.01
+"""The size of the critic's loss. At full weight, the penalty removes every learned edge."""
+
 
 class Losses(NamedTuple):
     critic: Tensor
@@ -85,7 +88,7 @@ class SoftActorCritic(nn.Module):
             actor=-(sample.importance * gain).mean(),
             temperature=-(self.log_temperature * shortfall).sum(),
             dynamics=surprises.mean(),
-            structure=structure_loss(encoding.structure_logits),
+            structure=STRUCTURE_WEIGHT * structure_loss(encoding.structure_logits),
         )
         return losses, errors.detach().abs().mean(1)
 
