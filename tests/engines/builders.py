@@ -21,7 +21,7 @@ def thread(number, name="postgres", title="", process=None, container="main"):
 
 
 def pod_of(*threads):
-    pod = PodThreads(lambda _: None)
+    pod = PodThreads()
     for each in threads:
         pod.put(each)
     return pod

@@ -74,6 +74,7 @@ def test_a_view_that_fell_behind_starts_afresh_and_keeps_nothing_of_the_dead():
     assert verdicts(view) == {REMEMBERED_CHANGES + 2: "background reader"}
 
 
+@pytest.mark.slow
 def test_an_engine_imports_no_other_engines_driver():
     script = "import sys, dbsched_agent.engines; sys.exit('asyncpg' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

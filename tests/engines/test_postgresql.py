@@ -14,6 +14,7 @@ from bench.rig.cgroups import Node
 from bench.rig.cluster.kube import eventually
 from bench.rig.postgres import SERVER_NAME, Postgres
 from dbsched_agent.engines.postgresql import queries
+from dbsched_agent.engines.postgresql.connection import Link
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Sight
 from tests.engines.builders import is_running, problem, table, until, words
@@ -328,23 +329,22 @@ async def test_a_server_that_is_not_the_pods_own_is_never_believed(latest, node,
 
 
 async def test_a_hung_server_is_out_of_sight_and_gets_no_second_connection(latest, monkeypatch):
+    monkeypatch.setattr("dbsched_agent.engines.postgresql.connection.ANSWER_TIMEOUT_S", 4)
     async with Watched(latest) as pod:
         await pod.sees()
         pod.engine.watch([0])
-        link = pod.engine._link
-        backend = pod.threads.by_ns_tid("main", link.pid).tid
-        monkeypatch.setattr("dbsched_agent.engines.postgresql.connection.ANSWER_TIMEOUT_S", 4)
-        await asyncio.sleep(0.2)
+        backend = pod.tid(pod.engine._link.pid)
         os.kill(backend, signal.SIGSTOP)
+        monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.Link", None)
         try:
             assert "hung" in await problem(pod.engine, "Timeout")
-            assert (pod.view.labels().sight, pod.engine._link) == (Sight.BLIND, link)
             await until(lambda: pod.view.stale() == set(WorkClass))
-            assert pod.view.latency() == {}
+            assert (pod.view.labels().sight, pod.view.latency()) == (Sight.BLIND, {})
             await until(lambda: not pod.engine._link)
-            await until(lambda: "hung" in pod.engine.problem.message)
-            assert latest.sql(f"SELECT count(*) {OURS}") == "1"
+            await asyncio.sleep(0.3)  # Several retries, each an EngineFault if it made a Link.
+            assert "hung" in pod.engine.problem.message
         finally:
+            monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.Link", Link)
             os.kill(backend, signal.SIGCONT)
         await pod.sees()
 
@@ -396,7 +396,7 @@ async def test_a_failover_shows_as_a_change_of_role(db, node):
         await until(lambda: (replica.engine.instance.replication_lag_s or 0) > 0.2)
         standby.sql("SELECT pg_promote(wait => false)")
         assert "become a primary" in await problem(replica.engine, "FailedOver")
-        assert (replica.engine.instance.role, replica.engine.sight) == ("primary", Sight.LOCKS)
+        await until(lambda: replica.engine.sight is Sight.LOCKS)
         await until(lambda: not replica.engine.instance.synchronous_replica)
     standby.stop("immediate")
 

@@ -69,6 +69,8 @@ class Link:
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT_S):
                 rows: list[Any] = await self._connection.fetch(query, *arguments)
+        except TimeoutError:
+            raise ProblemError(*HUNG) from None
         except _FAILURES as error:
             raise self._diagnose(error) from None
         return rows
@@ -116,6 +118,11 @@ def _declined_tls(error: Exception) -> bool:
     return isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error)
 
 
+HUNG = (
+    "Timeout",
+    "PostgreSQL has stopped answering: it is overloaded or hung. Nothing in the pod is demoted "
+    "until it answers. If its clients are served, end the session whose application is dbsched.",
+)
 RESTARTING = (
     "Restarting",
     "PostgreSQL is starting, recovering or shutting down. The agent reconnects by itself.",

@@ -10,7 +10,7 @@ from dbsched_agent.engines.findings import Instance, Problem, ProblemError, Role
 from dbsched_agent.engines.login import Backoff, read_credentials
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.backends import Backends
-from dbsched_agent.engines.postgresql.connection import RESTARTING, Link
+from dbsched_agent.engines.postgresql.connection import HUNG, RESTARTING, Link
 from dbsched_agent.engines.postgresql.queries import Row, Server
 from dbsched_agent.engines.postgresql.sessions import Sessions
 from dbsched_agent.engines.postgresql.tally import Poll
@@ -35,11 +35,6 @@ CPU_BUDGET_CORES = 0.017
 """On a server where polls would cost more, they slow down."""
 
 _HIDDEN_WAITS = (Activity.LATCH_WAIT, Activity.LOG_WAIT)
-_HUNG = Problem(
-    "Timeout",
-    "PostgreSQL has stopped answering: it is overloaded or hung. Nothing in the pod is demoted "
-    "until it answers. If its clients are served, end the session whose application is dbsched.",
-)
 
 
 class PostgresEngine(Engine):
@@ -79,7 +74,7 @@ class PostgresEngine(Engine):
     def problem(self) -> Problem | None:
         now_s = time.monotonic()
         if self._link and now_s - max(self._answered_s, self._linked_s) > 2 * BLIND_AFTER_S:
-            return _HUNG
+            return Problem(*HUNG)
         if not self._problems and now_s - self._failed_over_s < FAILOVER_SHOWN_S:
             return Problem(
                 "FailedOver",
@@ -143,7 +138,7 @@ class PostgresEngine(Engine):
         self._backoff.check(credentials, time.monotonic())
         # Each new backend of a hung server would hang too, and keep a slot that clients need.
         if self._hung_pid and self.backends.cpu_s(self._hung_pid) is not None:
-            raise ProblemError(*_HUNG)
+            raise ProblemError(*HUNG)
         self._hung_pid = None
         link = Link(self.target.host, self._spec, credentials)
         try:
