@@ -39,7 +39,7 @@ WorkersOption = Annotated[
 ]
 
 _MOST_WORKERS = 16
-"""A round of the default preset has no work for more."""
+"""Each loads torch, and costs some hundreds of megabytes."""
 _EXTRAS = {
     "training": ("torch", "torch_geometric", "onnx", "onnxscript", "optuna", "tensorboard"),
     "ray": ("ray",),

@@ -24,7 +24,7 @@ from dbsched_training.twin.scenario import Scenario
 SCENARIOS_A_JOB = 8
 FORK_EVERY_TICKS = 15
 HOPELESS_COST = 0.1
-"""A stretch that costs more than this a tick is no likelier to be explored: that is overload."""
+"""Past this cost a tick, a stretch is less and less explored: no policy cures overload."""
 
 
 @dataclass(frozen=True)
@@ -150,8 +150,8 @@ def _advance(
 def _explore(networks: Hdrl, moments: Sequence[_Moment], job: Job, seed: int) -> None:
     """Calm moments are drawn too, though less often: a model must learn to do no harm there."""
     config = job.config
-    costs = [np.mean(whole.slo_costs[at : at + config.fork_ticks]) for whole, at, _ in moments]
-    odds = config.calm_odds + np.minimum(costs, HOPELESS_COST)
+    costs = np.array([np.mean(e.slo_costs[at : at + config.fork_ticks]) for e, at, _ in moments])
+    odds = config.calm_odds + costs / (1 + (costs / HOPELESS_COST) ** 2)
     count = min(math.ceil(config.forks * len(job.scenarios)), len(moments))
     games = []
     for index in np.random.default_rng(seed).choice(len(odds), count, False, odds / odds.sum()):

@@ -24,45 +24,45 @@ class Config(BaseModel):
 
     rounds: PositiveInt = 28
     """A round collects episodes, then updates the sub-controllers, then the meta-controller."""
-    scenarios: PositiveInt = 64
+    scenarios: PositiveInt = 24
     """Drawn afresh for each round."""
     forks: PositiveFloat = 1.5
     """The moments explored, on average, in each scenario."""
-    calm_odds: PositiveFloat = 0.006
+    calm_odds: PositiveFloat = 0.003
     """A moment's odds of being explored are this plus the SLO cost a tick that followed it."""
     replicas: int = Field(4, ge=2)
     """Episodes from each such moment. They share their arrivals: each is the others' baseline."""
-    fork_ticks: PositiveInt = 45
+    fork_ticks: PositiveInt = 50
     """How long they last."""
-    hold_ticks: PositiveInt = 15
+    hold_ticks: PositiveInt = 25
     """How long exploration pushes one way. Each push is one transition."""
     horizon_holds: PositiveInt = 2
     """How far real rewards are added up before the critic's estimate takes over."""
-    discount: float = Field(0.97, gt=0, lt=1)
+    discount: float = Field(0.985, gt=0, lt=1)
     """For each tick."""
     reward: RewardWeights = RewardWeights(slo=0.97, utilisation=0.01, fairness=0.01, stability=0.01)
     reward_floor: PositiveFloat = 0.02
     """Rewards are relative to a fork's mean cost plus this, so that easy ones count too."""
 
-    batch: PositiveInt = 256
+    batch: PositiveInt = 128
     learning_rate: PositiveFloat = 1e-3
     encoder_learning_rate: PositiveFloat = 1e-3
     weight_decay: Amount = 0.05
     feature_noise: Amount = 0.25
     """Added to standardised features, since a real node's differ somewhat from the twin's."""
 
-    sac_updates: Count = 80
+    sac_updates: Count = 25
     target_smoothing: Fraction = 0.02
     first_temperature: PositiveFloat = 0.01
-    first_entropy: float = Field(0.6, lt=0.69)
+    first_entropy: float = Field(0.65, lt=0.69)
     """The target for each action, in nats. An even spread over [-1, 1] has 0.69."""
-    last_entropy: float = Field(0.4, lt=0.69)
-    correction_cost: Amount = 0.002
+    last_entropy: float = Field(0.55, lt=0.69)
+    correction_cost: Amount = 0.004
     """For each unit of correction, so that the model leaves `rules` alone unless it gains."""
     replay_capacity: PositiveInt = 100_000
 
     ppo_epochs: Count = 1
-    ppo_batch: PositiveInt = 256
+    ppo_batch: PositiveInt = 128
     ppo_clip: PositiveFloat = 0.2
     gae_lambda: Fraction = 0.95
     move_entropy: Amount = 0.005
@@ -76,7 +76,7 @@ class Config(BaseModel):
     maml_tasks: PositiveInt = 2
     maml_inner_rate: PositiveFloat = 0.01
 
-    validation_seeds: PositiveInt = 24
+    validation_seeds: PositiveInt = 8
     """Scenarios of each validation family."""
     validate_every: PositiveInt = 7
     patience: PositiveInt = 4
@@ -112,9 +112,6 @@ PRESETS = {
 ADAPTING = {
     "default": Config(
         rounds=12,
-        scenarios=32,
-        sac_updates=30,
-        validation_seeds=8,
         validate_every=4,
         learning_rate=5e-4,
         encoder_learning_rate=3e-4,

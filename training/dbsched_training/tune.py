@@ -23,7 +23,7 @@ CHOICES = {
     "batch": (64, 128, 256, 512),
     "width": (16, 24, 32),
     "layers": (1, 2, 3),
-    "hold_ticks": (10, 15, 20),
+    "hold_ticks": (10, 25, 50),
 }
 
 
