@@ -38,6 +38,7 @@ class Cgroup:
         lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
         paths = {name: path.lstrip("/") for _, names, path in lines for name in names.split(",")}
         v2 = (CGROUP_ROOT / "cgroup.controllers").exists()
+        folders: dict[str, Path]
         if v2:
             own = CGROUP_ROOT / paths[""]
             offered = (own / "cgroup.controllers").read_text().split()

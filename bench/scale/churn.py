@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import time
 from collections import deque
 
 from bench.rig.agent import Agent
@@ -9,25 +10,33 @@ from bench.rig.cgroups import Node, Pod
 from bench.scale import crowd
 
 WAVE = 100
-"""Pods that arrive together. Two waves are on the node at a time."""
+"""Pods that arrive together."""
+WAVES_AT_A_TIME = 3
 SETTLE_TICKS = 5
 
 
 def churn(node: Node, agent: Agent, numbers: range) -> None:
-    """Let pods of one process each come and go. Each lives for at least two whole ticks."""
+    """Let pods of one process each come and go, a wave a second at most."""
     waves: deque[list[Pod]] = deque()
-    for first in numbers[::WAVE]:
-        waves.append([crowd.add_pod(node, number) for number in range(first, first + WAVE)])
-        for pod in waves[-1]:
-            pod.spawn(["sleep", "600"])
-        for pod in waves.popleft() if len(waves) > 2 else ():
-            node.remove_pod(pod)
+    arrivals = deque(numbers[::WAVE])
+    while arrivals or waves:
+        if arrivals:
+            first = arrivals.popleft()
+            waves.append([crowd.add_pod(node, number) for number in range(first, first + WAVE)])
+            for pod in waves[-1]:
+                pod.spawn(["sleep", "600"])
+        if len(waves) > WAVES_AT_A_TIME or not arrivals:
+            remove(node, waves.popleft())
         agent.sync_pods()
-        agent.wait_ticks(2)
-    agent.wait_ticks(2)
-    for pod in (pod for wave in waves for pod in wave):
+        time.sleep(1)
+
+
+def remove(node: Node, pods: list[Pod]) -> None:
+    # All are killed first, so that they die together and not one after another.
+    for pod in pods:
+        pod.main.processes[0].kill()
+    for pod in pods:
         node.remove_pod(pod)
-    agent.sync_pods()
 
 
 def row(agent: Agent, gone: int) -> str:
