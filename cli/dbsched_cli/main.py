@@ -64,7 +64,7 @@ for name, _ in COMMANDS:
     app.command(name)(getattr(importlib.import_module(f"dbsched_cli.commands.{name}"), name))
 
 
-def _print_version(asked: bool | None) -> None:
+def _print_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
@@ -78,11 +78,11 @@ def _root(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
     _: Annotated[
-        bool | None,  # A default of False would have Typer import pydantic, even for --help.
+        bool,
         typer.Option(
             "--version", callback=_print_version, is_eager=True, help="Print the version."
         ),
-    ] = None,
+    ] = False,
 ) -> None:
     """Give database work on Kubernetes the right CPU at the right moment."""
     # As with kubectl, these may stand before the command or after it.

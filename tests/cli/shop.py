@@ -1,5 +1,6 @@
 """One node of the site: the real agent, a real PostgreSQL with a lock chain, and a batch job."""
 
+import os
 import subprocess
 from base64 import b64encode
 from contextlib import contextmanager
@@ -17,23 +18,36 @@ NODE = "rig"
 
 
 class Shop:
-    def __init__(self, site, agent, postgres, etl):
-        self.site, self.agent, self.postgres, self.etl = site, agent, postgres, etl
+    def __init__(self, site, agent, postgres, orders, etl):
+        self.site, self.agent, self.postgres = site, agent, postgres
+        self.orders, self.etl = orders, etl
         self.baseline = etl.cgroup.weight()
 
-    def apply(self, mode="Enforce", p99="10us", steps=(), **orders):
-        """By default its SLO is one that no host meets, so that dbsched has reason to act."""
+    def apply(self, mode="Enforce", **orders):
+        """Its SLO is one that no host meets."""
         fields = {
             "engine": "postgresql",
             "connection": {"secretName": "orders-monitor", "port": self.postgres.port},
             "rules": [{"class": "olap", "user": "analyst"}],
-            "slo": {"oltp": {"p99": p99}},
+            "slo": {"oltp": {"p99": "10us"}},
         }
         databases = entry(**fields | orders), entry("etl", **{"class": "background"})
-        return self.site.apply(*databases, mode=mode, rollout={"steps": list(steps)})
+        return self.site.apply(*databases, mode=mode, rollout={"steps": []})
 
     def until(self, probe, what):
         return self.agent.wait_until(probe, what)
+
+    @contextmanager
+    def contention(self):
+        """Both pods want one CPU, so that dbsched has reason to act on any machine."""
+        spin = ["taskset", "-c", max(os.sched_getaffinity(0)), "sh", "-c", "while :; do :; done"]
+        spinners = [pod.spawn(spin) for pod in (self.orders, self.etl)]
+        try:
+            yield
+        finally:
+            for spinner in spinners:
+                spinner.kill()
+                spinner.wait()
 
     @contextmanager
     def lock_chain(self):
@@ -94,8 +108,8 @@ def open_shop(site):
     with Janitor() as janitor, Node() as node:
         folder = janitor.folder("dbsched-account-")
         orders = node.add_pod("orders", 0.1, namespace="shop")
-        etl = node.add_pod("etl", 0.2, 0.25, namespace="shop")
-        etl.spawn(["sh", "-c", "while :; do :; done"])
+        etl = node.add_pod("etl", 0.2, namespace="shop")
+        etl.spawn(["sleep", "infinity"])
         with Postgres(container=orders.main) as postgres, _agent(site, folder) as agent:
             data = {key: b64encode(value).decode() for key, value in postgres.secret.items()}
             secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "orders-monitor"}}
@@ -104,7 +118,7 @@ def open_shop(site):
                 site.add_pod(_record(pod))
             load = ["--select-only", "--rate=200", "--client=2", "--time=3600", postgres.url()]
             janitor.spawn([postgres.bin / "pgbench", *load], folder / "pgbench")
-            shop = Shop(site, agent, postgres, etl)
+            shop = Shop(site, agent, postgres, orders, etl)
             shop.apply("Shadow")
             door = site.expose(AGENT_PORT, urlsplit(agent.start().url).port)
             try:

@@ -24,6 +24,7 @@ HOME = operator.NAMESPACE
 CORE = f"/api/v1/namespaces/{HOME}"
 APPS = f"/apis/apps/v1/namespaces/{HOME}"
 NODES = "/api/v1/nodes"
+WAITING = ("promote", "pause", "resume", "rollback", "retry", "stop")
 
 
 def dbsched(*arguments, kubeconfig, exits=0):
@@ -50,6 +51,8 @@ class Site:
         self._namespaces = set()
 
     def dbsched(self, *arguments, exits=0, kubeconfig=None):
+        if arguments[0] in WAITING:  # A test's own --timeout comes later, and wins.
+            arguments = (arguments[0], "--timeout=2m", *arguments[1:])
         return dbsched(*arguments, exits=exits, kubeconfig=kubeconfig or self.plane.kubeconfig)
 
     def json(self, *arguments, **options):

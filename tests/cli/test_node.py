@@ -20,10 +20,17 @@ from tests.cli.site import CORE, HOME
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture
+def contended(shop):
+    with shop.contention():
+        yield
+
+
 def etl_weight(shop):
     return shop.etl.cgroup.weight()
 
 
+@pytest.mark.usefixtures("contended")
 def test_in_shadow_explain_says_what_enforce_would_do_and_top_shows_the_latency(shop):
     shop.apply("Shadow")
 
@@ -51,6 +58,7 @@ def test_a_lock_chain_is_shown_with_the_ids_that_the_database_uses(shop):
         shop.until(lambda: 'line class="lock"' in shop.site.dbsched("report").stdout, "the graph")
 
 
+@pytest.mark.usefixtures("contended")
 def test_explain_matches_the_kernel_and_stop_and_rollback_return_once_it_is_restored(shop):
     site = shop.site
     for undo, redo in ((["stop"], ["stop", "--clear"]), (["rollback"], ["retry"])):
@@ -66,9 +74,9 @@ def test_explain_matches_the_kernel_and_stop_and_rollback_return_once_it_is_rest
 
         shop.until(agrees, "explain to agree with the kernel")
         assert re.search("in force(?s:.*)weight +the pod", site.dbsched("explain", "etl").stdout)
-        site.dbsched(*undo, "--timeout=2m")
+        site.dbsched(*undo)
         assert etl_weight(shop) == shop.baseline
-        site.dbsched(*redo, "--timeout=2m")
+        site.dbsched(*redo)
 
 
 def test_explain_says_why_a_pod_is_left_alone(shop):
@@ -76,9 +84,9 @@ def test_explain_says_why_a_pod_is_left_alone(shop):
     shop.site.add_pod(pod("web", {"app": "web"}, node="rig"))
     assert "no entry of databases" in shop.site.dbsched("explain", "web", exits=1).stderr
     assert "there is no pod 'wbe'" in shop.site.dbsched("explain", "wbe", exits=1).stderr
-    shop.site.dbsched("stop", "orders", "--timeout=2m")
+    shop.site.dbsched("stop", "orders")
     assert "because of dbsched stop" in shop.site.dbsched("explain", "orders", exits=1).stderr
-    shop.site.dbsched("stop", "orders", "--clear", "--timeout=2m")
+    shop.site.dbsched("stop", "orders", "--clear")
 
 
 def test_doctor_names_a_refused_login_and_a_missing_grant_and_the_role_from_init_cures_them(shop):
