@@ -59,7 +59,7 @@ spec:
           command: [bash, -c]
           args:
             - |
-              export PGHOST=orders PGDATABASE=shop PGUSER=app PGPASSWORD=quickstart
+              export PGHOST=orders PGDATABASE=shop PGUSER=app PGPASSWORD=quickstart PGCONNECT_TIMEOUT=5
               while sleep 1; do
                 pgbench --initialize --quiet &&
                   pgbench --builtin=simple-update --client=8 --rate=100 --time=86400 --progress=10
@@ -70,7 +70,7 @@ spec:
           command: [bash, -c]
           args:
             - |
-              export PGHOST=orders PGDATABASE=shop PGUSER=analyst PGPASSWORD=quickstart
+              export PGHOST=orders PGDATABASE=shop PGUSER=analyst PGPASSWORD=quickstart PGCONNECT_TIMEOUT=5
               echo 'SELECT count(DISTINCT md5(n::text)) FROM generate_series(1, 100000) n' >/tmp/report
               while sleep 1; do
                 pgbench --no-vacuum --file=/tmp/report --client=4 --time=86400 --progress=60

@@ -46,7 +46,7 @@ class Shop:
     def open(self):
         """The first call comes before any agent has run, and notes what the kubelet set."""
         self.kube.apply(MANIFEST)
-        until(self.pods, "the shop's pods")
+        self.pods()
         until(self.is_serving, "the shop's clients")
         self.baseline = self.baseline or self.kernel()
 
@@ -54,7 +54,8 @@ class Shop:
         """With more CPU than the chart asks for, so that its pods start quickly on a full node."""
         quick = {"resources": {"requests": {"cpu": "400m"}}}
         pods = {part: quick | values.get(part, {}) for part in ("operator", "agent")}
-        self.release.install(**values | pods)
+        if self.release.values() != values | pods:
+            self.release.install(**values | pods)
         label = "pod-security.kubernetes.io/enforce=privileged"
         self.kube.kubectl("label", "namespace", NAMESPACE, label)
         login = {"username": "dbsched", "password": "quickstart"}
@@ -64,13 +65,13 @@ class Shop:
         )
         self.kube.kubectl("delete", "cm", latch.CONFIG_MAP, "-n", NAMESPACE, "--ignore-not-found")
 
-    def apply_policy(self, mode, steps=(), p99="100us"):
+    def apply_policy(self, mode, steps=(), p99="100us", **fields):
         """The example. By default it applies at once, and its SLO is one that no host meets."""
         policy = yaml.safe_load(EXAMPLE.read_text())
-        policy["spec"]["mode"] = mode
         policy["spec"]["rollout"]["steps"] = list(steps)
         policy["spec"]["rollout"]["analysis"]["interval"] = "2s"
         policy["spec"]["databases"][0]["slo"]["oltp"]["p99"] = p99
+        policy["spec"] |= {"mode": mode, **fields}
         self.kube.apply(policy)
 
     def remove_everything(self):
@@ -91,9 +92,13 @@ class Shop:
 
     def pods(self):
         """By app, once all are ready."""
-        ready = filter(is_ready, self.kube.items("pods", "shop"))
-        found = {pod["metadata"]["labels"]["app"]: pod for pod in ready}
-        return found if found.keys() == set(APPS) else None
+
+        def find():
+            ready = filter(is_ready, self.kube.items("pods", "shop"))
+            found = {pod["metadata"]["labels"]["app"]: pod for pod in ready}
+            return found if found.keys() == set(APPS) else None
+
+        return until(find, "the shop's pods")
 
     def sql(self, statement):
         psql = ("psql", "--username=postgres", "--tuples-only", "--no-align", "--command")
@@ -122,7 +127,7 @@ class Shop:
         """With no chance to restore, and for as long as its pod stays."""
         agent = self.agent()
         self.inspector.signal(agent, "dbsched", "STOP")
-        no_image = {"spec": {"containers": [{"name": "agent", "image": "localhost/none:0"}]}}
+        no_image = {"spec": {"containers": [{"name": "agent", "image": "NOT-AN-IMAGE"}]}}
         name = agent["metadata"]["name"]
         self.kube.kubectl("patch", "pod", name, "-n", NAMESPACE, "--patch", json.dumps(no_image))
         self.inspector.signal(agent, "dbsched", "KILL")
@@ -130,7 +135,7 @@ class Shop:
 
     def kernel(self):
         """What the kernel holds for each app."""
-        pods = until(self.pods, "the shop's pods")
+        pods = self.pods()
         return dict(zip(pods, self.inspector.views(*pods.values()), strict=True))
 
     def changed(self):
@@ -140,6 +145,9 @@ class Shop:
             for app, view in self.kernel().items()
             if view.reprioritised or settings(view) != settings(self.baseline[app])
         }
+
+    def weights(self):
+        return {app: view.weight for app, view in self.kernel().items()}
 
     def is_enforced(self):
         now = self.kernel()

@@ -10,6 +10,8 @@ pytestmark = pytest.mark.cluster
 
 def test_shadow_changes_nothing_enforce_shifts_weights_and_deletion_restores(shop):
     shop.install()
+    shop.kube.kubectl("delete", "--ignore-not-found", "schedulingpolicy", "shop")
+    shop.wait_until_restored()
     shop.apply_policy("Shadow")
     until(lambda: shop.status().get("phase") == "Shadowing", "the phase Shadowing")
     until(lambda: shop.status().get("shadow", {}).get("changes"), "changes that Shadow would make")
@@ -28,7 +30,7 @@ def test_shadow_changes_nothing_enforce_shifts_weights_and_deletion_restores(sho
             for setting in pod.settings
             if setting.knob == "weight"
         }
-        held = {app: view.weight for app, view in shop.kernel().items() if app != "clients"}
+        held = {app: weight for app, weight in shop.weights().items() if app != "clients"}
         # A boost for a broken SLO bounds the model's answer. The other fallbacks set it aside.
         return live.fallback in (None, "Boost") and decided == held and live
 

@@ -23,6 +23,12 @@ class Release:
             *("--namespace", NAMESPACE, "--create-namespace", "--wait"),
         )
 
+    def values(self) -> Any:
+        """Those that it was installed with, or None if it is not installed."""
+        if not self._kube.helm("list", "--deployed", "--short", "--namespace", NAMESPACE):
+            return None
+        return json.loads(self._kube.helm("get", "values", "dbsched", "-n", NAMESPACE, "-ojson"))
+
     def uninstall(self) -> None:
         self._kube.helm("uninstall", "dbsched", "--namespace", NAMESPACE, "--ignore-not-found")
         eventually(lambda: not self._kube.items("pods", NAMESPACE), "dbsched's pods to end")
