@@ -34,6 +34,15 @@ def change(ours: Rates, theirs: Rates) -> tuple[float, float]:
     return ratio - 1, interval(ours - ratio * theirs) / theirs.mean()
 
 
+def _player(name: str, foresight: Foresight) -> Callable[[Scenario], Outcomes]:
+    match name:
+        case "foresight":
+            return foresight.play
+        case "rules" | "kernel":
+            return partial(run, scheduler=name)
+    return partial(run, scheduler=load(name))
+
+
 def _rates(play: Callable[[Scenario], Outcomes], seeds: range, split: Split) -> dict[str, Rates]:
     rates: dict[str, list[float]] = {}
     for seed in seeds:
@@ -57,14 +66,7 @@ def main() -> None:
     if options.seeds < 2:
         parser.error("an interval needs at least 2 seeds")
     foresight = Foresight()
-    players: dict[str, Callable[[Scenario], Outcomes]] = {}
-    for name in ("rules", *(options.models or ["hdrl"])):
-        if name == "foresight":
-            players[name] = foresight.play
-        else:
-            players[name] = partial(
-                run, scheduler=name if name in ("rules", "kernel") else load(name)
-            )
+    players = {name: _player(name, foresight) for name in ("rules", *(options.models or ["hdrl"]))}
     columns = {
         name: _rates(play, range(options.seeds), options.split) for name, play in players.items()
     }

@@ -3,7 +3,7 @@
 import argparse
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 
 from scipy import stats
 
@@ -11,8 +11,9 @@ from bench.twin import cases
 from bench.twin.cases import Figures, Recording
 from bench.twin.mirror import Mirror, calibrate
 
-TWIN_SECONDS = 120
-"""Longer than the real runs, so that the twin adds little noise of its own."""
+REPEATS = 9
+"""A prediction is the median of this many runs in the twin. Each is as long as the real one, since
+an overloaded database's latency grows with the length of the run."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,9 @@ def pair_up(recording: Recording, mirror: Mirror, own_costs: bool = False) -> li
         for label, static in schedulers.items():
             real = recording.runs[name][label]
             costing = real if own_costs else recording.costings[name]
-            pairs.append(Pair(name, label, real, mirror.run(mix, static, costing, TWIN_SECONDS)))
+            seconds = recording.seconds[name]
+            runs = [mirror.run(mix, static, costing, seconds, seed) for seed in range(REPEATS)]
+            pairs.append(Pair(name, label, real, _median(runs)))
     return pairs
 
 
@@ -55,6 +58,18 @@ def rank_agreement(pairs: list[Pair]) -> dict[str, float]:
     for pair in pairs:
         p99s.setdefault(pair.mix, []).append((pair.real.p99_s, pair.twin.p99_s))
     return {mix: float(stats.spearmanr(each).statistic) for mix, each in p99s.items()}
+
+
+def _median(runs: list[Figures]) -> Figures:
+    def by_name(tables: list[dict[str, float]]) -> dict[str, float]:
+        return {name: median(table[name] for table in tables) for name in tables[0]}
+
+    return Figures(
+        usage_cores=by_name([run.usage_cores for run in runs]),
+        operations_per_s=by_name([run.operations_per_s for run in runs]),
+        p50_s=median(run.p50_s for run in runs),
+        p99_s=median(run.p99_s for run in runs),
+    )
 
 
 def _error(real: dict[str, float], twin: dict[str, float]) -> float:

@@ -68,14 +68,15 @@ class Foresight:
         def rehearse(intent: Intent) -> tuple[float, Observation]:
             return _hold(simulator.copy(), copy.deepcopy(controller), intent, HORIZON_S)
 
+        best = Intent()
+        least, worst_moment = rehearse(best)
+
         def attempt(intent: Intent) -> None:
             nonlocal best, least
             if intent != best and least > _WORTH_A_SEARCH and (cost := rehearse(intent)[0]) < least:
                 self.gains[intent.kind] += least - cost
                 best, least = intent, cost
 
-        best = Intent()
-        least, worst_moment = rehearse(best)
         attempt(held)
         for kind, change in _changes(worst_moment):
             merged: dict[str, Any] = {

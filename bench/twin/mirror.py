@@ -30,9 +30,11 @@ class Mirror:
     """How long a client takes to send its next statement."""
     spread: float
 
-    def run(self, mix: Mix, static: Static, costing: Figures, seconds: int) -> Figures:
+    def run(
+        self, mix: Mix, static: Static, costing: Figures, seconds: int, seed: int = 0
+    ) -> Figures:
         """All that is taken from `costing` is the CPU time of one operation of each kind."""
-        simulator = Simulator(self._scenario(mix, costing, seconds))
+        simulator = Simulator(self._scenario(mix, costing, seconds, seed))
         simulator.tick()
         simulator.apply(_plan(static, simulator.snapshot))
         while not simulator.finished:
@@ -52,7 +54,7 @@ class Mirror:
             p99_s=served["oltp"].p99_s,
         )
 
-    def _scenario(self, mix: Mix, costing: Figures, seconds: int) -> Scenario:
+    def _scenario(self, mix: Mix, costing: Figures, seconds: int, seed: int) -> Scenario:
         cores, statements = self.cores, _STATEMENTS[mix.script]
         used, rates = costing.usage_cores, costing.operations_per_s
         oltp_s, client_s = used["oltp"] / rates["oltp"], used["clients"] / rates["oltp"]
@@ -106,7 +108,7 @@ class Mirror:
         ]
         return Scenario(
             name="mirror",
-            seed=0,
+            seed=seed,
             cores=cores,
             duration_s=_WARM_UP_S + seconds,
             warm_up_s=_WARM_UP_S,

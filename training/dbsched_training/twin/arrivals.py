@@ -40,7 +40,8 @@ def levels(pattern: Pattern, duration_s: float, random: np.random.Generator) -> 
         case "steady":
             return np.ones(len(periods))
         case "recorded":
-            return np.array(pattern.levels)[(periods % 1 * len(pattern.levels)).astype(int)]
+            places = (periods % 1 * len(pattern.levels)).astype(int)
+            return np.asarray(np.take(pattern.levels, places))
         case "shift":
             height = ((periods - pattern.phase) % 1 < pattern.duty) * 1.0
         case "daily":

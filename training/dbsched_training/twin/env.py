@@ -83,7 +83,7 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
         if options and "scenario" in options:
             scenario = options["scenario"]
         else:
-            family = self._families[self.np_random.integers(len(self._families))]
+            family = self._families[int(self.np_random.integers(len(self._families)))]
             scenario = family.draw(int(self.np_random.integers(2**63)))
         self.simulator = Simulator(scenario)
         self.controller = self._new_controller()
