@@ -111,10 +111,7 @@ def main() -> None:
         for major in options.majors:
             settings = {"max_connections": 600}
             with Postgres(major, container=pod.main, scale=4, settings=settings) as db:
-                # Five hundred key derivations would otherwise outlast the warm-up.
-                rules = db.data / "pg_hba.conf"
-                rules.write_text("host shop all 127.0.0.1/32 trust\n" + rules.read_text())
-                db.sql("SELECT pg_reload_conf()")
+                db.trust_clients()
                 print(asyncio.run(run(db, node, options.seconds)), flush=True)
 
 

@@ -106,6 +106,7 @@ def main() -> None:
         pod = node.add_pod("db")
         node.add_pod("clients", request_cores=16)
         with Postgres(container=pod.main, scale=10, settings={"max_connections": 150}) as db:
+            db.trust_clients()
             for scenario in SCENARIOS:
                 print(asyncio.run(run(scenario, node, db, duration_s)), flush=True)
 

@@ -109,6 +109,12 @@ class Postgres:
         for key, value in self.secret.items():
             (folder / key).write_bytes(value)
 
+    def trust_clients(self) -> None:
+        """Skip SCRAM for `shop`: hundreds of key derivations would outlast a warm-up."""
+        rules = self.data / "pg_hba.conf"
+        rules.write_text("host shop all 127.0.0.1/32 trust\n" + rules.read_text())
+        self.sql("SELECT pg_reload_conf()")
+
     def start(self) -> None:
         self.process = self._spawn([self.bin / "postgres", "-D", self.data], self.container)
 
