@@ -19,6 +19,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import rattler
+from rattler.exceptions import SolverError
 
 KUBERNETES = "1.34.3"
 
@@ -75,7 +76,7 @@ def conda(*specs: str) -> Path:
                 gateway=rattler.Gateway(cache_dir=cache_dir() / "repodata"),
                 virtual_packages=rattler.VirtualPackage.detect(),
             )
-        except rattler.exceptions.SolverError as error:
+        except SolverError as error:
             raise Unavailable(f"conda-forge has no {specs[0]} for this host: {error}") from error
         await rattler.install(
             records, prefix, cache_dir=cache_dir() / "packages", show_progress=False
