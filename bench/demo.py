@@ -44,10 +44,10 @@ def main(
     """Show what dbsched does for a PostgreSQL under load."""
     if reason := why_unavailable():
         console.print(f"[yellow]This is a simulation, not a real kernel: {reason}.[/]")
-        story, source = _in_the_twin(), "Simulated in the twin"
+        story, source = in_the_twin(), "Simulated in the twin"
     else:
         story, source = (
-            _on_the_kernel(seconds),
+            on_the_kernel(seconds),
             "A real PostgreSQL on this kernel, timed by pgbench",
         )
     for act, (before, after) in story.items():
@@ -57,7 +57,7 @@ def main(
     )
 
 
-def _on_the_kernel(seconds: int) -> Story:
+def on_the_kernel(seconds: int) -> Story:
     acts = {
         NEIGHBOURS: {"oltp": PAYMENTS},
         INSIDE: {"oltp": PAYMENTS, "reports": REPORTS},
@@ -98,7 +98,7 @@ def _pass(progress: Progress, task: TaskID, seconds: float) -> None:
         progress.advance(task)
 
 
-def _in_the_twin() -> Story:
+def in_the_twin() -> Story:
     from dbsched_control.model import load
     from dbsched_training.twin.families import demo
     from dbsched_training.twin.outcomes import Outcomes

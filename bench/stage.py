@@ -14,7 +14,7 @@ from bench.rig.postgres import Postgres
 
 CPUS = 2
 """Everything runs on this many, so that the same load means the same on any machine."""
-SLO_S = 0.05
+SLO_S = 0.02
 DRAIN_S = 1
 
 

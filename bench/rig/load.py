@@ -112,11 +112,13 @@ def read_log(
     ended, latency_s = seconds + microseconds / 1e6, latency_us / 1e6
     began = ended - latency_s
     # pgbench starts operations in order, so all that were due after its last one never ran.
-    never_ran = np.arange(max(began.max(), start), end, 1 / rate_per_s) if rate_per_s else []
+    never_ran = np.empty(0)
+    if rate_per_s:
+        never_ran = np.arange(max(began.max(), start), end, 1 / rate_per_s)
     measured = script == 0
     due = measured & (began >= start) & (began < end)
     return Operations(
-        latency_s=np.concatenate([latency_s[due], gave_up_at - np.asarray(never_ran)]),
+        latency_s=np.concatenate([latency_s[due], gave_up_at - never_ran]),
         unfinished=len(never_ran),
         completed=int((measured & (ended >= start) & (ended < end)).sum()),
     )

@@ -18,4 +18,4 @@ pods:
         writes: true
         lock_share: 0.1
       - {work_class: olap, load: null, cpu_s: 0.1, sessions_per_core: 6}
-      - {work_class: olap, load: 0.05, regular: true, cpu_s: 0.1, sessions_per_core: 0.5, lock_share: 1}
+      - {work_class: olap, load: 0.035, regular: true, cpu_s: 0.1, sessions_per_core: 0.5, lock_share: 1}
