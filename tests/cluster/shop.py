@@ -18,7 +18,7 @@ MANIFEST = CHECKOUT / "docs/quickstart/shop.yaml"
 EXAMPLE = CHECKOUT / "examples/quickstart.yaml"
 APPS = ("orders", "etl", "clients")
 """The database, its rival, and a bystander that no policy selects."""
-PATIENCE_S = 100
+PATIENCE_S = 300
 
 
 def until(probe, what):

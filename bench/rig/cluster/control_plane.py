@@ -119,7 +119,7 @@ class ControlPlane(Kube):
         eventually((self.scratch / "etcd:0").exists, "etcd")
 
     def _start(self, component: str, *flags: str) -> subprocess.Popen[bytes]:
-        command = [*self._site.enter, tools.program(component), *flags]
+        command = [*self._site.enter, str(tools.program(component)), *flags]
         return self._janitor.spawn(command, self.logs / component, cwd=self.scratch)
 
     def _is_ready(self) -> bool:

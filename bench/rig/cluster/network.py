@@ -85,13 +85,13 @@ class Network:
                 }}
             }}
         """)
-        command = [*self._hub.enter, tools.program("coredns"), "-conf", config]
+        command = [*self._hub.enter, str(tools.program("coredns")), "-conf", str(config)]
         self._janitor.spawn(command, self._logs / "coredns")
 
     def _start_relay(self) -> int:
         # A socket stays in the namespace that made it, whichever process holds it.
         with socket.create_server(("127.0.0.1", 0)) as door:
-            relay = [sys.executable, "-P", Path(__file__).with_name("relay.py")]
+            relay = [sys.executable, "-P", str(Path(__file__).with_name("relay.py"))]
             self._janitor.spawn(
                 [*self._hub.enter, *relay, str(door.fileno()), GATEWAY, str(_API_PORT)],
                 self._logs / "relay",
