@@ -129,7 +129,7 @@ class ScriptedSensor:
         self.actors, self.problems, self.targets, self.failing = actors, {}, {}, False
 
     def threads(self, uid):
-        threads = PodThreads(lambda tids: None)
+        threads = PodThreads()
         threads.uid = uid
         return threads
 
