@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dbsched_training.twin.families import Family
+from tests.training.observations import random_observation
+
+pytestmark = pytest.mark.slow
+
+
+def tenants(load):
+    pod = {"like": "postgresql", "copies": 2, "workloads": [{"like": "transactions", "load": load}]}
+    return Family("tenants", {"cores": 2, "duration_s": 46, "pods": [pod]}).draw(0)
+
+
+def played(scenarios, seed=0, **settings):
+    from dbsched_training.collect import Job, play
+    from dbsched_training.config import Config
+    from dbsched_training.networks.hdrl import Hdrl
+
+    config = Config(**{"width": 8, "layers": 1, "replicas": 2, "fork_ticks": 15} | settings)
+    return play(Job(config, Hdrl(config).weights(), scenarios, seed))
+
+
+def test_a_new_model_is_rules_exactly():
+    from dbsched_training.twin.run import run
+
+    [whole] = played([tenants(0.48)], seed=None)
+    assert whole.violation_rate == run(tenants(0.48), "rules").weighted_violation_rate > 0
+
+
+def test_a_fork_that_explores_nothing_repeats_the_episode_that_it_came_from(monkeypatch):
+    monkeypatch.setattr("dbsched_training.collect.Exploration", lambda *_: None)
+    [whole] = played([tenants(0.48)], forks=3)
+
+    stretches = sorted(whole.rewards[at : at + 15] for at in (0, 15, 30))
+    for replica in (0, 1):
+        assert sorted(fork[replica].rewards for fork in whole.forks) == stretches
+
+
+def test_exploration_goes_where_slos_were_missed():
+    calm, strained = played([tenants(0.02), tenants(0.6)], forks=1, calm_odds=1e-9)
+    assert (len(calm.forks), len(strained.forks)) == (0, 2)
+
+
+def test_each_group_has_noise_of_its_own_which_holds_for_a_while():
+    import torch
+
+    from dbsched_training.acting import Exploration
+    from dbsched_training.batch import Batch
+
+    observation = random_observation(np.random.default_rng(0), groups=6, nodes=9)
+    alike = replace(observation, groups=0 * observation.groups)
+    exploration, batch = Exploration(2, hold_ticks=2, seed=0), Batch.of([alike, alike])
+    first, second, third = (exploration.noise(batch, torch.arange(2))[1].groups for _ in range(3))
+
+    assert len(first.unique()) == first.numel()
+    assert (first == second).all()
+    assert (first != third).all()

@@ -1,0 +1,218 @@
+"""Each learner, with the real networks, on a small problem whose optimum is known."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from dbsched_control.model import blank_observation
+from dbsched_control.observation import MOVES, Correction
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def random():
+    import torch
+
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    return np.random.default_rng(0)
+
+
+def new_learner(**settings):
+    from dbsched_training.config import Config
+    from dbsched_training.learner import Learner
+    from dbsched_training.networks.hdrl import Hdrl
+
+    small = {"width": 16, "layers": 1, "batch": 64, "curiosity": 0, "feature_noise": 0}
+    rates = {"learning_rate": 0.005, "encoder_learning_rate": 0.002}
+    config = Config(**small | rates | settings)
+    return Learner(Hdrl(config), config)
+
+
+def situation(sign=0.0, ranks=(0,)):
+    """One group and one node of each of these classes; `sign` is the only feature."""
+    ranks = np.array(ranks)
+    blank = blank_observation(len(ranks), len(ranks))
+    blank.state[:8] = blank.nodes[:, :8] = sign
+    return replace(
+        blank,
+        group_rank=ranks,
+        node_rank=ranks,
+        node_group=np.arange(len(ranks)),
+        budgets=MOVES + np.float32(0.25),
+    )
+
+
+def tried(random, observation):
+    zero = Correction.zero(len(observation.groups), len(observation.nodes))
+    return replace(zero, priority=random.uniform(-1, 1, len(zero.priority)).astype(np.float32))
+
+
+def transition(observation, correction, reward, ahead=0, violated=False, task=0):
+    from dbsched_training.experience import Transition
+
+    return Transition(observation, correction, reward, ahead, bool(ahead), violated, task)
+
+
+def best_answer(learner, observation):
+    from dbsched_training.acting import choose
+
+    return choose(learner.networks, [observation], [0], None)[0].correction
+
+
+def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
+    optimum = np.array([0.5, -0.5, 0.25, 0.0])
+    learner = new_learner(sac_updates=200, correction_cost=0, first_entropy=-0.5)
+    stored = []
+    for _ in range(2000):
+        sign, ranks = random.choice([-1, 1]), random.integers(4, size=random.integers(1, 5))
+        correction = tried(random, observation := situation(sign, ranks))
+        reward = 0.3 * len(ranks) - np.square(correction.priority - sign * optimum[ranks]).sum()
+        stored.append(transition(observation, correction, reward))
+    learner.replay.add(stored)
+    learner.train_sub_controllers(random)
+
+    for sign in (-1, 1):
+        ranks = [0, 1, 2, 3, 1]
+        answer = best_answer(learner, situation(sign, ranks))
+        assert answer.priority == pytest.approx(sign * optimum[ranks], abs=0.15)
+
+
+def test_sac_pays_now_for_a_larger_reward_later_and_keeps_its_entropy_on_target(random):
+    import torch
+
+    from dbsched_training.batch import Batch
+
+    learner = new_learner(
+        sac_updates=200,
+        discount=0.9999,
+        first_entropy=-0.5,
+        target_smoothing=0.1,
+        first_temperature=0.3,
+    )
+    stored = []
+    for _ in range(500):
+        first = tried(random, situation())
+        later = replace(situation(first.priority[0]), node_movable=np.zeros(1, np.bool_))
+        stored.append(transition(situation(), first, -0.5 * first.priority[0], ahead=1))
+        stored.append(transition(later, Correction.zero(1, 1), first.priority[0]))
+    learner.replay.add(stored)
+    learner.train_sub_controllers(random)
+
+    assert best_answer(learner, situation()).priority[0] > 0.5
+    batch = Batch.of([situation()])
+    _, gaussian = learner.networks.subs(batch, learner.networks.encoder(batch))
+    entropy = -gaussian.squashed(torch.randn(5000, 1))[1].mean().item()
+    assert entropy == pytest.approx(-0.5, abs=0.25)
+
+
+def test_ppo_finds_the_best_move_for_each_state_among_those_not_masked(random):
+    from dbsched_training.acting import Exploration, choose
+    from dbsched_training.experience import MetaStep
+
+    learner = new_learner(ppo_epochs=2)
+    mask = MOVES.max(1) < 0.15
+    observations = [replace(situation(sign), move_mask=mask) for sign in (-1, 1)] * 64
+    for seed in range(20):
+        exploration = Exploration(len(observations), 1, seed)
+        choices = choose(learner.networks, observations, range(len(observations)), exploration)
+        steps = []
+        for observation, (answer, odds, value) in zip(observations, choices, strict=True):
+            assert mask[answer.move]
+            reward = 5 * observation.state[0] * (MOVES[answer.move, 0] - MOVES[answer.move, 3])
+            steps.append(MetaStep(observation, answer.move, odds, reward - value, reward))
+        learner.train_meta_controller(steps, random)
+
+    for observation, sign in zip(observations, (-1, 1), strict=False):
+        shift = MOVES[best_answer(learner, observation).move]
+        assert shift == pytest.approx([0.1 * sign, 0, 0, -0.1 * sign])
+
+
+def test_each_phase_leaves_the_other_tier_alone_and_both_train_the_encoder(random):
+    from dbsched_training.experience import MetaStep
+
+    learner = new_learner(sac_updates=2, weight_decay=0)
+    observation = situation(1, (0, 2, 2))
+    observation.candidates[:] = [[0, 1, 2, 1, 2, 0], [1, 2, 0, 0, 1, 2]]
+    observation.nodes[:] = random.normal(size=observation.nodes.shape)
+    learner.replay.add([transition(observation, tried(random, observation), 1.0)])
+
+    def changed_by(phase):
+        before = learner.networks.weights()
+        phase()
+        after = learner.networks.weights()
+        return {name for name in before if (before[name] != after[name]).any()}
+
+    by_sac = changed_by(lambda: learner.train_sub_controllers(random))
+    by_ppo = changed_by(
+        lambda: learner.train_meta_controller([MetaStep(observation, 1, -4.0, 1.0, 1.0)], random)
+    )
+    assert {name.split(".")[0] for name in by_sac} == {"encoder", "subs", "critic", "dynamics"}
+    assert {name.split(".")[0] for name in by_ppo} == {"encoder", "meta"}
+    # PPO's loss has no term for structure, so this can only have come through the attention.
+    assert {"encoder.structure.judge.0.weight", "encoder.layers.0.score.0.weight"} <= by_ppo
+
+
+def test_maml_finds_the_start_that_is_best_after_one_step(random):
+    import torch
+
+    from dbsched_training.learners.maml import adapted_loss
+
+    curvatures, optima, rate = np.array([1.0, 8.0]), np.array([-1.0, 1.0]), 0.1
+    theta = torch.zeros((), requires_grad=True)
+    tasks = [(task, task) for task in zip(curvatures, optima, strict=True)]
+    optimiser = torch.optim.SGD([theta], lr=1.0)
+    for _ in range(50):
+        optimiser.zero_grad()
+        adapted_loss(
+            lambda p, task: task[0] * (p["theta"] - task[1]) ** 2 / 2, {"theta": theta}, tasks, rate
+        ).backward()
+        optimiser.step()
+
+    # About -0.43. Plain training ends at 0.78, and MAML to the first order at 0.28.
+    pull = curvatures * (1 - rate * curvatures) ** 2
+    assert theta.item() == pytest.approx(pull @ optima / pull.sum(), abs=1e-4)
+
+
+def test_curiosity_fades_on_familiar_states_and_the_ensemble_doubts_others(random):
+    import torch
+
+    from dbsched_training.learners.curiosity import surprise
+    from dbsched_training.learners.replay import Sample
+
+    def flipping(observation):
+        flipped = replace(observation, state=-observation.state)
+        zero = Correction.zero(1, 1)
+        return [transition(observation, zero, 0.0, ahead=1), transition(flipped, zero, 0.0)]
+
+    networks = new_learner().networks
+    strange = replace(situation(), state=random.normal(size=len(situation().state)).astype("f"))
+    stored = [each for o in (situation(1), situation(-1), strange) for each in flipping(o)]
+    familiar, novel = (
+        Sample.of(stored, np.array(rows), np.ones(len(rows)), "cpu") for rows in ([0, 2], [4])
+    )
+    before = surprise(networks, familiar).mean().item()
+    optimiser = torch.optim.Adam(networks.dynamics.parameters(), 0.01)
+    for _ in range(150):
+        optimiser.zero_grad()
+        surprise(networks, familiar).mean().backward()
+        optimiser.step()
+
+    assert surprise(networks, familiar).max() < before / 100 < surprise(networks, novel)
+    doubt = networks.dynamics.disagreement
+    assert doubt(novel.batch.state) > 100 * doubt(familiar.batch.state).max()
+
+
+def test_replay_favours_violations_and_its_weights_undo_the_bias(random):
+    from dbsched_training.learners.replay import Replay
+
+    replay, zero = Replay(capacity=2), Correction.zero(1, 1)
+    replay.add([transition(situation(), zero, 0.0, violated=bad) for bad in (True, False, True)])
+    replay.reprioritise(np.array([0, 1]), [1.0, 1.0])
+    rows, importance = replay.draw(20_000, 1.0, random)
+
+    assert [each.violated for each in replay.transitions] == [False, True]
+    assert rows.mean() == pytest.approx(11**0.4 / (1 + 11**0.4), abs=0.01)
+    assert (rows * importance).mean() == pytest.approx(0.5, abs=0.01)
