@@ -4,7 +4,7 @@ import pytest
 
 from tests.cluster.shop import until
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.full]
 
 
 def test_an_upgrade_replaces_every_pod_and_the_rollout_goes_on(enforcing):
