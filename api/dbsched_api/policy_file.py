@@ -78,17 +78,15 @@ class _Loader(yaml.SafeLoader):
     bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
 
     def scan_to_next_token(self) -> None:
-        super().scan_to_next_token()  # type: ignore[no-untyped-call]
+        super().scan_to_next_token()
         while self.flow_level and self.peek() == "\t":
             self.forward()
-            super().scan_to_next_token()  # type: ignore[no-untyped-call]
+            super().scan_to_next_token()
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 for _tag, _pattern in (("bool", "[yYnN]$"), ("float", r"[-+]?(\.\d+|\d+(\.\d*)?)[eE][-+]?\d+$")):
-    _Loader.add_implicit_resolver(  # type: ignore[no-untyped-call]
-        f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None
-    )
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None)
 
 
 def _syntax(error: yaml.MarkedYAMLError) -> str:

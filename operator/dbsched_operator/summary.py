@@ -102,7 +102,7 @@ def _problems(reports: Mapping[str, ScheduleStatus]) -> tuple[Problem, ...]:
         for problem in report.problems:
             kinds.setdefault((problem.reason, problem.database or ""), []).append((node, problem))
         if report.fallback:
-            message = f"the model is set aside for now: {report.fallback}"
+            message = f"the guard overrules the model for now: {report.fallback}"
             problem = Problem(reason="Fallback", message=message)
             kinds.setdefault((problem.reason, ""), []).append((node, problem))
     examples = []

@@ -167,7 +167,7 @@ class Roster:
         table.read_s[row] = table.detailed_s[row] = -math.inf
 
     def owner(self, row: int) -> Member:
-        member = self.slots[self.table.slot[row]]
+        member = self.slots[int(self.table.slot[row])]
         assert member is not None
         return member
 

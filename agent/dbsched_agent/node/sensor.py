@@ -112,7 +112,8 @@ class Sensor:
         A container joins once it has been measured twice. A pod without a view is out of sight.
         """
         pods: list[Pod] = []
-        containers, places, labels = [], [], []
+        containers: list[Container] = []
+        places, labels = [], []
         for pod in managed:
             watch, view = self._watches.get(pod.info.uid), views.get(pod.info.uid)
             meter = watch.meter if watch else None
