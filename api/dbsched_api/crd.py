@@ -10,6 +10,8 @@ from dbsched_api.schedule import NodeSchedule
 
 Json = dict[str, Any]
 
+COUNTS = "status.windows[].databases"
+"""The one field of a NodeSchedule whose items the API server stores unchecked."""
 _CHECKS = "x-kubernetes-validations"
 
 
@@ -23,6 +25,11 @@ def schema_of(definition: Mapping[str, Any]) -> Json:
         if version["name"] == VERSION and version["served"]:
             return dict(version["schema"]["openAPIV3Schema"])
     return {}
+
+
+def structure_of(model: type[Model]) -> Json:
+    source = model.model_json_schema()
+    return _structural(source, source.pop("$defs"))
 
 
 def fields(schema: Mapping[str, Any], path: str = "") -> Iterator[tuple[str, Json]]:
@@ -57,6 +64,10 @@ def _policies() -> Json:
 def _schedules() -> Json:
     schema = _schema(NodeSchedule)
     _describe_only(schema)
+    # The API server checks a whole object at each write, and the counts are most of this one.
+    # Leaving them to the operator halves the cost of a report, and of a rollback.
+    counts = dict(fields(schema))[COUNTS]
+    counts["items"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
     return _definition(
         NodeSchedule,
         {"plural": SCHEDULES},
@@ -105,8 +116,7 @@ def _definition(model: type[Model], names: Json, schema: Json, columns: list[Jso
 
 
 def _schema(model: type[Model]) -> Json:
-    source = model.model_json_schema()
-    schema = _structural(source, source.pop("$defs"))
+    schema = structure_of(model)
     schema["required"] = ["spec"]
     schema["properties"] |= {
         "apiVersion": {"type": "string"},

@@ -6,6 +6,7 @@ from pathlib import Path
 import yaml
 
 from dbsched_api import crd
+from dbsched_api.schedule_status import DatabaseCounts
 
 ROOT = Path(__file__).parents[2]
 NOTICE = "Generated from api/dbsched_api by `python -m tests.operator.generated`. Do not edit."
@@ -39,6 +40,8 @@ def _reference(definitions):
         schema = crd.schema_of(definition)
         lines += ["", f"## {definition['spec']['names']['kind']}", "", schema["description"]]
         for path, field in crd.fields(schema):
+            if path == crd.COUNTS:  # Filled in before the walk descends into it.
+                field["items"] = crd.structure_of(DatabaseCounts)
             # A schedule's entries are a policy's, which are listed already.
             if not path.startswith(("spec.stable.databases", "spec.candidate.policy")):
                 lines += _table(path, field)

@@ -32,6 +32,11 @@ LARGEST = policy(
 )
 
 
+def as_stored(rig, text):
+    stored = rig.plane.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=text)
+    return parse_policy(json.loads(stored)).spec
+
+
 def test_it_refuses_every_bad_policy_with_its_field_and_cause(rig):
     for name, (document, field, _, cause) in BAD.items():
         with pytest.raises(ApiError) as caught:
@@ -42,8 +47,7 @@ def test_it_refuses_every_bad_policy_with_its_field_and_cause(rig):
 
 def test_it_takes_the_examples_and_the_largest_policy_and_its_defaults_are_ours(rig):
     for document in (*EXAMPLES, LARGEST):
-        stored = rig.api.create(AS_KUBECTL_WOULD, document)
-        assert parse_policy(stored).spec == parse_policy(document).spec
+        assert as_stored(rig, json.dumps(document)) == parse_policy(document).spec
 
 
 @pytest.mark.parametrize(
@@ -55,8 +59,7 @@ def test_a_bare_word_means_the_same_to_kubectl(rig, field, word):
     text = yaml.safe_dump(policy(rollout={"analysis": {"prometheus": [check]}}))
     text, theirs, ours = text.replace("WORD", word), None, None
     with suppress(CommandFailed):
-        stored = rig.plane.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=text)
-        theirs = parse_policy(json.loads(stored)).spec
+        theirs = as_stored(rig, text)
     with suppress(PolicyError):
         ours = read_policies(text)[0].spec
     assert ours == theirs

@@ -88,6 +88,20 @@ def test_a_schedule_that_the_api_server_refuses_is_reported(rig):
     rig.until_phase("Healthy")
 
 
+def test_a_report_that_makes_no_sense_counts_as_none_and_stops_nothing(rig):
+    rig.start()
+    rig.add_node("a")
+    rig.apply(policy())
+    rig.until_phase("Healthy")
+    window = {"startSeconds": 0, "lengthSeconds": 1, "arm": "Stable", "revision": "kernel"}
+    value = [window | {"databases": [{"database": [], "classes": "none"}]}]
+    rig.api.patch(
+        f"{SCHEDULES}/a/status", [{"op": "add", "path": "/status/windows", "value": value}]
+    )
+    eventually(lambda: rig.condition("Ready")["status"] == "False", "the report to be set aside")
+    rig.until_phase("Healthy")
+
+
 def test_the_off_switch_works_when_no_status_can_be_written(rig):
     rig.start()
     rig.add_node("a")

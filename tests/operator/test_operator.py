@@ -31,6 +31,7 @@ def test_a_policy_from_shadow_to_enforce_to_deletion(rig):
     rig.apply(policy(nodeSelector=pool("db")))
     status = rig.until_phase("Healthy")
     assert rig.modes("a") == {"Enforce"}
+    assert "managedFields" not in rig.api.get(f"{SCHEDULES}/a")["metadata"]
     rig.plane.kubectl("wait", "--for=condition=Healthy", "dbpolicy/databases")
     row = rig.plane.kubectl("get", "dbpolicy", "--no-headers").split()
     assert row[:4] == ["databases", "Enforce", "Healthy", status["stableRevision"]]

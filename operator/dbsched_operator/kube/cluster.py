@@ -94,6 +94,8 @@ class Cluster:
         else:
             ours = ("labels", "ownerReferences")
             changes = {f"/metadata/{key}": manifest["metadata"][key] for key in ours}
+            # Untracked, each field having one writer. Tracking slows every later write.
+            changes["/metadata/managedFields"] = [{}]
             operations = [
                 {"op": "add", "path": path, "value": value}
                 for path, value in (changes | {"/spec": order.spec}).items()
@@ -150,5 +152,6 @@ def _report(item: Json, last: ScheduleStatus | None) -> ScheduleStatus | None:
     try:
         return ScheduleStatus.model_validate(status | {"windows": windows})
     except ValidationError as error:
-        log.warning("unreadable report", extra={"node": item["metadata"]["name"], "cause": error})
+        about = {"node": item["metadata"]["name"], "cause": str(error)}
+        log.warning("unreadable report", extra=about)
         return None

@@ -758,78 +758,8 @@ spec:
                     databases:
                       description: By database and role.
                       items:
-                        description: The pods of one database entry that have one role, in one window.
-                        properties:
-                          database:
-                            description: The entry's name.
-                            type: string
-                          role:
-                            description: primary or replica, where the engine knows.
-                            type: string
-                          classes:
-                            description: The classes that are present.
-                            items:
-                              description: One class's work in one window, by the stable revision's rules and SLOs.
-                              properties:
-                                class:
-                                  description: The class.
-                                  enum:
-                                  - oltp
-                                  - vector
-                                  - olap
-                                  - background
-                                  type: string
-                                operations:
-                                  type: number
-                                  description: How many were measured. Absent without a fresh latency source.
-                                overSlo:
-                                  type: number
-                                  description: How many of them took longer than the SLO. Absent without an SLO.
-                                source:
-                                  type: string
-                                  description: Where the latency came from.
-                                stale:
-                                  description: There is a latency source, but it failed or hung in this window.
-                                  type: boolean
-                                cpuSeconds:
-                                  description: CPU time used.
-                                  type: number
-                                waitSeconds:
-                                  type: number
-                                  description: Time spent runnable but not running.
-                                starvedSeconds:
-                                  description: Time in which it waited for CPU and got under half of its floor.
-                                  type: number
-                                lockWaitSeconds:
-                                  type: number
-                                  description: Time spent waiting for locks.
-                                ioWaitSeconds:
-                                  type: number
-                                  description: Time spent waiting for I/O.
-                              required:
-                              - class
-                              - cpuSeconds
-                              type: object
-                            type: array
-                          throttledSeconds:
-                            type: number
-                            description: Time that a CPU quota held its containers back.
-                          replicationLagSeconds:
-                            type: number
-                            description: The greatest that was seen.
-                          restarts:
-                            description: Container restarts.
-                            type: integer
-                          failedProbes:
-                            description: Times that a running container stopped being ready.
-                            type: integer
-                          tainted:
-                            type: string
-                            description: 'Why only restarts and failed probes count as evidence: Failover, Restart, WarmUp,
-                              Reset...'
-                        required:
-                        - database
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       type: array
                   required:
                   - startSeconds

@@ -1,0 +1,1 @@
+"""The real operator and the real API server, under a fleet of simulated agents."""

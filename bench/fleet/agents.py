@@ -1,0 +1,90 @@
+"""Simulated agents that use the API server as real ones do.
+
+Each has its own watch on its own NodeSchedule. It reports at once when its spec changes, after each
+window while it holds a candidate, and otherwise after every third.
+"""
+
+import asyncio
+import json
+import random
+import ssl
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import aiohttp
+
+from bench.rig.cluster.control_plane import ControlPlane
+from bench.rig.reports import SimulatedAgent
+from dbsched_agent.views.status import QUIET_WINDOWS
+from dbsched_api.schedule import ScheduleSpec
+from dbsched_api.schedule_status import MAX_WINDOWS
+from dbsched_operator.kube.client import SCHEDULES
+
+
+@asynccontextmanager
+async def session_for(plane: ControlPlane) -> AsyncIterator[aiohttp.ClientSession]:
+    login = plane.authority.issue("agents", ["system:masters"])
+    trust = ssl.create_default_context(cafile=plane.authority.certificate)
+    trust.load_cert_chain(login.certificate, login.key)
+    async with aiohttp.ClientSession(
+        plane.server,
+        connector=aiohttp.TCPConnector(ssl=trust, limit=0),
+        timeout=aiohttp.ClientTimeout(),
+        raise_for_status=True,
+    ) as session:
+        yield session
+
+
+class Agent:
+    def __init__(self, session: aiohttp.ClientSession, number: int) -> None:
+        self.name = f"node{number}"
+        self.spec: ScheduleSpec | None = None
+        self.reports = 0
+        self._session, self._simulated = session, SimulatedAgent(number, {})
+        self._generation, self._changed = 0, asyncio.Event()
+        self._chance = random.Random(number)
+
+    async def join(self) -> None:
+        async with self._session.post("/api/v1/nodes", json={"metadata": {"name": self.name}}):
+            pass
+
+    async def watch(self) -> None:
+        query = {"watch": "true", "fieldSelector": f"metadata.name={self.name}"}
+        while True:
+            async with self._session.get(SCHEDULES, params=query) as response:
+                async for line in response.content:
+                    schedule = json.loads(line)["object"]
+                    if (generation := schedule["metadata"].get("generation", 0)) > self._generation:
+                        self._take(ScheduleSpec.model_validate(schedule["spec"]), generation)
+
+    async def report(self) -> None:
+        await self._changed.wait()
+        stagger, quiet_for = self._chance.uniform(0, 0.25), 0
+        while spec := self.spec:
+            news = self._changed.is_set()
+            self._changed.clear()
+            status = self._simulated.report(spec, self._generation, time.time())
+            quiet_for += 1
+            if news or spec.candidate or quiet_for >= QUIET_WINDOWS:
+                await self._send(status.wire())
+                quiet_for = 0
+            wait_s = spec.window_s - (time.time() - stagger * spec.window_s) % spec.window_s
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), wait_s)
+
+    def _take(self, spec: ScheduleSpec, generation: int) -> None:
+        if self.spec is None:  # Begin with a full status, like an agent that has run for a while.
+            for age in range(MAX_WINDOWS, 0, -1):
+                self._simulated.report(spec, generation, time.time() - age * spec.window_s)
+        self.spec, self._generation = spec, generation
+        self._changed.set()
+
+    async def _send(self, status: object) -> None:
+        async with self._session.patch(
+            f"{SCHEDULES}/{self.name}/status",
+            json=[{"op": "add", "path": "/status", "value": status}],
+            headers={"Content-Type": "application/json-patch+json"},
+        ) as response:
+            await response.read()
+        self.reports += 1
