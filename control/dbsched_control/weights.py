@@ -4,6 +4,7 @@ Promise 2 is kept here, whatever the shares are: in each tier the managed weight
 more than their baselines do, and a pod that keeps its baseline never gets less.
 """
 
+import math
 from collections.abc import Mapping
 
 from dbsched_control.groups import keeps_baseline, untouchable
@@ -11,7 +12,10 @@ from dbsched_control.shares import apportion
 from dbsched_control.snapshot import Pod, Snapshot, Tier
 
 DEAD_BAND = 0.1
-"""Weights stay as they are until one of them should move by this much of itself."""
+"""Weights stay as they are until one of them should grow or shrink by this much."""
+SETTLE_S = 5.0
+SETTLING_BAND = 0.6
+"""The dead band for that long after a change, so that noise is not written every tick."""
 
 
 class Weights:
@@ -20,18 +24,22 @@ class Weights:
     def __init__(self) -> None:
         self._terms: list[tuple[str, Tier, int, bool]] = []
         self._weights: dict[str, int] = {}
+        self._settled_s = -math.inf
 
     def assign(self, snapshot: Snapshot, shares: Mapping[str, float]) -> dict[str, int]:
         """The weights that differ from their baselines, by pod uid."""
         pods = [pod for pod in snapshot.pods if pod.uid in shares and not untouchable(pod)]
         weights = _weigh(pods, shares, snapshot.weight_range)
         terms = [(pod.uid, pod.tier, pod.baseline_weight, keeps_baseline(pod)) for pod in pods]
-        if (
-            terms != self._terms
-            or all(weights[pod.uid] == pod.baseline_weight for pod in pods)
-            or any(abs(weights[uid] - was) > DEAD_BAND * was for uid, was in self._weights.items())
+        band = SETTLING_BAND if snapshot.time_s < self._settled_s else DEAD_BAND
+        if all(weights[pod.uid] == pod.baseline_weight for pod in pods):
+            self._terms, self._weights, self._settled_s = terms, weights, -math.inf
+        elif terms != self._terms or any(
+            abs(weights[uid] - was) > band * min(weights[uid], was)
+            for uid, was in self._weights.items()
         ):
             self._terms, self._weights = terms, weights
+            self._settled_s = snapshot.time_s + SETTLE_S
         return {
             pod.uid: self._weights[pod.uid]
             for pod in pods

@@ -5,6 +5,7 @@ import pytest
 from dbsched_control.controller import Controller
 from dbsched_control.plan import Fallback, Limit, Plan, Reason
 from dbsched_control.snapshot import Latency, Tier
+from dbsched_control.weights import Weights
 from tests.control.builders import (
     BACKGROUND,
     OLAP,
@@ -178,3 +179,15 @@ def test_a_container_stays_next_to_its_memory_until_it_is_crowded_there():
     crowded = replace(database, tasks=[Task(1, OLTP, 1.9, 0.1)])
     assert not steady(controller, snapshot(crowded), 1, start_s=2).plan.cpusets
     assert not steady(controller, snapshot(database), 10, start_s=3).plan.cpusets
+
+
+def test_small_swings_are_written_once_in_five_seconds_and_a_large_one_at_once():
+    state = snapshot(busy("a", OLAP, 1), busy("b", OLAP, 2))
+    assigner = Weights()
+
+    def assign(second, share):
+        return assigner.assign(replace(state, time_s=second), {"a": share, "b": 1 - share})["a"]
+
+    swings = [assign(second, 0.45 if second % 2 else 0.55) for second in range(7)]
+    assert swings == [1126] * 5 + [921] * 2
+    assert assign(7, 0.9) == 1843
