@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from bench.rig import tools
-from bench.rig.cluster.kube import run
+from bench.rig.cluster.kube import CommandFailed, run
 
 BASE = "localhost/dbsched-rig-base:1"
 PAUSE = "localhost/dbsched-rig-pause:1"
@@ -99,7 +99,14 @@ def _build(context: Path, image: str, archive: Path, *options: str) -> None:
 def _buildah(*arguments: str | Path) -> str:
     tools.require_root("building images")
     store = tools.cache_dir() / "buildah"
-    return run(
+    command = (
         *("unshare", "--mount", "buildah", "--storage-driver=overlay"),
         *(f"--root={store / 'root'}", f"--runroot={store / 'run'}", *arguments),
     )
+    try:
+        return run(*command)
+    except CommandFailed as error:
+        # buildah seals a copy of itself, which the kernel now and then refuses as busy.
+        if "sealing memfd" not in str(error):
+            raise
+        return run(*command)
