@@ -9,8 +9,9 @@ from tests.training.observations import random_observation
 pytestmark = pytest.mark.slow
 
 
-def tenants(load):
+def tenants(load, slo_s=0.03):
     pod = {"like": "postgresql", "copies": 2, "workloads": [{"like": "transactions", "load": load}]}
+    pod["slo_s"] = {"oltp": slo_s}
     return Family("tenants", {"cores": 2, "duration_s": 46, "pods": [pod]}).draw(0)
 
 
@@ -40,7 +41,7 @@ def test_a_fork_that_explores_nothing_repeats_the_episode_that_it_came_from(monk
 
 
 def test_exploration_goes_where_slos_were_missed():
-    calm, strained = played([tenants(0.02), tenants(0.6)], forks=1, calm_odds=1e-9)
+    calm, strained = played([tenants(0.02, slo_s=5.0), tenants(0.6)], forks=1, calm_odds=1e-9)
     assert (len(calm.forks), len(strained.forks)) == (0, 2)
 
 

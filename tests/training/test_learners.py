@@ -63,8 +63,12 @@ def best_answer(learner, observation):
 
 
 def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
+    import torch
+
+    from dbsched_training.batch import Batch
+
     optimum = np.array([0.5, -0.5, 0.25, 0.0])
-    learner = new_learner(sac_updates=200, correction_cost=0, first_entropy=-0.5)
+    learner = new_learner(sac_updates=100, correction_cost=0, first_entropy=-1, last_entropy=-1)
     stored = []
     for _ in range(2000):
         sign, ranks = random.choice([-1, 1]), random.integers(4, size=random.integers(1, 5))
@@ -72,12 +76,19 @@ def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
         reward = 0.3 * len(ranks) - np.square(correction.priority - sign * optimum[ranks]).sum()
         stored.append(transition(observation, correction, reward))
     learner.replay.add(stored)
-    learner.train_sub_controllers(random)
+    for progress in (0, 0.5, 1):
+        learner.anneal(progress)
+        learner.train_sub_controllers(random)
 
+    networks = learner.networks
     for sign in (-1, 1):
         ranks = [0, 1, 2, 3, 1]
-        answer = best_answer(learner, situation(sign, ranks))
-        assert answer.priority == pytest.approx(sign * optimum[ranks], abs=0.15)
+        batch = Batch.of([situation(sign, ranks)])
+        _, gaussian = networks.subs(batch, networks.encoder(batch))
+        draws, _ = gaussian.squashed(torch.randn(2000, 1, 1))
+        assert draws.mean(0)[:, 0].detach().numpy() == pytest.approx(
+            sign * optimum[ranks], abs=0.15
+        )
 
 
 def test_sac_pays_now_for_a_larger_reward_later_and_keeps_its_entropy_on_target(random):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,12 +32,13 @@ class Learner:
         self.sac = SoftActorCritic(networks, config).to(networks.device)
         self.replay = Replay(config.replay_capacity)
         heads = (networks.meta, networks.subs, networks.critic, networks.dynamics)
+        groups: list[dict[str, Any]] = [
+            {"params": [parameter for head in heads for parameter in head.parameters()]},
+            {"params": networks.encoder.parameters(), "lr": config.encoder_learning_rate},
+            {"params": [self.sac.log_temperature], "lr": TEMPERATURE_RATE, "weight_decay": 0},
+        ]
         self.optimiser = torch.optim.AdamW(
-            [
-                {"params": [parameter for head in heads for parameter in head.parameters()]},
-                {"params": networks.encoder.parameters(), "lr": config.encoder_learning_rate},
-                {"params": [self.sac.log_temperature], "lr": TEMPERATURE_RATE, "weight_decay": 0},
-            ],
+            groups,
             lr=config.learning_rate,
             weight_decay=config.weight_decay,
             fused=True,

@@ -17,7 +17,13 @@ from dbsched_training.batch import Batch
 from dbsched_training.collect import Episode, jobs
 from dbsched_training.collectors import Collect
 from dbsched_training.config import Config
-from dbsched_training.experience import MetaStep, meta_steps, relative_rewards, transitions
+from dbsched_training.experience import (
+    MetaStep,
+    Transition,
+    meta_steps,
+    relative_rewards,
+    transitions,
+)
 from dbsched_training.learner import Curves, Learner
 from dbsched_training.networks.hdrl import Hdrl, Weights
 from dbsched_training.twin.families import Family
@@ -110,7 +116,8 @@ class Trainer:
             for networks in (learner.networks, learner.sac.target):
                 networks.encoder.fit_scales(batch)
 
-        steps, stored = [], []
+        steps: list[MetaStep] = []
+        stored: list[Transition] = []
         forks = [
             (task, fork)
             for task, whole in zip(tasks, episodes, strict=True)

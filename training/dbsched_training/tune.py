@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import optuna
+from optuna.storages.journal import JournalFileBackend
 
 from dbsched_training.collectors import Collect
 from dbsched_training.trainer import Course, Trainer
@@ -36,7 +37,7 @@ def tune(
     """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     folder.mkdir(parents=True, exist_ok=True)
-    log = optuna.storages.journal.JournalFileBackend(str(folder / "study.log"))
+    log = JournalFileBackend(str(folder / "study.log"))
     study = optuna.create_study(
         study_name=course.fingerprint(),
         storage=optuna.storages.JournalStorage(log),

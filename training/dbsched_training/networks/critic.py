@@ -34,7 +34,8 @@ class Appraisal(NamedTuple):
     """[G or N, actions, TWINS, terms]"""
 
     def detached(self) -> Self:
-        return type(self)(*(t.detach() for t in self[:2]), Actions(*map(Tensor.detach, self.terms)))
+        terms = Actions(*map(Tensor.detach, self.terms))
+        return type(self)(self.value.detach(), self.moves.detach(), terms)
 
     def advantages(self, batch: Batch, actions: Actions) -> Tensor:
         """[actions, TWINS], in the order of `Actions.flat`."""
