@@ -14,9 +14,9 @@ data:
     CREATE ROLE dbsched LOGIN PASSWORD 'throwaway' IN ROLE pg_monitor;
   transaction: |
     BEGIN;
-    SELECT count(*) FROM generate_series(1, 2000);
-    SELECT count(*) FROM generate_series(1, 2000);
-    SELECT count(*) FROM generate_series(1, 2000);
+    SELECT count(*) FROM generate_series(1, 5000);
+    SELECT count(*) FROM generate_series(1, 5000);
+    SELECT count(*) FROM generate_series(1, 5000);
     COMMIT;
   report: |
     SELECT count(*) FROM (SELECT generate_series(1, 10000000)) AS numbers;
@@ -29,6 +29,7 @@ spec:
   template:
     metadata: {labels: {app: orders}}
     spec:
+      terminationGracePeriodSeconds: 1
       containers:
         - name: postgres
           image: postgres:18
@@ -47,8 +48,8 @@ spec:
             - |
               export PGHOST=127.0.0.1 PGDATABASE=postgres
               run() { while sleep 1; do pgbench --no-vacuum --time=86400 "$@"; done; }
-              run --username=app --file=/files/transaction --client=12 --rate=40 --latency-limit=500 &
-              run --username=analyst --file=/files/report --client=16
+              run --username=app --file=/files/transaction --client=12 --rate=25 --latency-limit=500 &
+              run --username=analyst --file=/files/report --client=20
           resources: {requests: {cpu: 200m}}
           volumeMounts: [{name: files, mountPath: /files}]
       volumes: [{name: files, configMap: {name: orders}}]
