@@ -68,15 +68,25 @@ def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
     from dbsched_training.batch import Batch
 
     optimum = np.array([0.5, -0.5, 0.25, 0.0])
-    learner = new_learner(sac_updates=100, correction_cost=0, first_entropy=-1, last_entropy=-1)
+    learner = new_learner(
+        sac_updates=130,
+        correction_cost=0,
+        first_entropy=-1,
+        last_entropy=-1,
+        weight_decay=0,
+        learning_rate=0.03,
+        encoder_learning_rate=0.003,
+    )
     stored = []
     for _ in range(2000):
         sign, ranks = random.choice([-1, 1]), random.integers(4, size=random.integers(1, 5))
         correction = tried(random, observation := situation(sign, ranks))
-        reward = 0.3 * len(ranks) - np.square(correction.priority - sign * optimum[ranks]).sum()
+        # As in training, the reward is the gain over no correction.
+        best = sign * optimum[ranks]
+        reward = (np.square(best) - np.square(correction.priority - best)).sum()
         stored.append(transition(observation, correction, reward))
     learner.replay.add(stored)
-    for progress in (0, 0.5, 1):
+    for progress in (0, 0.3, 0.9):
         learner.anneal(progress)
         learner.train_sub_controllers(random)
 
