@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -16,6 +17,7 @@ from dbsched_control.snapshot import Snapshot
 
 log = logging.getLogger(__name__)
 
+QUIET_PERIOD_S = 10.0
 DEADLINE_S = 0.2
 """A model takes a few milliseconds. Past this, `rules` decides the tick."""
 GLANCES = 4
@@ -69,12 +71,16 @@ class Decider:
         self._answer: Future[Correction] | None = None
         self._decision: Decision | None = None
         self._has_raised = False
+        self._asked_s = -math.inf
 
     async def decide(
         self, snapshot: Snapshot, model: Model | None, hurry: Callable[[], bool] = lambda: False
     ) -> Outcome:
         self._controller.advance(snapshot)
-        answer = await self._ask(model, hurry) if model and snapshot.pods else None
+        answer = None
+        if model and snapshot.pods and not self._rests(snapshot.time_s):
+            self._asked_s = snapshot.time_s
+            answer = await self._ask(model, hurry)
         self._decision = self._controller.decide(answer)
         return Outcome(snapshot, self._decision)
 
@@ -83,6 +89,11 @@ class Decider:
         if self._decision is None:
             return None
         return Outcome(snapshot, replace(self._decision, plan=self._controller.react(snapshot)))
+
+    def _rests(self, now_s: float) -> bool:
+        """On a quiet node the model is asked only often enough to know that it works."""
+        works = self._decision is not None and self._decision.fallback is None
+        return self._controller.quiet and works and now_s < self._asked_s + QUIET_PERIOD_S
 
     async def _ask(self, model: Model, hurry: Callable[[], bool]) -> Correction | Fallback:
         observation = self._controller.observe()

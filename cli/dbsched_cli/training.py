@@ -51,7 +51,7 @@ def training_command(out: Path, ray: str | None) -> Iterator[None]:
     """Refuse at once what would otherwise fail after a long run, and report errors plainly."""
     for extra in ["training", "ray"] if ray else ["training"]:
         if missing := [name for name in _EXTRAS[extra] if not find_spec(name)]:
-            _fail(f"{', '.join(missing)}: not installed. Run: pip install 'dbsched[{extra}]'")
+            _fail(f"{', '.join(missing)}: not installed. In a clone, run: pip install '.[{extra}]'")
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         if not os.access(out if out.exists() else out.parent, os.W_OK):

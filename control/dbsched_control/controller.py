@@ -65,6 +65,11 @@ class Controller:
         self._nudged_tids, self._nudges = _NO_TASKS, _NO_TASKS
         self._plan = Plan()
 
+    @property
+    def quiet(self) -> bool:
+        """Whether the guard would ignore any correction to the latest snapshot."""
+        return self._pressure.quiet
+
     def tick(self, snapshot: Snapshot, model: Model | None = None) -> Decision:
         """Decide by `model`, or by `rules` alone without one."""
         self.advance(snapshot)

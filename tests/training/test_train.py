@@ -232,4 +232,4 @@ def test_without_torch_a_command_says_what_to_install(dbsched, monkeypatch, comm
     monkeypatch.setitem(sys.modules, "torch", None)
     result = dbsched(*command, "--out", "m")
     assert result.exit_code == 1
-    assert "pip install 'dbsched[training]'" in result.stderr
+    assert "pip install '.[training]'" in result.stderr

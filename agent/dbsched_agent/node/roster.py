@@ -134,7 +134,8 @@ class Roster:
         table = self.table
         # Waiting counts too, or a starved thread would keep the name that got it demoted.
         active_ns = table.run_ns + table.wait_ns
-        ran_ns = active_ns - table.detailed_ns
+        # It falls when a wait turns out shorter than what was credited in advance.
+        ran_ns = np.abs(active_ns - table.detailed_ns)
         busy_count = int((table.usage_cores + table.wait_cores > 0.05).sum())
         table.io_bytes_per_s[(ran_ns == 0) & (table.detailed_s > -math.inf)] = 0
         count = DETAILED_PER_TICK + min(busy_count, BUSY_DETAILED_PER_TICK)
