@@ -85,15 +85,13 @@ def _ensure_base() -> None:
 
 
 def _build(context: Path, image: str, archive: Path, *options: str) -> None:
-    # Runtimes spell a bare name like this, and would not find the image under any other.
-    name = image if "/" in image else f"docker.io/library/{image}"
     archive.unlink(missing_ok=True)
     with tools.locked("buildah"):
         _buildah(
             *("build", "--isolation=chroot", "--pull-never", "--format=docker", *options),
-            *(f"--build-arg=BASE={BASE}", f"--tag={name}", context),
+            *(f"--build-arg=BASE={BASE}", f"--tag={image}", context),
         )
-        _buildah("push", name, f"docker-archive:{archive}:{name}")
+        _buildah("push", image, f"docker-archive:{archive}:{image}")
 
 
 def _buildah(*arguments: str | Path) -> str:
