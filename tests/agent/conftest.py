@@ -19,7 +19,7 @@ def shop(tmp_path_factory):
         yield Shop(node, tmp_path_factory.mktemp("shop"))
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="module")
 def _api_server(control_plane):
     with ApiServer(control_plane) as server:
         yield server
