@@ -11,6 +11,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from http import HTTPStatus
 
 import aiohttp
 
@@ -52,7 +53,13 @@ class Agent:
     async def watch(self) -> None:
         query = {"watch": "true", "fieldSelector": f"metadata.name={self.name}"}
         while True:
-            async with self._session.get(SCHEDULES, params=query) as response:
+            async with self._session.get(
+                SCHEDULES, params=query, raise_for_status=False
+            ) as response:
+                if response.status == HTTPStatus.TOO_MANY_REQUESTS:
+                    await asyncio.sleep(1)  # The server's watch cache is still filling.
+                    continue
+                response.raise_for_status()
                 async for line in response.content:
                     schedule = json.loads(line)["object"]
                     if (generation := schedule["metadata"].get("generation", 0)) > self._generation:
