@@ -67,6 +67,11 @@ class Group:
         return self.wait_cores / (self.usage_cores + TRACE_CORES)
 
     @property
+    def has_deadline(self) -> bool:
+        """Whether it has an SLO that only needs enough CPU, and a weight of its own to get it."""
+        return bool(self.slo_s) and not (LATENCY_BOUND[self.rank] or self.rides)
+
+    @property
     def throttled(self) -> bool:
         return self.container.throttled_share > THROTTLED_SHARE
 

@@ -12,6 +12,8 @@ MAX_RELIEF = float(Rung.HIGHEST - Rung.IDLE)
 MAX_FLOORS = 0.8
 """Floors that add up to more are scaled down to this."""
 QUIET_AFTER_S = 60.0
+RUNAWAY_SHARE = 0.45
+"""A tenant that takes this much of an overloaded node is taken for the cause."""
 
 
 def strain(group: Group, tuning: Tuning) -> float:
@@ -43,6 +45,9 @@ class Pressure:
         self.breached: frozenset[int] = frozenset()
         """The latency-bound classes that are over an SLO while they wait."""
         self.overloaded = False
+        self.runaways: frozenset[int] = frozenset()
+        """The serials of groups that overloaded a node which they share with other tenants, for as
+        long as their queues last."""
         self.quiet = True
         """Whether no work to speak of has had to wait lately."""
         self._contended_at_s = -math.inf
@@ -51,6 +56,7 @@ class Pressure:
         self._protect(census)
         self._relieve(census)
         self.overloaded = self._overloaded(census)
+        self.runaways = frozenset(g.serial for g in census.groups if self._runs_away(g, census))
         now_s = census.snapshot.time_s
         if self.breached or any(map(_contends, census.groups)):
             self._contended_at_s = now_s
@@ -100,6 +106,20 @@ class Pressure:
         reserved = sum(self.floors[rank] for rank in RANKS if not LATENCY_BOUND[rank])
         within_reach = (0.95 - FLOOR_MARGIN * reserved) * census.capacity_cores
         return usage > within_reach and wait > max(usage, 0.5)
+
+    def _runs_away(self, group: Group, census: Census) -> bool:
+        if not LATENCY_BOUND[group.rank] or group.wait_cores < census.capacity_cores:
+            return False
+        if group.serial in self.runaways:
+            return True
+        return (
+            self.overloaded
+            and group.usage_cores > RUNAWAY_SHARE * census.capacity_cores
+            and any(
+                other.live and other.rank == group.rank and other.pod is not group.pod
+                for other in census.groups
+            )
+        )
 
 
 def _contends(group: Group) -> bool:

@@ -77,7 +77,7 @@ class Caps:
         self._behind.advance(census.snapshot.time_s)
         self._claimants = []
         for group in census.groups:
-            if LATENCY_BOUND[group.rank] or group.rides or not group.slo_s:
+            if not group.has_deadline:
                 continue
             key = group.container.id, group.rank
             starved = group.wait_ratio > 1 and not group.throttled

@@ -9,7 +9,7 @@ from itertools import compress
 
 from dbsched_control.groups import LATENCY_BOUND, RANKS, TRACE_CORES, Census, Group
 from dbsched_control.pressure import MAX_FLOORS, Pressure
-from dbsched_control.shares import apportion, normalised
+from dbsched_control.shares import apportion, normalised, transfer
 from dbsched_control.tuning import Tuning
 
 FAIRNESS_RANGE = 4.0
@@ -50,6 +50,8 @@ def propose(census: Census, pressure: Pressure, tuning: Tuning) -> Proposal:
             shares[index] = share
     if pressure.overloaded:
         _share_equally(census, claims, shares, tuning.fairness)
+    if pressure.runaways:
+        _contain_runaways(census, pressure.runaways, claims, shares)
     least = _least_budgets(census, pressure)
     return Proposal(apportion(1.0, claims, least), least, shares)
 
@@ -68,9 +70,8 @@ def _pass_on_unused(census: Census, claims: list[float], protection: float) -> N
         excess = claims[rank] - HEADROOM * used_cores * claim_per_core
         spare.append(min(max(excess, 0.0), MOST_PASSED_ON * claims[rank]))
         short.append(max(-excess, 0.0))
-    moved = protection * min(sum(spare), sum(short))
-    for rank, given, taken in zip(ranks, normalised(spare), normalised(short), strict=True):
-        claims[rank] += moved * (taken - given)
+    for rank, change in zip(ranks, transfer(spare, short), strict=True):
+        claims[rank] += protection * change
 
 
 def _fair(groups: list[Group], entitled: list[float], force: float) -> list[float]:
@@ -102,6 +103,28 @@ def _share_equally(
             claims[rank] = pool * total
             for index, part in own.items():
                 shares[index] = part / total
+
+
+def _contain_runaways(
+    census: Census, runaways: frozenset[int], claims: list[float], shares: list[float]
+) -> None:
+    """Give what a runaway was to gain back to the work with a deadline, up to its entitlement.
+
+    No share would satisfy such a tenant, so its neighbours would be late for nothing.
+    """
+    groups, total = census.groups, sum(claims)
+    parts = [claims[group.rank] * share for group, share in zip(groups, shares, strict=True)]
+    spare, short = [], []
+    for group, part in zip(groups, parts, strict=True):
+        excess = part - group.entitlement * total
+        spare.append(max(excess, 0.0) if group.serial in runaways else 0.0)
+        short.append(max(-excess, 0.0) if group.has_deadline and group.live else 0.0)
+    parts = [part + change for part, change in zip(parts, transfer(spare, short), strict=True)]
+    for rank in RANKS:
+        own = {index: parts[index] for index, group in enumerate(groups) if group.rank == rank}
+        claims[rank] = sum(own.values())
+        for index, share in zip(own, normalised(list(own.values())), strict=True):
+            shares[index] = share
 
 
 def _least_budgets(census: Census, pressure: Pressure) -> list[float]:

@@ -1,6 +1,7 @@
 """The constants of `rules` that are a matter of taste, not of safety.
 
-The values are those that `bench/twin/tune_rules.py` found best in the twin.
+The values are those that `bench/twin/tune_rules.py` found best in the twin, but for the priority
+of `olap`. The twin cannot tell 7 from 12, and at 7 reports sink to the same floor as batch work.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 class Tuning:
     """Strain is how near a group is to its SLO, where 1 is a breach; see `pressure.strain`."""
 
-    priority: tuple[float, float, float, float] = (100.0, 59.0, 6.7, 1.0)
+    priority: tuple[float, float, float, float] = (100.0, 59.0, 12.0, 1.0)
     """By class: what its entitlement is multiplied by at full protection."""
     protect_above: float = 0.37
     """The strain at which a class's protection rises."""
