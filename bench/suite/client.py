@@ -8,26 +8,25 @@ import pickle
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
+from itertools import count
 
 import numpy as np
 
-from bench.suite.arrivals import Log, arrivals, level
+from bench.suite.arrivals import Arrivals, Log, level
 from bench.suite.operations import Perform, session
 from bench.suite.peers.peer import View
 from bench.suite.run import Record, Run
 from bench.suite.scenarios import Stream
+from bench.suite.speed import EVERY_S, Gauge
 
 Clock = Callable[[], float]
 
 
 async def play(run: Run) -> Record:
-    logs = {
-        name: Log.of(arrivals(name, each, run.costs_s[name], run.warm_up_s, run.seconds, run.seed))
-        for name, each in run.streams.items()
-        if each.cores
-    }
+    logs = {name: Log() for name, each in run.streams.items() if each.cores}
+    queues, gauge = {name: asyncio.Queue[int]() for name in logs}, Gauge()
     rounds: dict[str, list[tuple[float, float]]] = {
         name: [] for name in run.streams if name not in logs
     }
@@ -47,12 +46,14 @@ async def play(run: Run) -> Record:
         view = View(run.seats, run.node, run.streams, logs, now_s)
         exits.callback(run.peer.undo, view)
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(run.peer.steer(view))]
+            tasks = [
+                group.create_task(run.peer.steer(view)),
+                group.create_task(_schedule(run, view, queues, gauge)),
+            ]
             for name, pool in pools.items():
-                rows = iter(range(len(logs[name].due_s) if name in logs else 0))
                 tasks += [
                     group.create_task(
-                        _serve(perform, logs[name], rows, now_s)
+                        _serve(perform, logs[name], queues[name], now_s)
                         if name in logs
                         else _repeat(perform, run.streams[name], run.seconds, rounds[name], now_s)
                     )
@@ -63,12 +64,31 @@ async def play(run: Run) -> Record:
                 task.cancel()
     for name, done in rounds.items():
         logs[name] = Log(*np.array(sorted(done)).reshape(-1, 2).T)
-    return Record(logs, usage_cores, wanted_cores, busy_cores)
+    speed = gauge.speed(round(run.seconds / EVERY_S))
+    return Record(logs, usage_cores, wanted_cores, busy_cores, speed)
 
 
-async def _serve(perform: Perform, log: Log, rows: Iterator[int], now_s: Clock) -> None:
+async def _schedule(
+    run: Run, view: View, queues: Mapping[str, asyncio.Queue[int]], gauge: Gauge
+) -> None:
+    """Rates follow the machine's speed, and nothing else, so that a load in cores stays one."""
+    sources = {
+        name: Arrivals(name, run.streams[name], run.costs_s[name], run.seed) for name in queues
+    }
+    for start_s in count(-run.warm_up_s, EVERY_S):
+        await asyncio.sleep(start_s - EVERY_S / 2 - view.now_s())
+        gauge.probe()
+        speed = gauge.speed()
+        for name, source in sources.items():
+            pace = speed * level(run.streams[name], start_s + EVERY_S / 2, run.seconds)
+            for row in view.logs[name].add(source.during(start_s, EVERY_S, pace)):
+                queues[name].put_nowait(row)
+
+
+async def _serve(perform: Perform, log: Log, rows: asyncio.Queue[int], now_s: Clock) -> None:
     """A pool's sessions share `rows`, so an operation waits while all of them are busy."""
-    for row in rows:
+    while True:
+        row = await rows.get()
         await asyncio.sleep(log.due_s[row] - now_s())
         await perform(row * 0.618034 % 1)
         log.ended_s[row] = now_s()

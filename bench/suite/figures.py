@@ -31,7 +31,7 @@ class Served(BaseModel):
     p999_s: float
     per_s: float
     cost_s: float
-    """An operation's CPU time when the scenario was set up."""
+    """An operation's CPU time, at the machine's mean speed in this run."""
 
     @classmethod
     def of(cls, stream: Stream, log: Log, cost_s: float, seconds: int) -> Self:
@@ -55,6 +55,8 @@ class Served(BaseModel):
 
 class Figures(BaseModel):
     streams: dict[str, Served]
+    speed: float
+    """The machine's, on average."""
     cpu_use: float
     fairness: float
     """Jain's index of CPU received over CPU wanted, among the pods."""
@@ -98,9 +100,10 @@ class Figures(BaseModel):
         late = [float((each > SLO_S[WorkClass.OLTP]).sum() / max(len(each), 1)) for each in main]
         return cls(
             streams={
-                name: Served.of(stream, record.logs[name], costs_s[name], seconds)
+                name: Served.of(stream, record.logs[name], costs_s[name] / record.speed, seconds)
                 for name, stream in streams.items()
             },
+            speed=record.speed,
             cpu_use=record.busy_cores / CPUS,
             fairness=served.sum() ** 2 / (len(served) * np.square(served).sum()),
             share_variation=(shares.std(axis=0) / shares.mean(axis=0)).mean(),

@@ -27,6 +27,7 @@ COLUMNS: dict[str, tuple[Measure, str]] = {
     "CPU use": (lambda run: run.cpu_use, ".0%"),
     "Fairness": (lambda run: run.fairness, ".2f"),
     "Variation of shares": (lambda run: run.share_variation, ".2f"),
+    "Machine's speed": (lambda run: run.speed, ".2f"),
     "Agent, of a core": (lambda run: run.agent_cores, ".1%"),
 }
 

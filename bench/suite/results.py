@@ -29,7 +29,7 @@ class Result(BaseModel):
 
 
 class Results(BaseModel):
-    version: Literal[1] = 1
+    version: Literal[2] = 2
     machine: str
     seconds: int
     """Measured in each run, tuning's apart."""

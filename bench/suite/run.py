@@ -14,6 +14,7 @@ from bench.suite.seat import Seat
 class Run:
     streams: Mapping[str, Stream]
     costs_s: Mapping[str, float]
+    """At a speed of 1."""
     seats: Mapping[str, Seat]
     node: Cgroup
     peer: Peer
@@ -31,3 +32,4 @@ class Record:
     """By pod: how many of its threads could run, on average."""
     busy_cores: float
     """With the clients and the agent."""
+    speed: float

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,8 +17,9 @@ from bench.rig.postgres import Postgres
 from bench.stage import CPUS
 from bench.suite import operations as ops
 from bench.suite import worker
+from bench.suite.costs import cost_s
 from bench.suite.peers.peer import AGENT_REQUEST_CORES
-from bench.suite.scenarios import PODS, Scenario, Size, Stream
+from bench.suite.scenarios import PODS, Scenario, Size
 from bench.suite.seat import Seat
 
 _SETTINGS = {
@@ -30,9 +30,6 @@ _SETTINGS = {
 }
 _ENGINES = {"shop": "postgresql", "catalogue": "postgresql", "warehouse": "clickhouse"}
 _STOCK_LOG_FLUSH_MS = 7500
-_COSTING_S = 0.2
-_COSTING_PASSES = 3
-"""A disturbance only ever adds to a cost, so the least of several is the one that repeats."""
 
 
 class Site:
@@ -46,13 +43,10 @@ class Site:
         self.agent_pod = self.node.add_pod("dbsched", AGENT_REQUEST_CORES)
         self._databases: dict[str, Postgres] = {}
         self.seats = {name: self._seat(name) for name in scenario.pods}
-        streams = scenario.streams
-        passes = [
-            {name: asyncio.run(_cost_s(self.seats[s.pod], s)) for name, s in streams.items()}
-            for _ in range(_COSTING_PASSES)
-        ]
-        self.costs_s = {name: min(each[name] for each in passes) for name in streams}
-        """The CPU time of each stream's operation, just now and with nothing in its way."""
+        self.costs_s = {
+            name: asyncio.run(cost_s(self.seats[stream.pod], stream))
+            for name, stream in scenario.streams.items()
+        }
 
     @contextmanager
     def agent(self, model: str) -> Iterator[Agent]:
@@ -138,13 +132,3 @@ def site(scenario: Scenario) -> Iterator[Site]:
 async def _once(url: str, operation: ops.Operation) -> None:
     async with ops.session(url, operation) as perform:
         await perform(0.5)
-
-
-async def _cost_s(seat: Seat, stream: Stream) -> float:
-    async with ops.session(seat.url, stream.operation) as perform:
-        await perform(0.5)
-        count, used_s, until_s = 0, seat.usage_s(), time.monotonic() + _COSTING_S
-        while time.monotonic() < until_s or count < 2:
-            count += 1
-            await perform(count * 0.618 % 1)
-        return (seat.usage_s() - used_s) / count

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from bench.suite import report
-from bench.suite.arrivals import Log, arrivals
+from bench.suite.arrivals import Arrivals, Log, level
 from bench.suite.comparison import Comparison, targets
 from bench.suite.figures import Figures, Served, recovery_s
 from bench.suite.operations import PAYMENT, REPORT
@@ -27,7 +27,7 @@ def figures(late):
     """Of a thousand payments."""
     due_s = np.arange(1000) / 200
     log = Log(due_s, due_s + np.where(np.arange(1000) < late, 1, 0.001))
-    record = Record({MAIN: log}, [[1.0]] * 6, [1.0], busy_cores=2)
+    record = Record({MAIN: log}, [[1.0]] * 6, [1.0], busy_cores=2, speed=1)
     return Figures.of(record, {MAIN: PAYMENTS}, {MAIN: 0.001})
 
 
@@ -47,12 +47,27 @@ def test_unfinished_work_is_late_once_its_slo_has_run_out():
     assert (served.judged, served.late, served.per_s) == (3, 2, 0.3)
 
 
-def test_arrivals_follow_the_levels_and_depend_on_the_seed_alone():
-    stream = Stream("orders", PAYMENT, 0.5, sessions=1, levels=(1, 3), together=2)
-    first, again, other = (arrivals(MAIN, stream, 0.005, 2, 20, seed) for seed in (1, 1, 2))
-    assert np.histogram(first, [-2, 0, 10, 20])[0].tolist() == [200, 1000, 3000]
-    assert (first == again).all()
-    assert (first != other).all()
+def due_s(paces, seed=1):
+    """Five seconds at each pace."""
+    source = Arrivals(MAIN, Stream("orders", PAYMENT, 0.5, sessions=1, together=2), 0.005, seed)
+    steps = enumerate(np.repeat(paces, 10))
+    return np.concatenate([source.during(step / 2, 0.5, pace) for step, pace in steps])
+
+
+def test_arrivals_follow_the_pace_and_otherwise_depend_on_the_seed_alone():
+    first = due_s([1, 0, 3])
+    assert np.histogram(first, [0, 5, 10, 15])[0].tolist() == [500, 0, 1500]
+    assert (first == due_s([1, 0, 3])).all()
+    assert (first != due_s([1, 0, 3], seed=2)).all()
+
+
+def test_a_machine_of_half_the_speed_gets_the_same_arrivals_in_twice_the_time():
+    assert due_s([0.5, 0.5]) == pytest.approx(2 * due_s([1]))
+
+
+def test_the_warm_up_is_at_the_first_level():
+    stream = Stream("orders", PAYMENT, 0.5, sessions=1, levels=(1, 3))
+    assert [level(stream, time_s, 20) for time_s in (-15, 9.9, 10, 20)] == [1, 1, 3, 3]
 
 
 @pytest.mark.parametrize(

@@ -11,9 +11,9 @@ CANDIDATES: dict[str, tuple[Peer, ...]] = {
     "idle": (Idle(WorkClass.OLAP), Idle(WorkClass.BACKGROUND)),
     "renice": (
         Renice(10, 5, 3, 10),
-        Renice(100, 30, 4, 10),
-        Renice(100, 30, 4, 19),
-        Renice(100, 30, 4, None),
+        Renice(10, 5, 3, 19),
+        Renice(10, 5, 3, None),
+        Renice(30, 15, 10, 19),
     ),
     "suppress": (Suppress(0.9), Suppress(0.65)),
     "parties": (Parties(0.1), Parties(0.25)),
