@@ -14,6 +14,8 @@ CANDIDATES: dict[str, tuple[Peer, ...]] = {
         Renice(10, 5, 3, 19),
         Renice(10, 5, 3, None),
         Renice(30, 15, 10, 19),
+        Renice(10, 5, 7, None),
+        Renice(5, 3, 4, 19),
     ),
     "suppress": (Suppress(0.9), Suppress(0.65)),
     "parties": (Parties(0.1), Parties(0.25)),
