@@ -12,8 +12,8 @@ MAX_RELIEF = float(Rung.HIGHEST - Rung.IDLE)
 MAX_FLOORS = 0.8
 """Floors that add up to more are scaled down to this."""
 QUIET_AFTER_S = 60.0
-RUNAWAY_SHARE = 0.45
-"""A tenant that takes this much of an overloaded node is taken for the cause."""
+RUNAWAY_SHARE = 0.55
+"""A tenant runs away if it has this much of the CPU, and a queue that would fill all of it."""
 
 
 def strain(group: Group, tuning: Tuning) -> float:
@@ -46,7 +46,7 @@ class Pressure:
         """The latency-bound classes that are over an SLO while they wait."""
         self.overloaded = False
         self.runaways: frozenset[int] = frozenset()
-        """The serials of groups that overloaded a node which they share with other tenants, for as
+        """The serials of groups that have run away from the other tenants of their class, for as
         long as their queues last."""
         self.quiet = True
         """Whether no work to speak of has had to wait lately."""
@@ -112,13 +112,9 @@ class Pressure:
             return False
         if group.serial in self.runaways:
             return True
-        return (
-            self.overloaded
-            and group.usage_cores > RUNAWAY_SHARE * census.capacity_cores
-            and any(
-                other.live and other.rank == group.rank and other.pod is not group.pod
-                for other in census.groups
-            )
+        return group.usage_cores > RUNAWAY_SHARE * census.capacity_cores and any(
+            other.live and other.rank == group.rank and other.pod is not group.pod
+            for other in census.groups
         )
 
 

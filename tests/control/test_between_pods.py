@@ -139,7 +139,7 @@ def storm(usage, wait, with_tenant=True):
 
 def test_a_runaway_tenant_gains_nothing_from_work_with_a_deadline_while_its_queue_lasts():
     controller = Controller()
-    for start_s, usage in [(0, 2.9), (10, 1.5)]:
+    for start_s, usage in [(0, 2.4), (10, 1.5)]:
         decision = steady(controller, storm(usage, 20.0), 10, start_s=start_s)
         shares = decision.pod_shares
         assert "storm" not in weights(decision)
@@ -149,7 +149,7 @@ def test_a_runaway_tenant_gains_nothing_from_work_with_a_deadline_while_its_queu
 
 
 @pytest.mark.parametrize("state", [storm(3.5, 20.0, with_tenant=False), storm(1.5, 20.0)])
-def test_neither_a_lone_database_nor_one_that_the_node_can_serve_is_a_runaway(state):
+def test_neither_a_lone_database_nor_one_with_a_modest_share_is_a_runaway(state):
     assert steady(Controller(), state, 10).pod_shares["reports"] < 0.12
 
 
