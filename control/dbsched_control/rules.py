@@ -4,6 +4,7 @@ It is the model's starting point, its fallback and its yardstick. Without pressu
 exactly the kubelet's shares.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import compress
 
@@ -108,17 +109,25 @@ def _share_equally(
 def _contain_runaways(
     census: Census, runaways: frozenset[int], claims: list[float], shares: list[float]
 ) -> None:
-    """Give what a runaway was to gain back to the work with a deadline, up to its entitlement.
+    """Give work with a deadline its entitlement back, as far as the other tenants can spare it.
 
-    No share would satisfy such a tenant, so its neighbours would be late for nothing.
+    A runaway takes all that they leave unused, and no share would satisfy it. So it gives up its
+    gain, and they keep only the headroom that they need.
     """
     groups, total = census.groups, sum(claims)
     parts = [claims[group.rank] * share for group, share in zip(groups, shares, strict=True)]
+    gains: defaultdict[str, float] = defaultdict(float)
+    for group, part in zip(groups, parts, strict=True):
+        # By container, since a trace of housekeeping halves the entitlement of the work beside it.
+        gains[group.container.id] += part - group.entitlement * total
+    claim_per_core = total / max(census.capacity_cores, TRACE_CORES)
     spare, short = [], []
     for group, part in zip(groups, parts, strict=True):
-        excess = part - group.entitlement * total
-        spare.append(max(excess, 0.0) if group.serial in runaways else 0.0)
-        short.append(max(-excess, 0.0) if group.has_deadline and group.live else 0.0)
+        needed_cores = 0.0 if group.serial in runaways else HEADROOM * group.smooth_cores
+        gain = gains[group.container.id]
+        unneeded = min(gain, part - needed_cores * claim_per_core)
+        spare.append(max(unneeded, 0.0) if LATENCY_BOUND[group.rank] else 0.0)
+        short.append(max(-gain, 0.0) if group.has_deadline and group.live else 0.0)
     parts = [part + change for part, change in zip(parts, transfer(spare, short), strict=True)]
     for rank in RANKS:
         own = {index: parts[index] for index, group in enumerate(groups) if group.rank == rank}

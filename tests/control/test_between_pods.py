@@ -129,9 +129,10 @@ def test_latency_bound_work_that_fills_the_node_shares_it_equally():
 
 def storm(usage, wait, with_tenant=True):
     tenant = Workload("tenant", OLTP, [Task(1, OLTP, 0.6, 0.2)], p99_over_slo=0.5)
+    reports = [Task(3, OLAP, 0.2, 2.0), Task(5, BACKGROUND, 0.01)]
     return snapshot(
         Workload("storm", OLTP, [Task(2, OLTP, usage, wait)], p99_over_slo=3),
-        Workload("reports", OLAP, [Task(3, OLAP, 0.2, 2.0)], p99_over_slo=0.2),
+        Workload("reports", OLAP, reports, p99_over_slo=0.2),
         Workload("batch", BACKGROUND, [Task(4, BACKGROUND, 0.3, 2.0)]),
         *[tenant] * with_tenant,
     )
@@ -140,12 +141,11 @@ def storm(usage, wait, with_tenant=True):
 def test_a_runaway_tenant_gains_nothing_from_work_with_a_deadline_while_its_queue_lasts():
     controller = Controller()
     for start_s, usage in [(0, 2.4), (10, 1.5)]:
-        decision = steady(controller, storm(usage, 20.0), 10, start_s=start_s)
-        shares = decision.pod_shares
-        assert "storm" not in weights(decision)
-        assert shares["tenant"] > 0.4
-        assert shares["reports"] > 0.15 > shares["batch"]
-    assert steady(controller, storm(1.5, 1.0), 10, start_s=20).pod_shares["storm"] > 0.35
+        shares = steady(controller, storm(usage, 20.0), 10, start_s=start_s).pod_shares
+        assert shares["tenant"] > shares["storm"]
+        assert shares["reports"] == pytest.approx(0.25, abs=0.02)
+        assert shares["batch"] < 0.1
+    assert steady(controller, storm(1.5, 1.0), 10, start_s=20).pod_shares["reports"] < 0.12
 
 
 @pytest.mark.parametrize("state", [storm(3.5, 20.0, with_tenant=False), storm(1.5, 20.0)])
