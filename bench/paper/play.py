@@ -8,11 +8,12 @@ import numpy as np
 
 from bench.intervals import Samples
 from bench.suite.figures import recovery_s
-from dbsched_api.classes import CLASSES, VIOLATION_WEIGHTS, WorkClass
+from dbsched_api.classes import VIOLATION_WEIGHTS, WorkClass
 from dbsched_control.controller import Controller
 from dbsched_control.observation import Model
 from dbsched_training.twin.families import read_family
 from dbsched_training.twin.outcomes import Outcomes
+from dbsched_training.twin.run import ticks
 from dbsched_training.twin.scenario import Scenario
 from dbsched_training.twin.simulator import Simulator
 
@@ -42,12 +43,7 @@ class Scheduler(NamedTuple):
     def play(self, scenario: Scenario) -> Trace:
         simulator = Simulator(scenario)
         controller = self.new_controller() if self.new_controller else None
-        late = np.zeros((scenario.duration_s, len(CLASSES)))
-        simulator.tick()
-        for second in range(1, scenario.duration_s):
-            if controller:
-                simulator.apply(controller.tick(simulator.snapshot, self.model).plan)
-            late[second] = simulator.tick(controller.react if controller else None).late
+        late = np.array([tally.late for tally in ticks(simulator, controller, self.model)])
         return Trace(simulator.outcomes(), late)
 
     def scores(self, seeds: int) -> Scores:

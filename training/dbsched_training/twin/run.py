@@ -1,11 +1,12 @@
 """Run a scenario from start to end under one scheduler."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 from dbsched_control.controller import Controller
 from dbsched_control.observation import Model
 from dbsched_training.twin.outcomes import Outcomes
+from dbsched_training.twin.reward import Tally
 from dbsched_training.twin.scenario import Scenario
 from dbsched_training.twin.simulator import Simulator
 
@@ -17,11 +18,18 @@ def run(
 ) -> Outcomes:
     """Play a scenario under the kernel alone, under `rules`, or under a model and the guard."""
     simulator = Simulator(scenario)
-    controller = new_controller()
-    model = None if isinstance(scheduler, str) else scheduler
-    simulator.tick()
-    while not simulator.finished:
-        if scheduler != "kernel":
-            simulator.apply(controller.tick(simulator.snapshot, model).plan)
-        simulator.tick(controller.react)
+    controller = None if scheduler == "kernel" else new_controller()
+    for _ in ticks(simulator, controller, None if isinstance(scheduler, str) else scheduler):
+        pass
     return simulator.outcomes()
+
+
+def ticks(
+    simulator: Simulator, controller: Controller | None, model: Model | None
+) -> Iterator[Tally]:
+    """Each second, up to the scenario's end. With no controller, the kernel is alone."""
+    yield simulator.tick()
+    while not simulator.finished:
+        if controller:
+            simulator.apply(controller.tick(simulator.snapshot, model).plan)
+        yield simulator.tick(controller.react if controller else None)
