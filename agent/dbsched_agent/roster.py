@@ -1,4 +1,4 @@
-"""The pods that the policy selects and no off switch holds, each with its engine."""
+"""The unfinished pods that the policy selects and no off switch holds, each with its engine."""
 
 import asyncio
 import logging
@@ -108,7 +108,7 @@ class Roster:
         former, self.members, self.spared = self.members, {}, []
         for info in pods:
             entry = policy.entry_for(info.namespace, dict(info.labels)) if policy else None
-            if entry is None:
+            if entry is None or info.finished:
                 continue
             if switch := _switch(entry, info, latches):
                 self.spared.append(Spared(info, entry.name, switch))
@@ -129,7 +129,8 @@ class Roster:
         word alone is not enough to connect on.
         """
         for uid, member in self.members.items():
-            present = member.info.running and uid not in self._sensor.problems
+            missing = uid in self._sensor.problems or uid in self._sensor.ending
+            present = member.info.running and not missing
             if member.engine and (member.fault or not present):
                 self._disconnect(member)
                 member.reopen_at_s = now_s + REOPEN_AFTER_S if member.fault else 0.0

@@ -127,6 +127,7 @@ class ScriptedSensor:
 
     def __init__(self, actors):
         self.actors, self.problems, self.targets, self.failing = actors, {}, {}, False
+        self.ending = set()
 
     def threads(self, uid):
         threads = PodThreads()

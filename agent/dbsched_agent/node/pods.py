@@ -12,6 +12,9 @@ _QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([numkMGTP
 _MULTIPLES = {suffix: 1000.0**power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)}
 _MULTIPLES |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)}
 
+STATUS_LAG_S = 15.0
+"""A container and its cgroup go first, and its pod's status says so up to this much later."""
+
 
 class MalformedPod(ValueError):
     """The JSON is not a pod."""
@@ -42,6 +45,10 @@ class PodInfo:
     ip: str | None = None
     running: bool = True
     """Its init containers are done, and it has not finished."""
+    finite: bool = False
+    """It runs to completion, as a Job's pod does."""
+    finished: bool = False
+    """It has completed, failed or been evicted, and will never run again."""
     ready: bool = True
     terminating: bool = False
     restarts: int = 0
@@ -91,6 +98,7 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
     asked = {name: _cpu_size(each) for name, each in specs.items()}
     applied = asked | {each["name"]: _cpu_size(each) for each in running if each.get("resources")}
     sidecars = [each for each in spec.get("initContainers") or () if each.get("restartPolicy")]
+    finished = _has_finished(spec, status)
     return PodInfo(
         uid=str(metadata["uid"]),
         namespace=metadata.get("namespace", "default"),
@@ -108,7 +116,9 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
         labels=dict(metadata.get("labels") or {}),
         annotations=annotations,
         ip=status.get("podIP"),
-        running=status.get("phase", "Running") == "Running",
+        running=status.get("phase", "Running") == "Running" and not finished,
+        finite=spec.get("restartPolicy") in ("Never", "OnFailure"),
+        finished=finished,
         ready="Ready" in conditions,
         terminating=metadata.get("deletionTimestamp") is not None,
         restarts=sum(each.get("restartCount", 0) for each in statuses),
@@ -127,6 +137,19 @@ def _both(part: Mapping[str, Any], first: str, second: str) -> list[Mapping[str,
 def _is_running(status: Mapping[str, Any]) -> bool:
     ended = {"waiting", "terminated"} & (status.get("state") or {}).keys()
     return bool(status.get("containerID")) and not ended
+
+
+def _has_finished(spec: Mapping[str, Any], status: Mapping[str, Any]) -> bool:
+    """The kubelet holds the phase back until the sidecars and the sandbox have stopped too."""
+    if status.get("phase") in ("Succeeded", "Failed"):
+        return True
+    policy, statuses = spec.get("restartPolicy"), status.get("containerStatuses") or ()
+    ends = [(each.get("state") or {}).get("terminated") for each in statuses]
+    return bool(ends) and all(
+        end is not None
+        and (policy == "Never" or (policy == "OnFailure" and not end.get("exitCode")))
+        for end in ends
+    )
 
 
 def _cpu_size(holder: Mapping[str, Any]) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from dbsched_agent.node.descriptors import Descriptors
 from dbsched_agent.node.discovery import Discovery, Problem, Unmanageable
 from dbsched_agent.node.machine import Machine
 from dbsched_agent.node.meters import ContainerMeter, PodMeter
-from dbsched_agent.node.pods import ManagedPod, PodInfo
+from dbsched_agent.node.pods import STATUS_LAG_S, ManagedPod, PodInfo
 from dbsched_agent.node.roster import Roster
 from dbsched_agent.node.sampler import sample
 from dbsched_agent.node.targets import InForce, Targets
@@ -35,6 +35,8 @@ class _Watch:
     locate_s: float = math.inf
     """When to look for its cgroups again, because some were missing."""
     retry_s: float = 0.5
+    ran_at_s: float = -math.inf
+    """When it was last known to run."""
 
 
 class Sensor:
@@ -43,6 +45,8 @@ class Sensor:
     def __init__(self, cgroup_root: Path, machine: Machine | None = None) -> None:
         self.problems: dict[str, Problem] = {}
         """By uid, the pods that cannot be managed. They are left out of snapshots."""
+        self.ending: set[str] = set()
+        """The pods whose cgroups have just gone, and whose status has yet to say why."""
         self.node_problem: Problem | None = None
         self.targets: Targets = {}
         self._discovery: Discovery | None = None
@@ -87,6 +91,7 @@ class Sensor:
         for uid in self._watches.keys() - infos.keys():
             self._unmeter(self._watches.pop(uid))
             self.problems.pop(uid, None)
+            self.ending.discard(uid)
         for turn, info in enumerate(infos.values(), self._ticks):
             self._measure_pod(info, in_force, settings_due=turn % SETTINGS_EVERY == 0)
         meters = {uid: watch.meter for uid, watch in self._watches.items() if watch.meter}
@@ -154,6 +159,9 @@ class Sensor:
 
     def _measure_pod(self, info: PodInfo, in_force: InForce, settings_due: bool) -> None:
         watch = self._watch(info.uid)
+        if watch.info is None and info.finite:
+            # A short Job can be over by the time that we hear it has started.
+            watch.ran_at_s = self._now_s
         if info is not watch.info and info != watch.info:
             watch.locate_s, watch.retry_s = -math.inf, 0.5
         watch.info = info
@@ -166,6 +174,7 @@ class Sensor:
                     meter.read_settings(self._descriptors, in_force)
                 for container in meter.containers:
                     container.measure(self._descriptors, self._now_s)
+                watch.ran_at_s = self._now_s
         except Unmanageable as error:
             self._set_aside(watch, info, error.problem)
         except (OSError, ValueError, IndexError) as error:
@@ -180,6 +189,7 @@ class Sensor:
         known = {each.files.usage: each for each in watch.meter.containers} if watch.meter else {}
         self._unmeter(watch)
         self.problems.pop(info.uid, None)
+        self.ending.discard(info.uid)
         watch.locate_s = math.inf
         if self._discovery is None or not (info.running and info.containers):
             return
@@ -195,8 +205,10 @@ class Sensor:
     def _set_aside(self, watch: _Watch, info: PodInfo, problem: Problem) -> None:
         self._unmeter(watch)
         self._retry_later(watch)
-        # The cgroups of a pod on its way out go before the API server hears of it.
-        if not info.terminating:
+        gone = problem.reason in ("CgroupNotFound", "CgroupUnreadable")
+        if info.terminating or (gone and self._now_s - watch.ran_at_s < STATUS_LAG_S):
+            self.ending.add(info.uid)
+        else:
             self.problems[info.uid] = problem
 
     def _retry_later(self, watch: _Watch) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import nan
+from math import inf, nan
 
 import numpy as np
 
 from dbsched_agent.decider import Outcome
 from dbsched_agent.engines import Counts, View
-from dbsched_agent.node.pods import PodInfo
+from dbsched_agent.node.pods import STATUS_LAG_S, PodInfo
 from dbsched_agent.rollout.run import Seat
 from dbsched_agent.scene import Scene, Side
 from dbsched_agent.tally.amounts import Amounts, Measure, PodKey, Reading
@@ -28,12 +28,19 @@ class _Past:
     info: PodInfo
     taint: str
     tainted_until_s: float
+    ran_at_s: float
+    """When it was last known to run."""
     role: str = ""
     started_at: float | None = None
     seat: Seat | None = None
     key: PodKey | None = None
     view: View | None = None
     counts: dict[WorkClass, Counts] = field(default_factory=dict)
+
+    @classmethod
+    def first(cls, info: PodInfo, now_s: float, settled_s: float) -> "_Past":
+        """Starting is part of a Job's work. Were it a warm-up, a CronJob would taint for ever."""
+        return cls(info, "", -inf, now_s) if info.finite else cls(info, "WarmUp", settled_s, -inf)
 
 
 class Meter:
@@ -50,24 +57,35 @@ class Meter:
         length_s = min(snapshot.time_s - before.stable.outcome.snapshot.time_s, LONGEST_READING_S)
         # The pods that were measured come first, in the snapshot's order.
         pods: dict[str, Pod | None] = {pod.uid: pod for pod in snapshot.pods}
-        pods |= {uid: None for uid in stable.seats if uid not in pods}
+        # One that has yet to start, and may never, has nothing to say about any revision.
+        pods |= {
+            uid: None
+            for uid, seat in stable.seats.items()
+            if uid not in pods and (seat.member.info.running or uid in self._pasts)
+        }
         amounts = np.full((len(pods), len(CLASSES), len(Measure)), nan)
         amounts[: len(snapshot.pods)] = cpu_amounts(snapshot, length_s)
         amounts[..., Measure.RESTARTS] = amounts[..., Measure.FAILED_PROBES] = 0
         _note_control(snapshot.pods, before.in_force, amounts, length_s)
         reading = Reading(length_s, [], amounts, {}, {}, snapshot.cores, snapshot.busy_cores)
 
-        pasts, self._pasts, settled_s = self._pasts, {}, snapshot.time_s + warm_up_s
+        now_s = snapshot.time_s
+        pasts, self._pasts, settled_s = self._pasts, {}, now_s + warm_up_s
         for (uid, pod), own in zip(pods.items(), amounts, strict=True):
             seat = stable.seats[uid]
-            past = self._pasts[uid] = pasts.get(uid) or _Past(seat.member.info, "WarmUp", settled_s)
-            if taint := _life_event(seat, past, own):
+            past = pasts.get(uid) or _Past.first(seat.member.info, now_s, settled_s)
+            self._pasts[uid] = past
+            if pod:
+                past.ran_at_s = now_s
+            # Until its status says whether it finished or crashed, it is neither.
+            ending = not pod and now_s - past.ran_at_s < STATUS_LAG_S
+            if taint := _life_event(seat, past, own, ending):
                 past.taint, past.tainted_until_s = taint, settled_s
             key = _key(seat, pod.tier if pod else None, past)
             reading.pods.append(key)
-            if snapshot.time_s <= past.tainted_until_s:
+            if now_s <= past.tainted_until_s:
                 reading.taints[key] = past.taint
-            elif taint := scene.taints.get(uid) or (None if pod else "Unseen"):
+            elif taint := scene.taints.get(uid) or (None if pod or ending else "Unseen"):
                 reading.taints[key] = taint
             if pod:
                 _count_operations(seat, stable.revision, past, own)
@@ -93,13 +111,15 @@ def _key(seat: Seat, tier: Tier | None, past: _Past) -> PodKey:
     return past.key
 
 
-def _life_event(seat: Seat, past: _Past, amounts: Amounts) -> str | None:
+def _life_event(seat: Seat, past: _Past, amounts: Amounts, ending: bool) -> str | None:
     """Count restarts and failed probes, and name whatever has just unsettled the database."""
     info, instance, rank = seat.member.info, seat.member.instance, seat.entry.work_class.rank
     restarts = max(info.restarts - past.info.restarts, 0)
+    # A pod also stops being ready when one of its containers exits, which no probe has a part in.
+    stopping = ending or info.terminating or len(info.containers) < len(past.info.containers)
     if restarts:
         amounts[rank, Measure.RESTARTS] = restarts
-    elif past.info.ready and not (info.ready or info.terminating):
+    elif past.info.ready and not (info.ready or stopping):
         amounts[rank, Measure.FAILED_PROBES] = 1
     if instance.replication_lag_s is not None:
         amounts[rank, Measure.REPLICATION_LAG_S] = instance.replication_lag_s
@@ -111,7 +131,7 @@ def _life_event(seat: Seat, past: _Past, amounts: Amounts) -> str | None:
         event = "Failover"
     elif restarts or past.started_at not in (None, started_at):
         event = "Restart"
-    elif info.terminating:
+    elif info.terminating and not info.finite:
         event = "Terminating"
     elif not info.running:
         event = "WarmUp"
