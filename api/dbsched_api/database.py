@@ -82,7 +82,7 @@ class Rule(Spec):
     database: Text | None = None
     """The session's database."""
     application: Text | None = None
-    """The session's application or client name."""
+    """The session's application or client name, in any case."""
     thread_name: Text | None = None
     """The thread's name, of which the kernel keeps 15 bytes."""
     process_name: Text | None = None

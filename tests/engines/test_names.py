@@ -46,6 +46,32 @@ def test_the_first_matching_rule_classes_a_thread_and_the_rest_are_left_out():
     assert (view.latency(), view.counts(), view.stale()) == ({}, {}, set())
 
 
+@pytest.mark.parametrize(
+    ("pattern", "name", "matches"),
+    [
+        ("mongodump-nightly", "mongodump-nightly", True),
+        ("mongodump-nightly*", "mongodump-nightly-2", True),
+        ("резервная-копия", "резервная-копия", True),
+        ("mongodump-nightly", "mongodump-nigh", False),
+        ("*-nightly", "mongorestore-on-demand", False),
+    ],
+)
+@pytest.mark.parametrize("field", ["processName", "threadName"])
+def test_a_long_name_matches_what_the_kernel_keeps_of_it(field, pattern, name, matches):
+    spec = entry("generic", rules=[{"class": "background", field: pattern}])
+    pod = pod_of(thread(2, name.encode()[:15].decode(errors="replace")))
+    assert bool(verdicts(engine_of(spec, pod).view(spec))) == matches
+
+
+def test_a_view_remembers_which_rules_have_matched():
+    rules = [{"class": "olap", "processName": "exprot"}, *COMPACTION, *COMPACTION]
+    spec, pod = entry("generic", rules=rules), pod_of(thread(2, "export"), thread(3, "compact"))
+    view = engine_of(spec, pod).view(spec)
+    view.labels()
+    pod.drop(HOST + 3)
+    assert (verdicts(view), view.matched_rules) == ({}, {1})
+
+
 def test_no_rule_demotes_the_main_process_a_pooler_or_a_failover_agent():
     spec = entry("generic", rules=[{"class": "background", "processName": "*"}])
     pod = pod_of(thread(1, "db"), thread(2, "pgbouncer"), thread(3, "patroni"))

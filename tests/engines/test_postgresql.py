@@ -70,6 +70,11 @@ class Watched(Observed):
     async def says(self, client, verdict):
         await until(lambda: words(self.label(client)) == verdict)
 
+    async def verdict(self, client):
+        """The first that rests on its session."""
+        await self.sees()
+        return await until(lambda: words(self.label(client)))
+
     async def sees(self):
         await until(lambda: self.engine.sight is Sight.LOCKS and not self.engine.problem)
 
@@ -266,6 +271,32 @@ async def test_statements_are_judged_on_the_server_in_any_encoding(db):
         db.sql("SET client_encoding = UTF8; ALTER ROLE rene RENAME TO rené", database="latin")
         pod.start(rene, r"SELECT pg_sleep(600), '\x'")
         await until(lambda: is_running(pod.label(rene)))
+
+
+async def test_an_application_matches_as_it_was_sent_whatever_the_server_makes_of_it(db):
+    sent = {
+        "metabase*": "Metabase v0.50.3 [0f1e2d3c]",
+        "Überblick*": "überblick 2",
+        "ежемесячный отчёт по продажам и возвратам": "Ежемесячный отчёт по продажам и возвратам",
+        "nightly-" + "export-" * 10: "nightly-" + "export-" * 10,
+    }
+    rules = [{"class": "olap", "application": pattern} for pattern in (*sent, "*-export")]
+    async with Watched(db, rules=rules) as pod:
+        for name in sent.values():
+            client = await pod.client(application=name)
+            assert await pod.verdict(client) == "olap reader", name
+        other = await pod.client(application="checkout-" * 10)
+        assert await pod.verdict(other) == "oltp writer"
+
+
+async def test_a_users_rule_takes_that_role_and_no_other(db):
+    long = "reporting_" * 7
+    for role in ("Analyst", long):
+        db.sql(f"CREATE ROLE \"{role}\" LOGIN PASSWORD '{db.password}'")
+    async with Watched(db, rules=[ANALYST, {"class": "background", "user": long}]) as pod:
+        for role, verdict in (("Analyst", "oltp writer"), (long[:63], "background reader")):
+            client = await pod.client(role)
+            assert await pod.verdict(client) == verdict
 
 
 async def test_a_pool_that_serves_reports_and_transactions_is_left_alone(latest):

@@ -175,6 +175,13 @@ def test_being_named_after_connecting_or_renamed_within_a_class_is_no_change_of_
     assert len(server.sessions.by_pid[5].former_applications) <= 8
 
 
+def test_a_limit_on_cpu_time_has_matched_once_its_names_do():
+    server = Server(BY_TIME | {"user": "nobody"}, BY_TIME, BY_APPLICATION, BY_USER)
+    server.start(5, user="analyst")
+    server.poll()
+    assert server.view.matched_rules == {1, 3}
+
+
 def test_a_search_session_stays_vector_through_its_begin_and_commit():
     server = Server()
     server.set(5)

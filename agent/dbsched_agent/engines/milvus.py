@@ -17,9 +17,9 @@ _BUILD = Label(WorkClass.BACKGROUND, Standing.READER)
 # Loading segments is how a node comes back into service.
 _LOAD = Label(WorkClass.BACKGROUND, Standing.FIXED)
 _POOLS = {
-    ("knowhere_search", "knowhere_fetch", "MILVUS_SEARCH", "CGO_SQ"): _SEARCH,
+    ("knowhere_search", "knowhere_fetch", "milvus_search", "cgo_sq"): _SEARCH,
     ("knowhere_build",): _BUILD,
-    ("MILVUS_LOAD", "CGO_LOAD"): _LOAD,
+    ("milvus_load", "cgo_load"): _LOAD,
 }
 _COMPONENTS = {
     "proxy": WorkClass.VECTOR,
@@ -55,7 +55,8 @@ class MilvusView(View):
             # Any goroutine may run on a thread of Go's own, the one that renews etcd's lease too.
             work_class = by_rule.work_class if by_rule else _COMPONENTS.get(component)
             return Label(work_class, Standing.FIXED) if work_class else None
-        pools = (label for names, label in _POOLS.items() if thread.name.startswith(names))
+        name = thread.name.lower()  # Versions differ: Knowhere_Build0 became knowhere_build0.
+        pools = (label for names, label in _POOLS.items() if name.startswith(names))
         return by_rule or next(pools, None)
 
 

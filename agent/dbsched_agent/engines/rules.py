@@ -1,9 +1,17 @@
 """Matching a policy's rules against what is known of a piece of work."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from dbsched_api.database import Rule
+
+COMM_BYTES = 15
+REMEMBERED_IDENTITIES = 1024
+
+Matcher = Callable[[str], bool]
+Matchers = Mapping[str, Callable[[str], Matcher]]
+"""For each field of an `Identity`, what turns a pattern into a test of the name as it is shown."""
 
 
 class Identity(NamedTuple):
@@ -31,17 +39,86 @@ def fits(pattern: str, name: str) -> bool:
     return True
 
 
-def first_match(rules: Iterable[Rule], who: Identity, cpu_s: float = 0.0) -> Rule | None:
-    """The rule that classes this work, given the CPU time of its statement so far.
+def truncated(pattern: str, limit_bytes: int, errors: str = "ignore") -> str:
+    """The pattern for names of which only so many bytes are kept.
 
-    A rule that may match, but asks about something unknown, ends the search with no answer: it
-    could be there to keep this work out of a later rule.
+    What follows a * is never dropped for being out of sight, or `*-export` would fit every long
+    name.
     """
-    for rule in rules:
-        if rule.cpu_time_over and cpu_s <= rule.cpu_time_over.seconds:
-            continue
-        asked = [(getattr(rule, field), name) for field, name in who._asdict().items()]
-        asked = [(pattern, name) for pattern, name in asked if pattern]
-        if all(name is None or fits(pattern, name) for pattern, name in asked):
-            return None if any(name is None for _, name in asked) else rule
-    return None
+    head = pattern.partition("*")[0].encode()
+    return head[:limit_bytes].decode(errors=errors) if len(head) >= limit_bytes else pattern
+
+
+def _exactly(pattern: str) -> Matcher:
+    return partial(fits, pattern)
+
+
+def _in_any_case(pattern: str) -> Matcher:
+    folded = pattern.casefold()
+    return lambda name: fits(folded, name.casefold())
+
+
+def _as_comm(pattern: str) -> Matcher:
+    # The kernel cuts a name even in the middle of a character.
+    return _exactly(truncated(pattern, COMM_BYTES, errors="replace"))
+
+
+MATCHERS: Matchers = {
+    "thread_name": _as_comm,
+    "process_name": _as_comm,
+    # Two users, or two databases, may differ in case alone.
+    "user": _exactly,
+    "database": _exactly,
+    "application": _in_any_case,
+}
+
+
+class Rules:
+    """Those of an entry's rules that `applies` to one kind of work."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule],
+        matched: set[int],
+        matchers: Matchers = MATCHERS,
+        applies: Callable[[Rule], bool] = lambda _: True,
+    ) -> None:
+        self._rules, self._matched = rules, matched
+        self._conditions = {
+            index: [
+                (place, matchers[field](pattern))
+                for place, field in enumerate(Identity._fields)
+                if (pattern := getattr(rule, field))
+            ]
+            for index, rule in enumerate(rules)
+            if applies(rule)
+        }
+        self._candidates: dict[Identity, list[tuple[int, bool]]] = {}
+
+    def first_match(self, who: Identity, cpu_s: float | None = None) -> Rule | None:
+        """The rule that classes this work, given the CPU time of its statement if that is known.
+
+        A rule that may match, but asks about an unknown name, ends the search with no answer: it
+        could be there to keep this work out of a later rule.
+        """
+        for index, certain in self._may_match(who):
+            rule = self._rules[index]
+            limit = rule.cpu_time_over
+            # A limit on CPU time that nothing reaches is no mistake, so long as its names fit.
+            if certain and (cpu_s is not None or not limit):
+                self._matched.add(index)
+            if not limit or (cpu_s or 0.0) > limit.seconds:
+                return rule if certain else None
+        return None
+
+    def _may_match(self, who: Identity) -> list[tuple[int, bool]]:
+        """Each rule that no known name contradicts, and whether all that it asks about is known."""
+        if who not in self._candidates:
+            if len(self._candidates) >= REMEMBERED_IDENTITIES:
+                self._candidates.clear()
+            self._candidates[who] = [
+                (index, all(who[place] is not None for place, _ in conditions))
+                for index, conditions in self._conditions.items()
+                if all((name := who[place]) is None or test(name) for place, test in conditions)
+            ]
+        return self._candidates[who]

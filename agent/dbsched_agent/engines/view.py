@@ -8,7 +8,7 @@ import numpy as np
 
 from dbsched_agent.engines.findings import Counts, Label, Labels
 from dbsched_agent.engines.ledger import LatencySource, Ledger
-from dbsched_agent.engines.rules import Identity, first_match
+from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.node.threads import PodThreads, Thread
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Histogram
@@ -36,8 +36,12 @@ class View:
         self.entry = entry
         self.slo_s = entry.slo.p99_s()
         self.histograms: list[tuple[Histogram, Ledger]] = []
+        self.matched_rules: set[int] = set()
+        """By their index in the entry, the rules that have matched since this view was made."""
         self._sources: dict[WorkClass, LatencySource] = {}
-        self._name_rules = [rule for rule in entry.rules if not rule.needs_sessions]
+        self._name_rules = Rules(
+            entry.rules, self.matched_rules, applies=lambda rule: not rule.needs_sessions
+        )
         self._observer = engine
         self._threads = engine.threads
         self._revision: int | None = None
@@ -90,7 +94,7 @@ class View:
     def _label(self, thread: Thread) -> Label | None:
         """None leaves the task with its entry's class, and fixed."""
         who = self._identity(thread)
-        if not (rule := first_match(self._name_rules, who)):
+        if not (rule := self._name_rules.first_match(who)):
             return None
         fixed = thread.is_main or who.process_name in NEVER_DEMOTED
         return Label(rule.work_class, Standing.FIXED if fixed else Standing.READER)

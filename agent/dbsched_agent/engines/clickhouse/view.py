@@ -8,7 +8,7 @@ import numpy as np
 from dbsched_agent.engines.clickhouse.queries import Finished, Running
 from dbsched_agent.engines.findings import Counts, Label
 from dbsched_agent.engines.ledger import Batch, Distribution, Ledger
-from dbsched_agent.engines.rules import Identity, first_match
+from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.engines.view import Observer, View
 from dbsched_agent.node.threads import Thread
 from dbsched_api.classes import CLASSES, WorkClass
@@ -31,6 +31,11 @@ _NEVER_DEMOTED = (
 class ClickHouseView(View):
     def __init__(self, engine: Observer, entry: Database, connected: bool) -> None:
         super().__init__(engine, entry)
+        self._query_rules = Rules(
+            entry.rules,
+            self.matched_rules,
+            applies=lambda rule: not (rule.thread_name or rule.process_name),
+        )
         self._running: dict[int, Label] = {}
         self._ledgers = {
             each: Ledger("system.query_log", self.slo_s.get(each), LOG_FRESH_FOR_S)
@@ -66,8 +71,7 @@ class ClickHouseView(View):
 
     def _class_of(self, query: Running | Finished) -> WorkClass:
         who = Identity("", "", query.user, query.database, query.application)
-        rules = (rule for rule in self.entry.rules if not (rule.thread_name or rule.process_name))
-        rule = first_match(rules, who, query.cpu_s)
+        rule = self._query_rules.first_match(who, query.cpu_s)
         return rule.work_class if rule else self.entry.work_class
 
     def _label(self, thread: Thread) -> Label | None:

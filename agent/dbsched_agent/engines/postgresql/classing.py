@@ -6,7 +6,7 @@ from dbsched_agent.engines.findings import Label
 from dbsched_agent.engines.postgresql.queries import APPLICATION, Statement
 from dbsched_agent.engines.postgresql.sessions import Session
 from dbsched_agent.engines.postgresql.titles import Title
-from dbsched_agent.engines.rules import Identity, first_match
+from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database
 from dbsched_control.snapshot import Activity, Standing
@@ -36,16 +36,18 @@ def is_client(session: Session) -> bool:
     )
 
 
-def class_client(entry: Database, session: Session, who: Identity, now: float) -> Verdict:
+def class_client(entry: Database, rules: Rules, session: Session, now: float) -> Verdict:
     """Identity comes first. Failing that, the statement or its CPU time decides."""
-    rule = first_match(entry.rules, who, session.cpu_s)
-    own_rule = first_match(entry.rules, who) if rule and rule.cpu_time_over else rule
+    row = session.row
+    who = Identity("postgres", "postgres", row.user, row.database, row.application)
+    rule = rules.first_match(who, session.cpu_s)
+    own_rule = rules.first_match(who) if rule and rule.cpu_time_over else rule
     own_class = own_rule.work_class if own_rule else entry.work_class
     standing = Standing.WRITER
     if rule and not rule.cpu_time_over:
         work_class = own_class
         standing = Standing.WRITER if session.has_written(now) else Standing.READER
-    elif session.active and session.row.statement == Statement.MAINTENANCE:
+    elif session.active and row.statement == Statement.MAINTENANCE:
         work_class = WorkClass.BACKGROUND
     elif rule:
         work_class = rule.work_class
@@ -55,7 +57,7 @@ def class_client(entry: Database, session: Session, who: Identity, now: float) -
     changes_class = work_class != own_class and session.runs_transactions(now)
     for application, until in session.former_applications.items():
         if now - until < SHARED_FOR_S:
-            then = first_match(entry.rules, who._replace(application=application))
+            then = rules.first_match(who._replace(application=application))
             changes_class |= (then.work_class if then else entry.work_class) != own_class
     return Verdict(work_class, standing, changes_class)
 
@@ -65,7 +67,7 @@ def class_autovacuum(session: Session) -> Verdict:
     return Verdict(WorkClass.BACKGROUND, Standing.WRITER if ordinary else Standing.FIXED)
 
 
-def class_title(entry: Database, title: Title, who: Identity) -> Label | None:
+def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
     """A title shows neither a transaction id nor that a vacuum is against wraparound."""
     if title.kind == "autovacuum":
         return Label(WorkClass.BACKGROUND, Standing.FIXED)
@@ -76,7 +78,7 @@ def class_title(entry: Database, title: Title, who: Identity) -> Label | None:
         activity = Activity.IDLE
     elif title.activity.endswith("waiting"):
         activity = Activity.LOCK_WAIT
-    if rule := first_match(entry.rules, who._replace(user=title.user, database=title.database)):
+    if rule := rules.first_match(Identity("postgres", "postgres", title.user, title.database)):
         return Label(rule.work_class, Standing.WRITER, activity)
     if title.activity.startswith(_MAINTENANCE_TAGS):
         return Label(WorkClass.BACKGROUND, Standing.WRITER, activity)

@@ -5,13 +5,13 @@ from math import nan
 from typing import Protocol
 
 from dbsched_agent.engines.findings import Label
-from dbsched_agent.engines.postgresql import classing
+from dbsched_agent.engines.postgresql import classing, names
 from dbsched_agent.engines.postgresql.backends import PROGRAMS, Backends
 from dbsched_agent.engines.postgresql.classing import Verdict
 from dbsched_agent.engines.postgresql.sessions import Session, Sessions
 from dbsched_agent.engines.postgresql.tally import Poll, Tally
 from dbsched_agent.engines.postgresql.titles import parse_title
-from dbsched_agent.engines.rules import Identity
+from dbsched_agent.engines.rules import Rules
 from dbsched_agent.engines.view import Observer, View
 from dbsched_agent.node.threads import Thread
 from dbsched_api.classes import CLASSES, WorkClass
@@ -28,6 +28,7 @@ class PostgresView(View):
     def __init__(self, engine: SessionObserver, entry: Database, connected: bool) -> None:
         super().__init__(engine, entry)
         self.timed = any(rule.cpu_time_over for rule in entry.rules)
+        self._rules = Rules(entry.rules, self.matched_rules, names.MATCHERS)
         self._engine = engine
         self._connected = connected
         self._by_sessions = False
@@ -56,8 +57,8 @@ class PostgresView(View):
 
     def _judge(self, session: Session) -> Verdict:
         row, now = session.row, self._engine.sessions.now
-        who = Identity("postgres", "postgres", row.user, row.database, row.application)
-        verdict = self._verdicts[row.pid] = classing.class_client(self.entry, session, who, now)
+        verdict = classing.class_client(self.entry, self._rules, session, now)
+        self._verdicts[row.pid] = verdict
         if verdict.changes_class:
             # A report demoted there would hold a slot that transactions are queueing for.
             origin = row.user, row.database, row.address
@@ -118,7 +119,7 @@ class PostgresView(View):
         if title and title.kind == "worker":
             leader = self._threads.by_ns_tid(thread.container, title.leader)
             title = parse_title(leader.title) if leader else None
-        label = title and classing.class_title(self.entry, title, Identity("postgres", "postgres"))
+        label = title and classing.class_title(self.entry, self._rules, title)
         if not label:
             return None
         standing = Standing.FIXED if self._connected else label.standing

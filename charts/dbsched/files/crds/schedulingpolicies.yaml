@@ -300,7 +300,7 @@ spec:
                             maxLength: 128
                             minLength: 1
                             type: string
-                            description: The session's application or client name.
+                            description: The session's application or client name, in any case.
                           threadName:
                             maxLength: 128
                             minLength: 1
