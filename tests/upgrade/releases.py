@@ -1,0 +1,46 @@
+"""A release as a user has it: a command and a chart."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.rig.cluster.kube import run
+
+ROOT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Release:
+    dbsched: Path
+    source: Path
+    env: dict[str, str]
+
+    @property
+    def chart(self):
+        return self.source / "charts/dbsched"
+
+
+def checkout():
+    path = {name: value for name, value in os.environ.items() if name == "PYTHONPATH"}
+    return Release(Path(sys.executable).with_name("dbsched"), ROOT, path)
+
+
+def install(commit, folder):
+    """In a venv of its own. pip fetches only the dependencies that ours lacks."""
+    source, venv = folder / "source", folder / "venv"
+    source.mkdir()
+    known = subprocess.run(["git", "-C", ROOT, "cat-file", "-e", commit], check=False)
+    assert known.returncode == 0, f"this clone lacks {commit}; run: git fetch --unshallow"
+    run("git", "-C", ROOT, "archive", "--output", folder / "source.tar", commit)
+    run("tar", "--extract", "--file", folder / "source.tar", "--directory", source)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    (packages,) = venv.glob("lib/*/site-packages")
+    # A folder named here is not searched for more .pth files, so the checkout stays out of sight.
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    run(venv / "bin/python", "-m", "pip", "install", "--quiet", "--no-compile", source, env=env)
+    assert (packages / "dbsched_agent").is_dir()
+    return Release(venv / "bin/dbsched", source, {})

@@ -1,0 +1,117 @@
+"""What the first release has stored survives an upgrade to this checkout, and stays in force."""
+
+import pytest
+
+from bench.rig.cgroups import Node, why_unavailable
+from bench.rig.cluster.control_plane import control_plane
+from bench.rig.cluster.kube import eventually
+from bench.rig.janitor import Janitor
+from tests.upgrade import releases
+from tests.upgrade.site import HOME, NODE, POLICY, Site, Workload, stop
+
+pytestmark = pytest.mark.slow
+
+FIRST_RELEASE = "5186ab1"
+ARCHIVES = ("/history", "/trace")
+
+
+@pytest.fixture
+def site(tmp_path):
+    """With an API server of its own, which has never seen this checkout's CRDs."""
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with Node() as node, control_plane() as plane, Janitor() as janitor:
+        site = Site(janitor, plane, Workload(node, tmp_path))
+        yield site
+        print(site.logs())
+
+
+def spec(p99, steps):
+    def entry(name, work_class, **fields):
+        own = {"name": name, "namespace": "default", "podSelector": {"matchLabels": {"app": name}}}
+        return own | {"engine": "generic", "class": work_class} | fields
+
+    rules = [{"class": "olap", "processName": "report"}]
+    orders = entry("orders", "oltp", rules=rules, slo={"oltp": {"p99": p99}})
+    databases = [orders, entry("etl", "background")]
+    return {"mode": "Enforce", "databases": databases, "rollout": {"steps": steps}}
+
+
+def stored_objects(site):
+    """The revisions and the copies of their models."""
+    revisions = site.plane.items("controllerrevisions", HOME)
+    models = [each for each in site.plane.items("configmaps", HOME) if "binaryData" in each]
+    return {
+        each["metadata"]["name"]: (each["metadata"]["uid"], each.get("data") or each["binaryData"])
+        for each in revisions + models
+    }
+
+
+def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(site, tmp_path):
+    workload = site.workload
+    site.install(releases.install(FIRST_RELEASE, tmp_path))
+    site.start_operator()
+    revisions = []
+    for p99 in ("100ms", "50ms"):
+        site.apply(**spec(p99, steps=[]))
+        site.start_agent()
+        revisions.append(site.until_phase("Healthy")["stableRevision"])
+        site.until_enforcing(revisions[-1])
+        eventually(lambda: all(map(site.records, ARCHIVES)), "something to record")
+        stop(site.agent)  # It files its records as it stops, and seals those of the run before.
+    earlier, stable = revisions
+    assert earlier != stable
+    settled = stored_objects(site)
+    assert len(settled) == 3, "two revisions and a model"
+
+    site.start_agent()
+    site.apply(**spec("20ms", steps=[{"pause": {}}]))
+    site.until_enforcing(stable)
+    before = site.until_phase("Paused")
+    model = eventually(lambda: site.live()["model"], "the model")
+    # The last record is still being summed up, and dies with the agent.
+    filed = {
+        path: eventually(lambda path=path: (r := site.records(path))[2:] and r[:-1], path)
+        for path in ARCHIVES
+    }
+    site.kill_agent_while_it_enforces()
+    stop(site.operator)
+    assert workload.enforced(), "only the journal knows the baselines now"
+
+    site.install(releases.checkout())
+
+    # With nobody to ask, the new agent goes by the old one's state folder.
+    site.start_agent(api_server_away=True)
+    site.until_enforcing(stable)
+    eventually(lambda: runs_or_says_why_not(site.live(), model), "the stored model")
+    stop(site.agent)
+    assert workload.settings() == workload.baseline
+
+    # This edit changes no revision, and shows when the status is the new operator's.
+    site.plane.patch("schedulingpolicy", POLICY, {"spec": {"nodeSelector": {}}})
+    site.start_operator()
+    site.start_agent()
+    after = site.until_phase("Paused")
+    assert after["stableRevision"] == stable
+    assert all(record in after["history"] for record in before["history"])
+    # A new built-in model or a new default makes a new candidate, which waits at the same pause.
+    same = after["candidateRevision"] == before["candidateRevision"]
+    kept = ("step", "steps", "trial", "stepStartedAt") if same else ("step", "steps")
+    assert [after["progress"][key] for key in kept] == [before["progress"][key] for key in kept]
+    assert settled.items() <= stored_objects(site).items()
+    site.until_enforcing(stable)
+    for path, records in filed.items():
+        assert site.records(path)[: len(records)] == records
+    assert stable in site.dbsched("status")
+
+    site.dbsched("rollback", "--to", earlier, "--timeout=2m")
+    site.until_enforcing(earlier)
+    assert site.plane.get("nodeschedule", NODE)["status"]["stableRevision"] == earlier
+    stop(site.agent)
+    assert workload.settings() == workload.baseline
+    assert "Traceback" not in site.logs()
+
+
+def runs_or_says_why_not(live, model):
+    """A release with other features cannot run the stored model, and must say so."""
+    return live["model"] == model or any("Model" in each["reason"] for each in live["problems"])
