@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from dbsched_agent.sources.source import Source, Unavailable
 from dbsched_api import bundle
+from dbsched_control.model import load
 from dbsched_control.observation import Model
 
 log = logging.getLogger(__name__)
@@ -64,7 +65,8 @@ class Models:
     async def _load(self, digest: str) -> None:
         try:
             content = await self._fetch(digest)
-            self._states[digest] = Loaded(digest, await asyncio.to_thread(_open, content))
+            model = await asyncio.to_thread(load, content, isolated=True)
+            self._states[digest] = Loaded(digest, model)
             log.info("loaded a model", extra={"model": digest})
         except bundle.BundleError as error:
             self._states[digest] = Refused(str(error))
@@ -86,10 +88,3 @@ class Models:
             if (found := bundle.digest_of(content)) != digest:
                 self._states[digest] = Refused(f"the bundle has the digest {found}, not {digest}")
         return content
-
-
-def _open(content: bytes) -> Model:
-    # ONNX Runtime is a third of the agent's memory, and `rules` has no use for it.
-    from dbsched_control.model import load
-
-    return load(content)

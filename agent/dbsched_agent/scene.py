@@ -7,6 +7,7 @@ from dbsched_agent.decider import Outcome
 from dbsched_agent.rollout.run import Run, Seat
 from dbsched_agent.roster import Spared
 from dbsched_agent.sources.source import Inputs
+from dbsched_api.bundle import builtin_digest
 from dbsched_api.schedule import Candidate
 from dbsched_api.schedule_status import Abandoned, Arm, Problem
 from dbsched_control.plan import Fallback
@@ -30,6 +31,17 @@ class Side:
         return cls(
             run.policy.revision, run.model.name, run.seats, run.enforced, run.outcome, run.preview
         )
+
+    @property
+    def undecided(self) -> bool:
+        """Whether its model went untested by this tick, having failed or been late or uncertain.
+
+        The built-in model was tested before its release, and its doubt is the guard at work: a
+        node that it does not recognise runs `rules` under this revision, as it will afterwards.
+        """
+        if self.outcome.set_aside is Fallback.UNCERTAIN:
+            return self.model != builtin_digest()
+        return self.outcome.set_aside is not None
 
     def outcome_for(self, uid: str) -> Outcome:
         """What is done to a pod if it is enforced, and otherwise what would be."""

@@ -10,6 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from importlib import resources
 from itertools import zip_longest
 
@@ -19,6 +20,8 @@ FORMAT = 1
 MAX_BYTES = 1 << 20
 """What a ConfigMap can hold."""
 MAX_UNPACKED_BYTES = 16 << 20
+MAX_MANIFEST_BYTES = 256 << 10
+"""Parsed, JSON can take thirty times its size."""
 
 MANIFEST = "manifest.json"
 POLICY = "policy.onnx"
@@ -84,6 +87,11 @@ def builtin() -> bytes:
     return resources.files(__package__).joinpath("hdrl.bundle").read_bytes()
 
 
+@cache
+def builtin_digest() -> str:
+    return digest_of(builtin())
+
+
 def check(data: bytes) -> Bundle:
     """Unpack a bundle that this release can run, as far as can be told without running it."""
     bundle = unpack(data)
@@ -137,6 +145,8 @@ def _members(data: bytes) -> dict[str, bytes]:
 
 
 def _manifest(text: bytes) -> Manifest:
+    if len(text) > MAX_MANIFEST_BYTES:
+        raise BundleError(f"the bundle is too large: {MANIFEST} is over {MAX_MANIFEST_BYTES} bytes")
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError) as error:

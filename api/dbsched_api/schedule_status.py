@@ -77,6 +77,8 @@ class Window(Model):
     """That revision's name."""
     databases: tuple[DatabaseCounts, ...] = ()
     """By database and role."""
+    undecided_s: float | None = None
+    """Time in which its model failed, or was late or uncertain. Absent without a model."""
 
 
 class Problem(Model):
@@ -104,7 +106,7 @@ class ShadowReport(Model):
     overridden_ticks: int
     """Decisions that the guard changed."""
     fallback_ticks: int = 0
-    """Decisions for which its model was set aside."""
+    """Decisions for which its model failed, or was late or uncertain."""
     changes: tuple[str, ...] = Field((), max_length=MAX_CHANGES)
     """What its latest decision would have changed."""
 

@@ -1,12 +1,14 @@
-"""A bundle's ONNX policy as a `Model`, on the calling thread alone."""
+"""A bundle's ONNX policy as a `Model`."""
 
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-import onnxruntime
 
 from dbsched_api import bundle
 from dbsched_api.bundle import Bundle, BundleError
+from dbsched_control.graph import MAX_NODES, MAX_SUPER_NODES
 from dbsched_control.observation import (
     EDGE_FEATURES,
     GROUP_FEATURES,
@@ -17,6 +19,7 @@ from dbsched_control.observation import (
     Correction,
     Observation,
 )
+from dbsched_control.runtime import IsolatedSession, open_session
 from dbsched_control.snapshot import Floats
 
 FEATURES: dict[str, tuple[str, ...]] = {
@@ -44,32 +47,40 @@ OUTPUTS = ("move_scores", "share", "cap", "priority", "uncertainty")
 
 _NO_MOVE = -1
 """The guard calls a correction with this move invalid, and falls back to `rules`."""
-_FATAL_ONLY = 4
+_PROBES = ((2, 3), (MAX_SUPER_NODES, MAX_NODES))
+"""The groups and graph nodes that a model is tried on when it is loaded."""
+
+
+@dataclass(frozen=True, slots=True)
+class NoAnswer(Correction):
+    """What a model that fails gives: a correction that no guard accepts, and why."""
+
+    cause: str = ""
+
+    @classmethod
+    def because(cls, cause: str) -> Self:
+        empty = np.empty(0, np.float32)
+        return cls(_NO_MOVE, empty, empty, empty, cause=cause)
 
 
 class OnnxModel:
-    """Holds no state between observations, so revisions may share one."""
+    """Holds no state between observations, so revisions may share one.
 
-    def __init__(self, source: Bundle) -> None:
+    `isolated` runs it within the limits of `runtime`, at the price of a process.
+    """
+
+    def __init__(self, source: Bundle, isolated: bool = False) -> None:
         source.require_features(FEATURES)
         self.digest, self.manifest = source.digest, source.manifest
-        options = onnxruntime.SessionOptions()
-        # By default it starts a thread for each core and pins them, which fails under a cpuset.
-        options.intra_op_num_threads = options.inter_op_num_threads = 1
-        # The graph's size changes every tick, so an arena or a memory plan would only grow.
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        options.log_severity_level = _FATAL_ONLY
+        graph = source.members[bundle.POLICY]
         try:
-            self._session = onnxruntime.InferenceSession(
-                source.members[bundle.POLICY], options, providers=["CPUExecutionProvider"]
-            )
-            shapes = [output.shape for output in self.outputs(blank_observation(2, 3))]
+            self._session = IsolatedSession(graph) if isolated else open_session(graph)
+            probes = [blank_observation(*size) for size in _PROBES]
+            faults = [_misshapen(self.outputs(probe), probe) for probe in probes]
         except Exception as error:  # onnxruntime's errors have no narrower base.
             raise BundleError(f"the bundle's {bundle.POLICY} does not run: {error}") from error
-        if shapes != (wanted := [(len(MOVES),), (2,), (2,), (3,), ()]):
-            raise BundleError(
-                f"the bundle's {bundle.POLICY} gives outputs of shapes {shapes}, not {wanted}"
-            )
+        if fault := next(filter(None, faults), None):
+            raise BundleError(f"the bundle's {bundle.POLICY} {fault}")
 
     def outputs(self, observation: Observation) -> list[Floats]:
         """What the networks say, in the order of `OUTPUTS`."""
@@ -79,22 +90,41 @@ class OnnxModel:
 
     def act(self, observation: Observation) -> Correction:
         try:
-            scores, share, cap, priority, uncertainty = self.outputs(observation)
-        except Exception:  # Whatever a model does, the tick goes on without it.
-            return Correction(_NO_MOVE, *np.empty((3, 0), np.float32))
-        if not (np.isfinite(scores).all() and np.isfinite(uncertainty)):
-            move = _NO_MOVE
-        elif observation.meta_due:
+            outputs = self.outputs(observation)
+        except Exception as error:  # Whatever a model does, the tick goes on without it.
+            return NoAnswer.because(str(error) or repr(error))
+        if fault := _misshapen(outputs, observation) or _not_finite(outputs):
+            return NoAnswer.because(f"it {fault}")
+        scores, share, cap, priority, uncertainty = outputs
+        move = observation.move
+        if observation.meta_due:
             move = int(np.where(observation.move_mask, scores, -np.inf).argmax())
-        else:
-            move = observation.move
         uncertain = bool(uncertainty > self.manifest.uncertainty_threshold)
         return Correction(move, share, cap, priority, uncertain)
 
 
-def load(source: str | Path | bytes) -> OnnxModel:
-    """The built-in "hdrl", or a bundle from a file or its bytes. Raises `BundleError`."""
-    return OnnxModel(read(source))
+def _misshapen(outputs: list[Floats], observation: Observation) -> str | None:
+    groups, nodes = observation.group_rank.shape, observation.node_rank.shape
+    shapes, wanted = [each.shape for each in outputs], [(len(MOVES),), groups, groups, nodes, ()]
+    return None if shapes == wanted else f"gives outputs of shapes {shapes}, not {wanted}"
+
+
+def _not_finite(outputs: list[Floats]) -> str | None:
+    named = zip(OUTPUTS, outputs, strict=True)
+    names = [name for name, output in named if not np.isfinite(output).all()]
+    return f"gives NaN or infinity for {', '.join(names)}" if names else None
+
+
+def load(source: str | Path | bytes, isolated: bool = False) -> OnnxModel:
+    """The built-in "hdrl", or a bundle from a file or its bytes. Raises `BundleError`.
+
+    Any but the built-in one is tried in isolation first, and with `isolated` it stays there.
+    """
+    found = read(source)
+    if found.digest == bundle.builtin_digest():
+        return OnnxModel(found)
+    tried = OnnxModel(found, isolated=True)
+    return tried if isolated else OnnxModel(found)
 
 
 def read(source: str | Path | bytes) -> Bundle:

@@ -8,13 +8,14 @@ import pytest
 
 from dbsched_agent.actuate.report import Knob, OutsideWrite, Writer
 from dbsched_agent.engines import Instance
-from dbsched_api.bundle import digest_of
+from dbsched_api.bundle import builtin, digest_of
 from dbsched_api.revision import Revision
 from dbsched_api.schedule import Switchback
 from dbsched_api.schedule_status import MAX_WINDOWS
+from dbsched_control.observation import MOVES
 from dbsched_control.plan import Plan
 from tests.agent.stage import EPOCH_S, kernel, policy, revision
-from tests.control.bundles import constant_bundle
+from tests.control.bundles import allocating_bundle, constant_bundle, looping_bundle, raising_bundle
 
 SLOW = [0.01] * 40 + [0.2] * 60
 
@@ -288,3 +289,77 @@ async def test_a_refused_bundle_leaves_the_last_good_model_running(stage, fault)
     stage.schedule(revision(bad, mode="Shadow"))
     await stage.run(1)
     assert stage.plan == Plan(), "going to Shadow never waits for a model"
+
+
+FAILING = {
+    "NaN or infinity for share": constant_bundle(share=float("nan")),
+    "NaN or infinity for move_scores": constant_bundle(move=[float("nan")] * len(MOVES)),
+    "out of data bounds": raising_bundle(),
+    "needs over 96 MiB": allocating_bundle(250e6, by="load"),
+}
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    monkeypatch.setattr("dbsched_agent.decider.DEADLINE_S", 60)
+
+
+@pytest.mark.parametrize(
+    ("cause", "role"), list(zip(FAILING, ["Shadow", "Canary"] * 2, strict=True))
+)
+async def test_a_candidate_whose_model_fails_is_abandoned_and_the_error_logged_once(
+    stage, patient, caplog, cause, role
+):
+    stage.schedule(revision(), revision(stage.store(FAILING[cause])), role=role)
+    await stage.run(6)
+    assert cause in stage.status.abandoned.message
+    assert [cause in each.message for each in caplog.records if each.levelname == "ERROR"] == [True]
+    assert stage.plan.weights
+
+
+async def test_a_candidate_that_never_answers_costs_the_stable_model_nothing(stage, patient):
+    good, endless = stage.store(constant_bundle()), stage.store(looping_bundle(1e18, by="load"))
+    stage.schedule(revision(good), revision(endless), role="Shadow")
+    await stage.run(6)
+    assert "s of CPU" in stage.status.abandoned.message
+    assert not stage.metric("dbsched_fallback_ticks_total")
+
+
+async def test_a_stable_model_that_fails_is_a_problem_until_it_is_replaced(stage, patient):
+    stage.schedule(revision(stage.store(raising_bundle())))
+    await stage.run(20)
+    (problem,) = stage.status.problems
+    assert (problem.reason, "out of data bounds" in problem.message) == ("ModelFailed", True)
+    assert [event.reason for event in stage.events] == ["ModelFailed"]
+    stage.schedule(revision())
+    await stage.run(1)
+    assert not stage.status.problems
+
+
+def calm(stage):
+    for actor in stage.actors.values():
+        actor.tasks = [replace(task, usage=0.1, wait=0.0) for task in actor.tasks]
+    stage.orders.durations_s = [0.001] * 100
+
+
+def breach(stage):
+    stage.orders.durations_s = SLOW
+
+
+@pytest.mark.parametrize("state", [calm, breach])
+@pytest.mark.parametrize(
+    ("model", "undecided"),
+    [(constant_bundle(uncertainty=2), 1), (constant_bundle(), 0), (builtin(), 0)],
+    ids=["uncertain", "confident", "built in"],
+)
+async def test_reports_say_for_how_long_the_model_did_not_decide(
+    stage, patient, state, model, undecided
+):
+    state(stage)
+    stage.schedule(kernel(), revision(stage.store(model)), role="Shadow")
+    await stage.run(15)
+    assert stage.status.shadow.fallback_ticks == undecided * stage.status.shadow.ticks
+    stage.schedule(kernel(), revision(model))
+    await stage.run(16)
+    window = stage.windows[-1]
+    assert (window.arm, window.undecided_s) == ("Candidate", undecided * window.length_s)

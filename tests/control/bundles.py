@@ -1,6 +1,7 @@
 """Bundles with chosen outputs, for tests of everything that runs a model. Needs no torch."""
 
 import numpy as np
+import onnx.parser
 from onnx import TensorProto, helper, numpy_helper
 
 from dbsched_api import bundle
@@ -56,3 +57,60 @@ def constant_policy(scores, share=0.0, cap=0.0, priority=0.0, uncertainty=0.0):
     )
     opsets = [helper.make_opsetid("", 18)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
+
+
+def programmed_bundle(program):
+    """A bundle whose uncertainty is the float `x` that these lines of ONNX's text format compute.
+
+    They may use `load`, which is 0 when the bundle is probed and 1 on a node that has work, and
+    `size`, the number of graph nodes.
+    """
+    model = onnx.load_from_string(constant_policy(np.eye(len(MOVES))[0]))
+    graph = onnx.parser.parse_graph(f"""
+        g (float[S] state, int64[N] node_rank) => (float uncertainty) {{
+            magnitudes = Abs(state)
+            most = ReduceMax<keepdims = 0>(magnitudes)
+            load = Sign(most)
+            count = Size(node_rank)
+            size = Cast<to = 1>(count)
+            {program}
+            uncertainty = Identity(x)
+        }}""")
+    kept = [node for node in model.graph.node if node.output != ["uncertainty"]]
+    model.graph.ClearField("node")
+    model.graph.node.extend([*kept, *graph.node])
+    manifest = bundle.Manifest(features=FEATURES, uncertainty_threshold=1.0, seed=0)
+    return bundle.pack(manifest, {bundle.POLICY: model.SerializeToString()})
+
+
+def _counting(scale, by):
+    """Lines that make `n`, an int64, `scale` times `by`. Without `by` it is a constant."""
+    return f"""
+        scale = Constant<value = float {{{scale}}}>()
+        scaled = {f"Mul(scale, {by})" if by else "Identity(scale)"}
+        n = Cast<to = 7>(scaled)"""
+
+
+def allocating_bundle(floats, by=None):
+    return programmed_bundle(f"""{_counting(floats, by)}
+        axes = Constant<value = int64[1] {{0}}>()
+        shape = Unsqueeze(n, axes)
+        tensor = ConstantOfShape<value = float[1] {{0.0}}>(shape)
+        x = ReduceSum<keepdims = 0>(tensor)""")
+
+
+def looping_bundle(turns, by=None):
+    return programmed_bundle(f"""{_counting(turns, by)}
+        go = Constant<value = bool {{1}}>()
+        zero = Constant<value = float {{0.0}}>()
+        x = Loop(n, go, zero) <body = turn (int64 i, bool on, float a) => (bool more, float b) {{
+            more = Identity(on)
+            b = Neg(a)
+        }}>""")
+
+
+def raising_bundle():
+    """Loads, and then reads beyond the end of a tensor on any node that has work."""
+    return programmed_bundle(f"""{_counting(9, "load")}
+        table = Constant<value = float[1] {{0.0}}>()
+        x = Gather(table, n)""")

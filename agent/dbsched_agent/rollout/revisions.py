@@ -5,8 +5,9 @@ lease runs, its model has loaded, this node has not abandoned its trial, and it 
 """
 
 import logging
+from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -21,10 +22,20 @@ from dbsched_api.schedule_status import Abandoned, Arm, Problem
 
 log = logging.getLogger(__name__)
 
+MAX_MODEL_ERRORS = 3
+"""Invalid answers, in a row or not, at which a trial is abandoned. A sound model gives none."""
+ERROR_SHOWN_S = 60.0
+
 
 class _Stored(BaseModel):
     version: Literal[1] = 1
     abandoned: Abandoned
+
+
+class _ModelError(NamedTuple):
+    model: str
+    cause: str
+    shown_until_s: float
 
 
 class Revisions:
@@ -42,6 +53,9 @@ class Revisions:
         self._file = state.abandoned
         self._members: Mapping[str, Member] = {}
         self._seated: object = None
+        self._errors = Counter[str]()
+        """Of the candidate's model, by trial."""
+        self._stable_error: _ModelError | None = None
         try:
             self.abandoned = _Stored.model_validate_json(self._file.read_bytes()).abandoned
         except FileNotFoundError:
@@ -70,12 +84,17 @@ class Revisions:
         `members` must be a new object whenever the spec or a pod has changed.
         """
         self.problems = []
+        self._note_model_errors(time_s)
         last_good = self.stable.model if self.stable else RULES
         # A canary that is promoted keeps its controller, so promotion moves no setting.
         spare = {run.policy.revision: run for run in reversed(self.runs)}
         self.stable = self._run(spec.stable, spare) if spec else None
         if self.stable:
             self.stable.model = self._stable_model(self.stable.policy, last_good)
+            error = self._stable_error
+            if error and error.model == self.stable.model.name:
+                cure = "rules decides in its place; roll back, or name another model"
+                self._model_problem("ModelFailed", f"the model fails: {error.cause}; {cure}")
         else:
             self.whole_revision = None
         self.trial, self.candidate, self.arm = None, None, Arm.STABLE
@@ -97,6 +116,22 @@ class Revisions:
             write_whole(self._file, _Stored(abandoned=self.abandoned).model_dump_json().encode())
         except OSError as error:
             log.warning("cannot write %s: %s", self._file, error.strerror)
+
+    def _note_model_errors(self, time_s: float) -> None:
+        """Take in what the last tick's models answered."""
+        if self.trial and (cause := _model_error(self.candidate)):
+            trial = self.trial.trial
+            self._errors = Counter({trial: self._errors[trial] + 1})
+            if self._errors[trial] >= MAX_MODEL_ERRORS:
+                self.abandon(trial, f"its model failed: {cause}")
+        known = self._stable_error
+        if self.stable and (cause := _model_error(self.stable)):
+            model = self.stable.model.name
+            # The first cause stays, since each new message would be announced.
+            cause = known.cause if known and known.model == model else cause
+            self._stable_error = _ModelError(model, cause, time_s + ERROR_SHOWN_S)
+        elif known and time_s >= known.shown_until_s:
+            self._stable_error = None
 
     def _run(self, policy: Resolved, spare: dict[str, Run]) -> Run:
         run = spare.pop(policy.revision, None) or Run(policy, self._sensor)
@@ -143,3 +178,8 @@ class Revisions:
             run.seat(members, held_off, writes and not shadow)
         for uid, member in members.items():
             member.keep_views({run.policy.revision: run.seats[uid].entry for run in self.runs})
+
+
+def _model_error(run: Run | None) -> str | None:
+    outcomes = (run.outcome, run.preview) if run else ()
+    return next((each.model_error for each in outcomes if each and each.model_error), None)

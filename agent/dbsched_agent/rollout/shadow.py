@@ -44,7 +44,7 @@ class Shadow:
             self._ticks += 1
             # Lending is the guard's daily work, and says nothing about the model.
             self._overridden += bool(decision.overrides - {Override.LENDING})
-            self._fallbacks += decision.fallback is not None
+            self._fallbacks += shadow.undecided
             self._divergence += divergence(shadow.outcome, in_force.outcome if in_force else None)
 
     def report(self) -> ShadowReport | None:

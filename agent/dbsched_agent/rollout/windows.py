@@ -8,6 +8,7 @@ from collections import deque
 from math import inf, isnan
 from typing import NamedTuple
 
+from dbsched_agent.models import RULES
 from dbsched_agent.roster import DISABLED
 from dbsched_agent.scene import Scene
 from dbsched_agent.tally.amounts import Amounts, Measure, Reading, Totals, by_class, known, whole
@@ -32,6 +33,8 @@ class Windows:
         self._start_s = 0
         self._settled_s = -inf
         self._counting = False
+        self._undecided: bool | None = None
+        """Of the model that has been in force since the last tick, if there is one."""
         self._clear()
 
     def update(self, scene: Scene, reading: Reading | None, time_s: float) -> Window | None:
@@ -57,6 +60,7 @@ class Windows:
         if self._terms and terms != self._terms:
             self._settled_s = time_s + SETTLING * spec.window_s - 0.5
         self._terms, self._start_s = terms, start_s
+        self._undecided = None if in_force.model == RULES.name else in_force.undecided
         # The upper bound holds a clock that was set back to one settling time.
         self._counting = not 0 < self._settled_s - time_s <= spec.window_s
         return window
@@ -66,10 +70,13 @@ class Windows:
         self._taints: dict[tuple[str, str], str] = {}
         self._sources: dict[tuple[str, WorkClass], str] = {}
         self._stopped: set[str] = set()
+        self._undecided_s: float | None = None
 
     def _add(self, scene: Scene, reading: Reading) -> None:
         self._totals.add(reading)
         self._sources |= reading.sources
+        if self._undecided is not None:
+            self._undecided_s = (self._undecided_s or 0.0) + self._undecided * reading.length_s
         for pod, taint in reading.taints.items():
             self._taints.setdefault((pod.database, pod.role), taint)
         self._stopped.update(each.database for each in scene.spared if each.switch != DISABLED)
@@ -87,6 +94,7 @@ class Windows:
             arm=terms.arm,
             revision=terms.revision,
             databases=tuple(databases),
+            undecided_s=None if self._undecided_s is None else round(self._undecided_s, 3),
         )
         while self.closed and self.closed[-1].start_s >= window.start_s:
             self.closed.pop()

@@ -761,6 +761,9 @@ spec:
                         type: object
                         x-kubernetes-preserve-unknown-fields: true
                       type: array
+                    undecidedSeconds:
+                      type: number
+                      description: Time in which its model failed, or was late or uncertain. Absent without a model.
                   required:
                   - startSeconds
                   - lengthSeconds
@@ -785,7 +788,7 @@ spec:
                     description: Decisions that the guard changed.
                     type: integer
                   fallbackTicks:
-                    description: Decisions for which its model was set aside.
+                    description: Decisions for which its model failed, or was late or uncertain.
                     type: integer
                   changes:
                     description: What its latest decision would have changed.

@@ -938,7 +938,7 @@ spec:
                     description: Decisions that the guard changed.
                     type: integer
                   fallbackTicks:
-                    description: Decisions for which its model was set aside.
+                    description: Decisions for which its model failed, or was late or uncertain.
                     type: integer
                   changes:
                     description: What its latest decision would have changed.
