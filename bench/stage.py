@@ -47,7 +47,7 @@ class Stage:
             # Whatever else the host runs should not be mistaken for the load.
             self.node.root.set_request(20)
             self.client = self.node.add_pod("client", 100, qos="Guaranteed").main
-            self._agent_pod = self.node.add_pod("dbsched", 0.1)
+            self.agent_pod = self.node.add_pod("dbsched", 0.1)
             self.pod = self.node.add_pod("orders", self._limit_cores or 0.5, self._limit_cores)
             settings = {"shared_buffers": "512MB", "max_wal_size": "4GB"}
             self.db = exits.enter_context(
@@ -92,7 +92,7 @@ class Stage:
 
     @contextmanager
     def agent(self, mode: str, model: str = "hdrl") -> Iterator[Agent]:
-        wrap = self._agent_pod.main.command
+        wrap = self.agent_pod.main.command
         with Agent(self.node, self.policy(mode, model), wrap=wrap) as agent:
             self.db.write_secret(agent.secrets / "monitor")
             yield agent.start()

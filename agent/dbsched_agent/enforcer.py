@@ -1,6 +1,6 @@
 """Hands plans to the actuator, audits what it did, and remembers what went wrong."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 
 from dbsched_agent.actuate.actuator import Actuator
 from dbsched_agent.actuate.journal import JournalError
@@ -20,8 +20,9 @@ SHOWN_S = 10.0
 class Enforcer:
     """Writes nothing until `open`, which a shadow-only agent never calls."""
 
-    def __init__(self, state: StateDir, audit: Audit) -> None:
-        self._state, self._audit = state, audit
+    def __init__(self, state: StateDir, audit: Audit, supervised: Callable[[], bool]) -> None:
+        self._state, self._audit, self._supervised = state, audit, supervised
+        self._unsupervised = False
         self._actuator: Actuator | None = None
         self._has_journal = False
         self._revision: str | None = None
@@ -52,10 +53,11 @@ class Enforcer:
 
     def open(self, now_s: float) -> None:
         had_journal, self._has_journal = self._has_journal, self._state.holds_journal()
-        if had_journal and not self._has_journal:
-            # Someone has removed it, and a crash now would leave our changes for good.
+        self._unsupervised = not self._supervised()
+        if self._unsupervised or (had_journal and not self._has_journal):
+            # Without either, a crash now would leave our changes behind.
             self.close()
-        if self._actuator is None:
+        if self._actuator is None and not self._unsupervised:
             try:
                 self._actuator = Actuator(self._state.path)
             except JournalError as error:
@@ -81,6 +83,8 @@ class Enforcer:
         """The pods whose settings have not been as planned, since the last call."""
         reset, self._reset = self._reset, set()
         taints = dict.fromkeys(reset, "Reset") | dict.fromkeys(self.held_off(now_s), "Stopped")
+        if self._unsupervised:
+            return dict.fromkeys(members, "Stopped")
         return dict.fromkeys(members, "JournalFault") if self._fault else taints
 
     def problems(self, members: Mapping[str, Member], now_s: float) -> Iterator[Problem]:
@@ -91,6 +95,13 @@ class Enforcer:
         }
         if self._fault and now_s - self._fault[0] >= SHOWN_S:
             self._fault = None
+        if self._unsupervised:
+            message = (
+                "no supervisor runs beside the agent to undo its changes if it dies, so it makes "
+                "none; see the log of `dbsched supervise`, which in a cluster is the container "
+                "`supervisor` of the agent's pod"
+            )
+            yield Problem(reason="Unsupervised", message=message)
         if self._fault:
             message = f"{self._fault[1]}; nothing is changed that cannot be journalled"
             yield Problem(reason="JournalFault", message=message)

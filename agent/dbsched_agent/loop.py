@@ -7,7 +7,7 @@ by the same tick with no code of its own.
 
 import asyncio
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from dbsched_agent.decider import Outcome
@@ -40,14 +40,20 @@ _LIMITS = {
 
 class Loop:
     def __init__(
-        self, source: Source, sensor: Sensor, board: Board, state: StateDir, writes: bool
+        self,
+        source: Source,
+        sensor: Sensor,
+        board: Board,
+        state: StateDir,
+        writes: bool,
+        supervised: Callable[[], bool],
     ) -> None:
         self._source, self._sensor, self._board = source, sensor, board
         self._state, self._writes = state, writes
         self.models = Models(source)
         self._roster = Roster(sensor, source, self.stir)
         self._revisions = Revisions(sensor, self.models, state)
-        self._enforcer = Enforcer(state, board.audit)
+        self._enforcer = Enforcer(state, board.audit, supervised)
         self._inputs, self._latches = Inputs(), frozenset[str]()
         self._failure: Problem | None = None
         self._resume_s = 0.0

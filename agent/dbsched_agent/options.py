@@ -32,4 +32,6 @@ class Options:
     port: int
     cgroup_root: Path
     shadow_only: bool
+    supervised: bool
+    """Someone else runs the supervisor."""
     hang_s: int

@@ -17,6 +17,7 @@ from dbsched_agent.sources.files import BadFiles, FileSource
 from dbsched_agent.sources.source import Source
 from dbsched_agent.sources.watch import Patience
 from dbsched_agent.state import StateDir
+from dbsched_agent.supervisor import Supervision
 from dbsched_agent.views.audit import Audit
 from dbsched_agent.views.board import Board
 from dbsched_agent.views.server import application
@@ -26,15 +27,17 @@ from dbsched_agent.watchdog import Watchdog
 log = logging.getLogger(__name__)
 
 
-def run(options: Options, state: StateDir, watchdog: Watchdog) -> None:
+def run(options: Options, state: StateDir, watchdog: Watchdog, supervision: Supervision) -> None:
     # What was imported lives for ever, so the collector need never walk it again.
     gc.freeze()
     with suppress(asyncio.CancelledError):
-        asyncio.run(_serve(options, state, watchdog))
+        asyncio.run(_serve(options, state, watchdog, supervision))
     log.info("stopped")
 
 
-async def _serve(options: Options, state: StateDir, watchdog: Watchdog) -> None:
+async def _serve(
+    options: Options, state: StateDir, watchdog: Watchdog, supervision: Supervision
+) -> None:
     events, task = asyncio.get_running_loop(), asyncio.current_task()
     assert task
     watchdog.on_stop = lambda: events.call_soon_threadsafe(task.cancel)
@@ -44,7 +47,7 @@ async def _serve(options: Options, state: StateDir, watchdog: Watchdog) -> None:
     source, sensor = _source(options, state), Sensor(options.cgroup_root)
     capabilities = sensor.capabilities | {"writes": str(not options.shadow_only).lower()}
     board = Board(options.node, source, state, Audit(), capabilities)
-    loop = Loop(source, sensor, board, state, writes=not options.shadow_only)
+    loop = Loop(source, sensor, board, state, not options.shadow_only, supervision.ensure)
     server = web.AppRunner(application(board), access_log=None, shutdown_timeout=0.5)
     await server.setup()
     try:

@@ -1,4 +1,4 @@
-"""Undoing from the journal alone: at start, for `dbsched restore`, and for the watchdog."""
+"""Undoing from the journal alone: at start, in the supervisor and for `dbsched restore`."""
 
 import logging
 import sys
@@ -23,10 +23,14 @@ def from_journal(state: StateDir) -> Report:
     deadline_s = time.monotonic() + PATIENCE_S
     while True:
         try:
-            report = actuator.restore(state.path, force=time.monotonic() > deadline_s)
-            break
+            return attempt(state, force=time.monotonic() > deadline_s)
         except JournalBusy:
             time.sleep(0.05)
+
+
+def attempt(state: StateDir, force: bool) -> Report:
+    """Without `force`, raises `JournalBusy` beside whoever else holds the journal."""
+    report = actuator.restore(state.path, force)
     Audit().record(report, revision=None)
     for refusal in report.refusals:
         log.error("could not restore", extra=refusal._asdict())

@@ -2,11 +2,14 @@
 
 import fcntl
 import os
+import struct
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
-from typing import IO
 
 from dbsched_agent.actuate.journal import COPIES
+
+_FLOCK = struct.Struct("hhqqi0q")
 
 
 @dataclass(frozen=True)
@@ -41,16 +44,46 @@ class StateDir:
     def holds_journal(self) -> bool:
         return any((self.path / name).exists() for name in COPIES)
 
-    def try_lock(self) -> IO[bytes] | None:
-        """Become the folder's one owner until the returned file is closed or the process ends."""
+
+class Party(IntEnum):
+    AGENT = 0
+    SUPERVISOR = 1
+
+
+class Lock:
+    """Shows that this process is alive, until it is closed or the process ends in any way.
+
+    Each party holds a record lock on a byte of one file, and the kernel says whose that is. A
+    process loses its record locks when it closes any descriptor of the file, so it has only this.
+    """
+
+    def __init__(self, state: StateDir, party: Party) -> None:
+        """Raises `BlockingIOError` for a second agent."""
+        self._path = state.path / "lock"
         # Not for writing: a disk that has turned read-only must not stand in the way of restoring.
-        lock = os.fdopen(os.open(self.path / "lock", os.O_RDONLY | os.O_CREAT, 0o600), "rb")
+        self._descriptor = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600)
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            lock.close()
-            return None
-        return lock
+            if party is Party.AGENT:
+                fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(self._descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, party)
+        except OSError:
+            self.close()
+            raise
+
+    def holder(self, party: Party) -> int | None:
+        """The pid of another process of this party; 0 if it is in a namespace out of our sight."""
+        asked = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, party, 1, 0)
+        kind, *_, pid = _FLOCK.unpack(fcntl.fcntl(self._descriptor, fcntl.F_GETLK, asked))
+        return None if kind == fcntl.F_UNLCK else int(pid)
+
+    def replaced(self) -> bool:
+        """Whether the folder was emptied, and has a new lock file since."""
+        return self._path.exists() and not os.path.samestat(
+            self._path.stat(), os.fstat(self._descriptor)
+        )
+
+    def close(self) -> None:
+        os.close(self._descriptor)
 
 
 def write_whole(path: Path, content: bytes) -> None:

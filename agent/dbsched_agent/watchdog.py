@@ -1,8 +1,8 @@
 """Sees to it that settings are undone when the loop cannot undo them itself.
 
 A thread takes the stop signals and watches the loop's heartbeat. A stuck thread cannot be stopped,
-so the watchdog replaces the whole process, which keeps its pid and needs no supervisor. What takes
-its place begins, like every agent, by restoring from the journal.
+so the watchdog replaces the whole process, which keeps its pid and needs nobody to restart it.
+What takes its place begins, like every agent, by restoring from the journal.
 """
 
 import faulthandler

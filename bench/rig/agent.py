@@ -16,10 +16,11 @@ import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
@@ -29,6 +30,7 @@ from dbsched_api.labels import API_VERSION
 from dbsched_api.live import LIVE_PATH, NodeState
 
 T = TypeVar("T")
+Wrap = Callable[[Sequence[str | Path]], Sequence[str | Path]]
 
 DBSCHED = Path(sys.executable).with_name("dbsched")
 PATIENCE_S = 90.0
@@ -45,7 +47,7 @@ class Agent:
         *,
         arguments: Sequence[str | Path] = (),
         env: Mapping[str, str] | None = None,
-        wrap: Callable[[Sequence[str | Path]], Sequence[str | Path]] = list,
+        wrap: Wrap = list,
     ) -> None:
         """`wrap` can put it in a cgroup: pass a container's `command`."""
         self._node, self._spec, self._arguments = node, spec, arguments
@@ -69,6 +71,12 @@ class Agent:
         with self._exits:
             if self.running:
                 self.stop()
+            for supervisor in self.supervisors():
+                with suppress(psutil.NoSuchProcess):
+                    supervisor.terminate()
+            deadline_s = time.monotonic() + PATIENCE_S
+            while self.supervisors() and time.monotonic() < deadline_s:
+                time.sleep(0.02)
 
     @property
     def process(self) -> subprocess.Popen[bytes]:
@@ -111,6 +119,25 @@ class Agent:
         """Send a signal, and return the exit status."""
         self.process.send_signal(how)
         return self.process.wait(PATIENCE_S)
+
+    def supervise_apart(self, wrap: Wrap) -> subprocess.Popen[bytes]:
+        """Run the supervisor as the DaemonSet does. Call it before `start`."""
+        self._arguments = [*self._arguments, "--supervised"]
+        command = wrap([DBSCHED, "supervise", "--state-dir", self.state_dir])
+        return self._janitor.spawn(command, self._log, env=self._env)
+
+    def supervisors(self) -> list[psutil.Process]:
+        """The living ones of its own state folder."""
+        ours = {"dbsched_agent.supervisor", str(self.state_dir)}
+        everyone = psutil.process_iter(["cmdline"])
+        return [each for each in everyone if ours <= set(each.info["cmdline"] or ())]
+
+    def crash(self) -> None:
+        """Kill it and its supervisor together, so that its changes stay."""
+        self.process.send_signal(signal.SIGSTOP)
+        for supervisor in self.supervisors():
+            supervisor.kill()
+        self.stop(signal.SIGKILL)
 
     def wait_until(self, probe: Callable[[], T | None], what: str) -> T:
         """Return what `probe` does, once that is true. A failure shows the end of the log."""

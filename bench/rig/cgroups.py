@@ -9,9 +9,11 @@ Everything lies below the caller's own cgroup and is gone when the block or the 
 """
 
 import json
+import os
 import pwd
 import secrets
 import shlex
+import signal
 import subprocess
 import uuid
 from collections.abc import Mapping, Sequence
@@ -71,6 +73,12 @@ class Container:
         process = subprocess.Popen(self.command(argv, user, own_pids), **options)
         self.processes.append(process)
         return process
+
+    def kill_all(self) -> None:
+        """As the OOM killer does to a container."""
+        for tid in self.cgroup.tids():
+            with suppress(ProcessLookupError):
+                os.kill(tid, signal.SIGKILL)
 
     def stop(self) -> None:
         """Kill its processes and remove its cgroup."""

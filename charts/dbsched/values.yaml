@@ -39,6 +39,10 @@ agent:
   resources:
     requests: {cpu: 100m, memory: 200Mi}
     limits: {memory: 512Mi}
+  # The small container that restores the node if the agent's is killed.
+  supervisorResources:
+    requests: {cpu: 10m, memory: 24Mi}
+    limits: {memory: 256Mi}
   tolerations: [{operator: Exists}]
   maxUnavailable: 10% # how many agents an upgrade replaces at a time
   stateDir: /var/lib/dbsched # on the node; holds the journal

@@ -27,6 +27,7 @@ COMMANDS = (
     ("retry", "Steer"),
     ("operator", "Run"),
     ("agent", "Run"),
+    ("supervise", "Run"),
     ("restore", "Run"),
     ("evaluate", "Models"),
     ("train", "Models"),
@@ -47,7 +48,7 @@ class _Commands(TyperGroup):
             with formatter.section(title):
                 formatter.write_dl(
                     [
-                        (f"{name:8}", self.commands[name].get_short_help_str(120))
+                        (f"{name:9}", self.commands[name].get_short_help_str(120))
                         for name, _ in members
                     ]
                 )

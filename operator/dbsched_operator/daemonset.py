@@ -40,7 +40,8 @@ def build(settings: Settings, selectors: Iterable[Selector], owner_uid: str | No
             "template": {
                 "metadata": {
                     "labels": agent.pod_labels | AGENT_LABELS,
-                    "annotations": agent.pod_annotations,
+                    "annotations": {"kubectl.kubernetes.io/default-container": "agent"}
+                    | agent.pod_annotations,
                 },
                 "spec": _pod(settings, selectors),
             },
@@ -67,7 +68,10 @@ def _pod(settings: Settings, selectors: Iterable[Selector]) -> Json:
                 }
             }
         },
-        "containers": [_container(settings)],
+        "containers": [
+            _agent(settings),
+            *([] if settings.shadow_only else [_supervisor(settings)]),
+        ],
         "volumes": [
             {"name": "cgroup", "hostPath": {"path": agent.cgroup_root, "type": "Directory"}},
             {"name": "state"} | ({"emptyDir": {}} if settings.shadow_only else state),
@@ -77,18 +81,23 @@ def _pod(settings: Settings, selectors: Iterable[Selector]) -> Json:
     }
 
 
-def _container(settings: Settings) -> Json:
+def _supervisor(settings: Settings) -> Json:
+    """A container of its own, since an OOM kill takes every process of the agent's."""
+    return _container(settings, "supervisor") | {
+        "args": ["supervise", f"--state-dir={STATE_MOUNT}"],
+        "resources": settings.agent.supervisor_resources,
+    }
+
+
+def _agent(settings: Settings) -> Json:
     agent = settings.agent
-    return {
-        "name": "agent",
-        "image": agent.image,
-        "imagePullPolicy": agent.image_pull_policy,
+    return _container(settings, "agent") | {
         "args": [
             "agent",
             f"--state-dir={STATE_MOUNT}",
             f"--cgroup-root={CGROUP_MOUNT}",
             f"--listen=:{AGENT_PORT}",
-            *(["--shadow-only"] if settings.shadow_only else []),
+            "--shadow-only" if settings.shadow_only else "--supervised",
             *agent.extra_args,
         ],
         "env": [
@@ -98,11 +107,19 @@ def _container(settings: Settings) -> Json:
         ],
         "ports": [{"name": "metrics", "containerPort": AGENT_PORT}],
         "resources": agent.resources,
-        "securityContext": _powers(settings.shadow_only),
         # Probes are patient, because the agent is needed most when the node has no CPU to spare.
         "startupProbe": _probe("/healthz", period_s=2, failures=90),
         "livenessProbe": _probe("/healthz", period_s=10, failures=3),
         "readinessProbe": _probe("/readyz", period_s=5, failures=3),
+    }
+
+
+def _container(settings: Settings, name: str) -> Json:
+    return {
+        "name": name,
+        "image": settings.agent.image,
+        "imagePullPolicy": settings.agent.image_pull_policy,
+        "securityContext": _powers(settings.shadow_only),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "cgroup", "mountPath": CGROUP_MOUNT, "readOnly": settings.shadow_only},
@@ -159,7 +176,8 @@ def trouble_of(pod: Json) -> str | None:
     status = pod.get("status", {})
     for container in status.get("containerStatuses", ()):
         if waiting := container["state"].get("waiting"):
-            return f"its agent is in {waiting.get('reason')} {waiting.get('message', '')}".strip()
+            cause = f"{waiting.get('reason')} {waiting.get('message', '')}".strip()
+            return f"its {container.get('name', 'agent')} is in {cause}"
     for condition in status.get("conditions", ()):
         if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
             return f"its agent is Pending, and preempts no pod: {condition.get('message')}"

@@ -19,6 +19,7 @@ class AgentTemplate(Spec):
     service_account_name: str = AGENT_NAME
     priority_class_name: str | None = None
     resources: dict[str, Any] = Field({"requests": {"cpu": "100m", "memory": "192Mi"}})
+    supervisor_resources: dict[str, Any] = Field({"requests": {"cpu": "10m", "memory": "24Mi"}})
     tolerations: list[dict[str, Any]] = Field([{"operator": "Exists"}])
     pod_labels: dict[str, str] = Field({})
     pod_annotations: dict[str, str] = Field({})

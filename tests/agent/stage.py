@@ -163,7 +163,7 @@ class Stage:
         self.state, self._writes, self._tids = StateDir(folder), writes, count(100)
         self.actors, self.bundles, self.statuses, self.events = {}, {}, [], []
         self.plan, self.report, self.held = Plan(), Report(), set()
-        self.now_s, self._inputs = 0.0, Inputs()
+        self.now_s, self._inputs, self.supervised = 0.0, Inputs(), True
         self.sensor = ScriptedSensor(self.actors)
         monkeypatch.setattr("dbsched_agent.roster.open_engine", self._open_engine)
         monkeypatch.setattr("dbsched_agent.enforcer.Actuator", lambda _: self)
@@ -176,7 +176,9 @@ class Stage:
 
     def restart(self):
         self.board = Board("node", self, self.state, Audit(), {})
-        self.loop = Loop(self, self.sensor, self.board, self.state, self._writes)
+        self.loop = Loop(
+            self, self.sensor, self.board, self.state, self._writes, lambda: self.supervised
+        )
 
     def add_pod(self, app, work_class, usage, wait, name=None):
         name = name or app

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ from typer.testing import CliRunner
 
 from bench.rig.agent import DBSCHED, Agent
 from dbsched_agent.actuate.journal import COPIES
-from dbsched_agent.state import StateDir
+from dbsched_agent.state import Lock, Party, StateDir
 from dbsched_cli.main import app
 from tests.agent.shop import spec
 
@@ -90,7 +91,7 @@ def test_a_tree_without_cgroups_is_a_problem_and_no_crash(tmp_path):
 def test_a_second_agent_is_refused_the_state_folder():
     with Agent(spec=spec()) as agent:
         agent.state_dir.mkdir()
-        with StateDir(agent.state_dir).try_lock():
+        with closing(Lock(StateDir(agent.state_dir), Party.AGENT)):
             assert agent.start(wait=False).process.wait(60) == 1
         assert "another agent is using the state folder" in agent.output()
 
@@ -141,7 +142,7 @@ def test_sigterm_restores_even_while_the_loop_hangs(shop):
 def test_restore_works_beside_a_frozen_or_dead_agent(shop, fate):
     with Agent(shop.node, spec()) as agent:
         agent.start().wait_until(shop.enforced, "weights and a demotion")
-        agent.process.send_signal(fate)
+        agent.crash() if fate is signal.SIGKILL else agent.process.send_signal(fate)
         subprocess.run([DBSCHED, "restore", "--state-dir", agent.state_dir], check=True)
         assert shop.restored()
         agent.stop(signal.SIGKILL)
@@ -153,7 +154,7 @@ def test_restore_works_beside_a_frozen_or_dead_agent(shop, fate):
 def test_a_torn_journal_still_brings_back_the_first_originals(shop):
     with Agent(shop.node, spec()) as agent:
         agent.start().wait_until(shop.enforced, "weights and a demotion")
-        agent.stop(signal.SIGKILL)
+        agent.crash()
         for journal in agent.state_dir.glob("journal*"):
             with journal.open("ab") as file:
                 file.write(b'{"half a rec')
@@ -186,7 +187,7 @@ def test_a_crash_is_undone_from_a_disk_that_has_turned_read_only(shop):
     script = 'if [ -d "$0" ]; then mount --bind -o ro "$0" "$0"; fi'
     with Agent(shop.node, spec(), wrap=after_mounting(script)) as agent:
         agent.start().wait_until(shop.enforced, "weights and a demotion")
-        agent.stop(signal.SIGKILL)
+        agent.crash()
         agent.start().wait_ticks(2)
         assert shop.restored()
         assert agent.metric("dbsched_problems", reason="JournalFault")
@@ -197,7 +198,7 @@ def test_a_crash_is_undone_from_a_disk_that_has_turned_read_only(shop):
 def test_sigterm_in_the_start_that_follows_a_crash_leaves_nothing(shop, moment):
     with Agent(shop.node, spec()) as agent:
         agent.start().wait_until(shop.enforced, "weights and a demotion")
-        agent.stop(signal.SIGKILL)
+        agent.crash()
         before = len(agent.logs(moment))
         agent.start(wait=False).wait_until(lambda: len(agent.logs(moment)) > before, moment)
         assert agent.stop() == 0

@@ -113,7 +113,7 @@ def test_4_every_change_is_audited_and_undone_when_its_pod_is_deselected(shop, a
 def test_4_a_crash_is_undone_before_anything_else_is_loaded(shop, agent):
     shop.freeze_enforcing(agent)
     heir = shop.fork_from_report()
-    agent.stop(signal.SIGKILL)
+    agent.crash()
     assert shop.enforced()
     assert priority(heir) != UNTOUCHED
 
@@ -124,7 +124,7 @@ def test_4_a_crash_is_undone_before_anything_else_is_loaded(shop, agent):
 
 
 def test_4_sigterm_after_a_crash_and_a_restart_brings_back_the_first_originals(shop, agent):
-    agent.stop(signal.SIGKILL)
+    agent.crash()
     agent.start().wait_until(shop.enforced, "the new agent to enforce")
     assert agent.stop() == 0
     assert shop.restored()

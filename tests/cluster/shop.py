@@ -123,14 +123,15 @@ class Shop:
         path = f"/api/v1/namespaces/{NAMESPACE}/pods/{name}:{AGENT_PORT}/proxy{LIVE_PATH}"
         return NodeState.model_validate_json(self.kube.kubectl("get", "--raw", path))
 
-    def kill_agent(self):
+    def kill_agent(self, containers=("agent", "supervisor")):
         """With no chance to restore, and for as long as its pod stays."""
         agent = self.agent()
-        self.inspector.signal(agent, "dbsched", "STOP")
-        no_image = {"spec": {"containers": [{"name": "agent", "image": "NOT-AN-IMAGE"}]}}
-        name = agent["metadata"]["name"]
-        self.kube.kubectl("patch", "pod", name, "-n", NAMESPACE, "--patch", json.dumps(no_image))
-        self.inspector.signal(agent, "dbsched", "KILL")
+        title = "dbsched" if "supervisor" in containers else "--supervised"
+        self.inspector.signal(agent, title, "STOP")
+        no_image = [{"name": each, "image": "NOT-AN-IMAGE"} for each in containers]
+        name, patch = agent["metadata"]["name"], json.dumps({"spec": {"containers": no_image}})
+        self.kube.kubectl("patch", "pod", name, "-n", NAMESPACE, "--patch", patch)
+        self.inspector.signal(agent, title, "KILL")
         return name
 
     def kernel(self):

@@ -21,6 +21,16 @@ def delete(shop, part):
     shop.kube.kubectl("delete", *PARTS[part], "--ignore-not-found", f"--timeout={PATIENCE_S}s")
 
 
+def test_the_supervisor_restores_when_the_agents_container_dies_for_good(enforcing):
+    dead = enforcing.kill_agent(containers=["agent"])
+    enforcing.wait_until_restored()
+    log = ("logs", dead, "--container=supervisor", "--namespace", NAMESPACE)
+    until(lambda: "has restored the node" in enforcing.kube.kubectl(*log), "its log line")
+
+    enforcing.kube.kubectl("delete", "pod", dead, "--namespace", NAMESPACE)
+    enforcing.wait_until_enforced()
+
+
 def test_helm_uninstall_with_a_live_policy(enforcing):
     shop = enforcing
     shop.release.uninstall()

@@ -51,6 +51,10 @@ def agent(
     shadow_only: Annotated[
         bool, typer.Option("--shadow-only", help="Change nothing, whatever the policy says.")
     ] = False,
+    supervised: Annotated[
+        bool,
+        typer.Option("--supervised", help="Start no supervisor: dbsched supervise runs apart."),
+    ] = False,
     hang_seconds: Annotated[
         int, typer.Option(min=3, help="Restart and restore after this long without a tick.")
     ] = 15,
@@ -69,7 +73,7 @@ def agent(
     """Run the node agent. In a cluster the operator does this for you.
 
     With --policy and --pods it needs no API server, and ignores nodeSelector and rollout.
-    On SIGTERM it undoes every change.
+    On SIGTERM it undoes every change. If it is killed, its supervisor does.
     """
     from dbsched_agent import main
     from dbsched_agent.options import CannotStart, Cluster, Files, Options
@@ -96,6 +100,7 @@ def agent(
         port=port,
         cgroup_root=cgroup_root,
         shadow_only=shadow_only,
+        supervised=supervised,
         hang_s=hang_seconds,
     )
     try:

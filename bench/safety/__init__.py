@@ -1,0 +1,1 @@
+"""How soon a node is restored, and whether the agent keeps time on a crowded one."""
