@@ -29,8 +29,8 @@ def client_of(api_server):
 
 
 @asynccontextmanager
-async def following(client, folder, node=NODE):
-    source = ClusterSource(client, node, HOME, StateDir(folder), IMPATIENT)
+async def following(client, folder, node=NODE, patience=IMPATIENT):
+    source = ClusterSource(client, node, HOME, StateDir(folder), patience)
     task = asyncio.create_task(source.run(lambda: None))
     try:
         yield source
@@ -57,6 +57,22 @@ async def test_a_watch_that_stays_open_and_delivers_nothing_is_replaced(api_serv
     api_server.schedule(revision(mode="Shadow"))
     await until(lambda: source.inputs().spec.stable == revision(mode="Shadow"))
     await until(lambda: not reasons(source))
+
+
+def test_a_silent_watch_is_given_up_in_time_for_an_off_switch():
+    assert Patience().watch_s + Patience().silence_s <= 4
+
+
+async def test_an_off_switch_gets_past_silent_watches_with_no_alarm(api_server, tmp_path, caplog):
+    caplog.set_level("INFO")
+    api_server.schedule(revision())
+    async with following(client_of(api_server), tmp_path, patience=Patience()) as source:
+        await until(lambda: source.inputs() and source.inputs().spec and not reasons(source))
+        caplog.clear()
+        api_server.link.mute()
+        api_server.put("ConfigMap", latch.CONFIG_MAP, data={latch.FLEET: ""})
+        await until(lambda: source.inputs().latches)
+        assert "answers again" not in caplog.text
 
 
 async def test_the_server_sends_only_this_nodes_pods(api_server, source):

@@ -16,6 +16,8 @@ import aiohttp
 Json = dict[str, Any]
 
 REQUEST_TIMEOUT_S = 10.0
+IDLE_S = 0.25
+"""A connection that has lain idle for longer may be dead, and is not used again."""
 LONGEST_EVENT_BYTES = 8 << 20
 """etcd stores no object over 1.5 MiB, but JSON can be several times the size of protobuf."""
 
@@ -28,13 +30,19 @@ class ApiError(Exception):
         self.status = status
 
 
+class Timeout(ApiError):
+    """The answer did not come, or did not end, in time."""
+
+
 class Client:
     def __init__(self, url: str, account_dir: Path) -> None:
         self._token_file = account_dir / "token"
         trust = ssl.create_default_context(cafile=account_dir / "ca.crt")
+        # Python 3.13 sets this, and older clusters' certificates, which kubectl takes, fail it.
+        trust.verify_flags &= ~ssl.VERIFY_X509_STRICT
         self._session = aiohttp.ClientSession(
             url,
-            connector=aiohttp.TCPConnector(ssl=trust),
+            connector=aiohttp.TCPConnector(ssl=trust, keepalive_timeout=IDLE_S),
             headers={"User-Agent": "dbsched-agent"},
             # A line may be twice as long as the buffer.
             read_bufsize=LONGEST_EVENT_BYTES // 2,
@@ -90,7 +98,7 @@ class Client:
                     raise ApiError(response.status, f"{method} {path}: {await _cause(response)}")
                 yield response
         except TimeoutError:
-            raise ApiError(None, f"{method} {path}: no answer in {timeout_s:.0f} s") from None
+            raise Timeout(None, f"{method} {path}: no answer in {timeout_s:.0f} s") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise ApiError(None, f"{method} {path}: {error}") from None
 

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from base64 import b64decode
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
@@ -21,6 +22,9 @@ from dbsched_api.schedule_status import Problem, ScheduleStatus
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+
+SECRETS_WATCH_S = 50
+"""No off switch arrives in a Secret, so this watch need not prove itself so often."""
 
 
 class Schedule(NamedTuple):
@@ -54,7 +58,10 @@ class ClusterSource:
         self._latches = watch(self._config_maps, f"metadata.name={latch.CONFIG_MAP}", _keys)
         # Helm keeps each release, chart and all, in a Secret.
         secrets = f"/api/v1/namespaces/{namespace}/secrets"
-        self._secrets = watch(secrets, "type!=helm.sh/release.v1", _decoded)
+        unhurried = replace(patience, watch_s=SECRETS_WATCH_S, silence_s=SECRETS_WATCH_S / 5)
+        self._secrets = Watch(
+            client, secrets, "type!=helm.sh/release.v1", _decoded, self._changed, unhurried
+        )
         self._switches: list[Watch[Any]] = [
             self._schedule,
             self._node_off,

@@ -5,11 +5,12 @@ import logging
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Generic, TypeVar
 
-from dbsched_agent.sources.client import ApiError, Client, Json
+from dbsched_agent.sources.client import ApiError, Client, Json, Timeout
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -17,10 +18,11 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Patience:
-    watch_s: int = 50
+    watch_s: int = 3
     """The server is asked to end each watch after this long, which proves it alive."""
-    silence_s: float = 10.0
-    """A watch that outlasts its time by this much is dead, however open its socket looks."""
+    silence_s: float = 0.5
+    """A watch that outlasts its time by this much is dead, however open its socket looks. The two
+    add up to less than the 5 s in which an off switch must act."""
     retry_s: float = 4.0
     """The longest wait between attempts: short, since off switches arrive this way."""
     refusal_s: float = 60.0
@@ -53,21 +55,24 @@ class Watch(Generic[T]):
         self._refused_since_s: float | None = None
 
     async def run(self) -> None:
-        delay_s = 0.0
+        delay_s, version = 0.0, None
         while True:
             try:
-                items, version = await self._list()
-                while True:
-                    version = await self._follow(items, version)
-                    delay_s = 0.0
+                items, version = await self._list(version)
+                with suppress(Timeout):  # Whether the server is away too, the next list will tell.
+                    while True:
+                        version = await self._follow(items, version)
+                        delay_s = 0.0
             except ApiError as error:
                 if error.status != HTTPStatus.GONE:  # Too far behind: routine, and cured by a list.
                     self._failed(error)
-            delay_s = min(2 * delay_s + 0.25, self._patience.retry_s)
-            await asyncio.sleep(delay_s * random.uniform(0.5, 1))
+                delay_s, version = min(2 * delay_s + 0.25, self._patience.retry_s), None
+                await asyncio.sleep(delay_s * random.uniform(0.5, 1))
 
-    async def _list(self) -> tuple[dict[str, T], str]:
-        listing = await self._client.get(self._path, self._query)
+    async def _list(self, version: str | None) -> tuple[dict[str, T], str]:
+        """Given a version, the server answers from its cache, which costs it little."""
+        cached = {"resourceVersion": version or "", "resourceVersionMatch": "NotOlderThan"}
+        listing = await self._client.get(self._path, self._query | (cached if version else {}))
         items = {_key(item): self._keep(item) for item in listing["items"]}
         if items != self.items or self.error:
             self._changed()
