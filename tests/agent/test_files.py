@@ -7,6 +7,8 @@ from codecs import BOM_UTF8
 
 import pytest
 
+from dbsched_agent.engines.findings import ProblemError
+from dbsched_agent.engines.login import read_credentials
 from dbsched_agent.sources import files, reread
 from dbsched_agent.sources.files import BadFiles, FileSource
 from dbsched_api.bundle import digest_of
@@ -182,6 +184,14 @@ def test_a_secret_is_read_again_when_it_is_rotated(folder, monkeypatch):
     for password in (b"old", b"new"):
         (folder.secrets / "monitor" / "password").write_bytes(password)
         assert source.secret("monitor") == {"password": password}
+
+
+def test_a_secret_over_the_limit_is_refused_without_being_read(folder):
+    (folder.secrets / "huge").mkdir(parents=True)
+    with (folder.secrets / "huge" / "password").open("wb") as file:
+        file.truncate(1 << 40)
+    with pytest.raises(ProblemError, match="over the limit of 1 MiB"):
+        read_credentials(folder.open().secret, "huge")
 
 
 def test_a_bundle_is_pinned_by_its_digest_and_a_bad_one_leaves_the_last_good_in_use(folder):

@@ -10,6 +10,7 @@ from dbsched_agent.engines.findings import ProblemError
 from dbsched_api.database import Tls
 
 LONGEST_BACKOFF_S = 30.0
+MAX_SECRET_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +31,8 @@ def read_credentials(
             f"The Secret {name} does not exist. Create it in dbsched's own namespace, with the "
             "keys username and password.",
         )
+    if sum(map(len, keys.values())) > MAX_SECRET_BYTES:
+        raise ProblemError("SecretInvalid", f"The Secret {name} is over the limit of 1 MiB.")
     needed = ("username", "tls.key" if "tls.crt" in keys else "password")
     if missing := [key for key in needed if key not in keys]:
         raise ProblemError("SecretInvalid", f"The Secret {name} has no key {missing[0]}. Add it.")

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+from dbsched_agent.engines.login import MAX_SECRET_BYTES
 from dbsched_agent.node.pods import PodInfo
 from dbsched_agent.sources.reread import Reread
 from dbsched_agent.sources.source import Event, Inputs, Unavailable, read_pod, split_pods
@@ -124,15 +125,19 @@ class FileSource:
         if self._secrets_dir is None:
             return None
         try:
-            return {
-                path.name: path.read_bytes() for path in _keys(self._secrets_dir / name)
-            } or None
+            return {path.name: _head(path) for path in _keys(self._secrets_dir / name)} or None
         except OSError:
             return None
 
 
 def _keys(folder: Path) -> list[Path]:
     return [path for path in folder.glob("[!.]*") if path.is_file()]
+
+
+def _head(key: Path) -> bytes:
+    """Enough of it to tell whether it is too large."""
+    with key.open("rb") as file:
+        return file.read(MAX_SECRET_BYTES + 1)
 
 
 def _age(policy: SchedulingPolicy) -> tuple[bool, str]:
