@@ -41,12 +41,18 @@ class Enforcer:
 
     def written(self, targets: Targets) -> Written:
         in_force = self.in_force or InForce()
-        weights = {
-            uid: int(ours.value)
-            for uid, target in (targets.items() if in_force.files else ())
-            if (ours := in_force.files.get(target.files.weight))
-        }
-        return Written(weights, in_force.tids)
+        pods = {uid: each.files for uid, each in targets.items()} if in_force.files else {}
+        containers = [container for files in pods.values() for container in files.containers]
+        return Written(
+            weights={
+                uid: int(ours.value)
+                for uid, files in pods.items()
+                if (ours := in_force.files.get(files.weight))
+            },
+            quotas={each.info.id for each in containers if in_force.files.keys() & each.quotas},
+            cpusets={each.info.id for each in containers if each.cpuset in in_force.files},
+            tids=in_force.tids,
+        )
 
     def held_off(self, now_s: float) -> Collection[str]:
         return self._actuator.held_off(now_s) if self._actuator else ()

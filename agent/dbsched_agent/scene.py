@@ -10,7 +10,7 @@ from dbsched_agent.sources.source import Inputs
 from dbsched_api.bundle import builtin_digest
 from dbsched_api.schedule import Candidate
 from dbsched_api.schedule_status import Abandoned, Arm, Problem
-from dbsched_control.plan import Fallback
+from dbsched_control.plan import Fallback, Plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +60,22 @@ class Written:
 
     weights: Mapping[str, int] = field(default_factory=dict)
     """By pod uid."""
+    quotas: Collection[str] = ()
+    """The ids of containers, like the next."""
+    cpusets: Collection[str] = ()
     tids: Collection[int] = ()
+
+    def part_of(self, plan: Plan) -> Plan:
+        return Plan(
+            weights={
+                uid: setting._replace(value=self.weights[uid])
+                for uid, setting in plan.weights.items()
+                if uid in self.weights
+            },
+            quotas={key: each for key, each in plan.quotas.items() if key in self.quotas},
+            cpusets={key: each for key, each in plan.cpusets.items() if key in self.cpusets},
+            threads={tid: each for tid, each in plan.threads.items() if tid in self.tids},
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from dbsched_api.classes import CLASSES
 from dbsched_control import guard, rules
+from dbsched_control.caps import Caps
 from dbsched_control.containers import Containers
 from dbsched_control.graph import Graph, build_graph
 from dbsched_control.groups import RANKS, Census, take_census
@@ -25,7 +26,7 @@ from dbsched_control.plan import (
     Setting,
 )
 from dbsched_control.pressure import Pressure
-from dbsched_control.quotas import Caps, Raises
+from dbsched_control.raises import Raises
 from dbsched_control.reach import Reach
 from dbsched_control.snapshot import Snapshot
 from dbsched_control.state_features import StateFeatures, group_features
@@ -55,7 +56,7 @@ class Controller:
         self._pressure = Pressure(self._tuning)
         self._caps, self._raises = Caps(self._tuning), Raises()
         self._weights, self._locality, self._reach = Weights(), Locality(), Reach(self._tuning)
-        self._containers, self._ladder = Containers(), Ladder()
+        self._containers, self._ladder = Containers(self._tuning), Ladder()
         self._node_features, self._state_features = NodeFeatures(), StateFeatures()
         self._started = False
         self._graph: Graph | None = None
@@ -140,14 +141,19 @@ class Controller:
             self._proposal, vetted, self._budgets, pressure.breached
         )
         shares = self._pod_shares = guard.pod_shares(
-            census, self._proposal, self._budgets, correction
+            census, self._proposal, self._budgets, pressure.floors.least, correction
         )
         reason = _WEIGHT_REASONS.get(vetted.fallback, Reason.SHARE)
         weights = self._weights.assign(snapshot, shares)
-        caps = self._caps.assign(census, pressure, shares, correction)
+        caps = self._caps.assign(census, pressure.floors, shares, correction)
+        quotas = {
+            container_id: Setting(cores, Reason.SLO_AT_RISK)
+            for cap in caps.values()
+            for container_id, cores in cap.quotas.items()
+        }
         self._plan = Plan(
             weights={uid: Setting(weight, reason) for uid, weight in weights.items()},
-            quotas=caps | self._raised,
+            quotas=quotas | self._raised,
             cpusets=self._cpusets,
         )
         plan = self.react(snapshot)
@@ -166,11 +172,12 @@ class Controller:
             fallback=vetted.fallback,
             overrides=frozenset(vetted.overrides),
             limits={pod.uid: limits[pod.uid] for pod in snapshot.pods if pod.uid in limits},
+            caps=caps,
         )
 
     def react(self, snapshot: Snapshot) -> Plan:
         """The last plan, with threads placed again by fresher classes, waits and lock chains."""
         tids = snapshot.tasks.tid
         nudges = carry(self._nudged_tids, self._nudges, tids, np.zeros(len(tids), np.int64))
-        orders, relief = self._containers.orders, self._pressure.relief
+        orders, relief = self._containers.orders, self._pressure.floors.relief
         return replace(self._plan, threads=self._ladder.place(snapshot, orders, relief, nudges))

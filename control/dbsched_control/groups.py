@@ -21,6 +21,8 @@ IDLE_NODE = 0.25
 THROTTLED_SHARE = 0.05
 LIVE_FOR_S = 30.0
 SMOOTHING = 0.6
+HEADROOM = 2.0
+"""Work needs this many times the share that it uses, to wait little."""
 
 
 def keeps_baseline(pod: Pod) -> bool:
@@ -93,15 +95,12 @@ class Census:
     """By class, like the next two."""
     wait_cores: list[float]
     entitlements: list[float]
+    capacity_cores: float
+    """What the managed pods use, and what is idle on the CPUs where they may run."""
 
     @property
     def managed_cores(self) -> float:
         return sum(self.usage_cores)
-
-    @property
-    def capacity_cores(self) -> float:
-        """What the managed pods use, and what is idle."""
-        return self.managed_cores + max(0.0, self.snapshot.cores - self.snapshot.busy_cores)
 
 
 def take_census(snapshot: Snapshot, last: Census | None) -> Census:
@@ -114,7 +113,9 @@ def take_census(snapshot: Snapshot, last: Census | None) -> Census:
         usage[group.rank] += group.usage_cores
         wait[group.rank] += group.wait_cores
         entitlements[group.rank] += group.entitlement
-    return Census(snapshot, elapsed_s, groups, task_group, usage, wait, entitlements)
+    cpus = set[int]().union(*{container.cpus for container in snapshot.containers})
+    capacity = sum(usage) + snapshot.idle_cores(cpus)
+    return Census(snapshot, elapsed_s, groups, task_group, usage, wait, entitlements, capacity)
 
 
 def _split(snapshot: Snapshot, old: list[Group], elapsed_s: float) -> tuple[list[Group], Ints]:

@@ -1,7 +1,7 @@
 """What stands between a model and the node: bounds, floors, the step limit and the fallbacks.
 
 Two guarantees are kept further on, where the settings are made and no correction can reach:
-promise 2 in `weights` and `quotas`, and the lowest rungs and lending in `ladder`.
+promise 2 in `weights` and `caps`, and the lowest rungs and lending in `ladder`.
 """
 
 from dataclasses import dataclass
@@ -129,17 +129,20 @@ def carried_budgets(last: list[float], census: Census) -> list[float]:
 
 
 def pod_shares(
-    census: Census, proposal: Proposal, budgets: list[float], correction: Correction | None
+    census: Census,
+    proposal: Proposal,
+    budgets: list[float],
+    least: list[float],
+    correction: Correction | None,
 ) -> dict[str, float]:
     """Each pod's share of the managed CPU: the sum of its groups' parts of their budgets."""
     shares = proposal.shares
     if correction:
         shares = (SHARE_RANGE ** correction.share.astype(np.float64) * shares).tolist()
-    totals = [0.0] * len(RANKS)
-    for group, share in zip(census.groups, shares, strict=True):
-        totals[group.rank] += share
-    by_pod: dict[str, float] = {}
-    for group, share in zip(census.groups, shares, strict=True):
-        part = budgets[group.rank] * share / totals[group.rank] if share else 0.0
-        by_pod[group.pod.uid] = by_pod.get(group.pod.uid, 0.0) + part
+    by_pod = dict.fromkeys((group.pod.uid for group in census.groups), 0.0)
+    for rank in RANKS:
+        members = [index for index, group in enumerate(census.groups) if group.rank == rank]
+        claims, floors = [shares[i] for i in members], [least[i] for i in members]
+        for index, part in zip(members, apportion(budgets[rank], claims, floors), strict=True):
+            by_pod[census.groups[index].pod.uid] += part
     return by_pod

@@ -4,12 +4,13 @@ Whatever a model asks for, no task goes below the lowest rung that its standing 
 task that blocks another runs at least as high as that one.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from dbsched_control.containers import NO_RANK, Order
-from dbsched_control.groups import LATENCY_BOUND, untouchable
+from dbsched_control.floors import Holder
+from dbsched_control.groups import LATENCY_BOUND, RANKS, untouchable
 from dbsched_control.memory import Hold, carry
 from dbsched_control.plan import Reason, Rung, ThreadSetting
 from dbsched_control.snapshot import Activity, Bools, Ints, Sight, Snapshot, Standing, Tasks
@@ -51,7 +52,7 @@ class Ladder:
         self,
         snapshot: Snapshot,
         orders: Mapping[str, Order],
-        relief: Sequence[float],
+        relief: Mapping[Holder, float],
         nudges: Ints,
     ) -> dict[int, ThreadSetting]:
         """The settings of all threads that are not to be left as they are, by tid."""
@@ -69,7 +70,7 @@ class Ladder:
         lowest = _lowest_rungs(snapshot, rows)
         asked = np.where(rank > favoured[container], lowest, Rung.NORMAL)
         asked = np.minimum(np.maximum(asked + nudges[rows], lowest), Rung.NORMAL)
-        lift = np.array([int(level) for level in relief])[rank]
+        lift = _lifts(snapshot, relief)[container, rank]
         relieved = np.minimum(np.maximum(asked, lowest + lift), Rung.HIGHEST)
         self._rungs[rows] = relieved
 
@@ -133,6 +134,12 @@ class Ladder:
         for waiter, blocker in snapshot.blocks.tolist():
             if rungs[waiter] >= Rung.NORMAL and tasks.rank[waiter] < tasks.rank[blocker]:
                 self._lent.renew(int(tasks.tid[blocker]))
+
+
+def _lifts(snapshot: Snapshot, relief: Mapping[Holder, float]) -> Ints:
+    """[container, rank]: the whole rungs that its entry's floor needs."""
+    entries = (snapshot.pods[container.pod].entry for container in snapshot.containers)
+    return np.array([[int(relief.get((entry, rank), 0)) for rank in RANKS] for entry in entries])
 
 
 def _lowest_rungs(snapshot: Snapshot, rows: Ints) -> Ints:

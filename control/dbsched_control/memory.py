@@ -1,4 +1,4 @@
-"""Two ways to remember something from one tick to the next."""
+"""Ways to remember something from one tick to the next."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -10,6 +10,8 @@ from dbsched_control.snapshot import Ints
 
 Key = TypeVar("Key", bound=Hashable)
 Scalar = TypeVar("Scalar", bound=np.generic)
+
+MOST_GROWTH = 16
 
 
 class Hold(Generic[Key]):
@@ -33,6 +35,30 @@ class Hold(Generic[Key]):
 
     def renew(self, key: Key) -> None:
         self._until_s[key] = self._now_s + self._duration_s
+
+
+class GrowingHold(Hold[Key]):
+    """Exponential backoff: a member that is back soon after dropping out stays twice as long."""
+
+    def __init__(self, duration_s: float) -> None:
+        super().__init__(duration_s)
+        self._last: dict[Key, tuple[float, float]] = {}
+        """For how long each was last held, and when that is forgotten."""
+
+    def advance(self, now_s: float) -> None:
+        super().advance(now_s)
+        self._last = {key: last for key, last in self._last.items() if last[1] > now_s}
+
+    def renew(self, key: Key) -> None:
+        duration_s = self._duration_s
+        if key in self._last:
+            growth = 1 if key in self else 2
+            duration_s = min(growth * self._last[key][0], MOST_GROWTH * self._duration_s)
+        self._until_s[key] = self._now_s + duration_s
+        self._last[key] = duration_s, self._now_s + 2 * duration_s
+
+    def release(self, key: Key) -> None:
+        del self._until_s[key]
 
 
 def carry(

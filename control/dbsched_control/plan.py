@@ -71,6 +71,15 @@ class Setting(NamedTuple):
     reason: Reason
 
 
+class Cap(NamedTuple):
+    """One pod's cap."""
+
+    quotas: Mapping[str, float]
+    """In cores, by container id."""
+    protects: str
+    """The name of the entry whose SLO is at risk."""
+
+
 class ThreadSetting(NamedTuple):
     rung: Rung
     cpus: tuple[int, ...] | None
@@ -144,4 +153,5 @@ class Decision:
     fallback: Fallback | None
     overrides: frozenset[Override]
     limits: Mapping[str, Limit]
-    """By pod uid."""
+    """By pod uid, like the next."""
+    caps: Mapping[str, Cap]

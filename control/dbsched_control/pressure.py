@@ -2,15 +2,10 @@
 
 import math
 
+from dbsched_control.floors import FLOOR_MARGIN, Floors
 from dbsched_control.groups import LATENCY_BOUND, RANKS, SLIGHT_CORES, Census, Group
-from dbsched_control.plan import Rung
 from dbsched_control.tuning import Tuning
 
-FLOOR_MARGIN = 1.25
-"""Relief aims this far above a floor, so that its ripple stays above it."""
-MAX_RELIEF = float(Rung.HIGHEST - Rung.IDLE)
-MAX_FLOORS = 0.8
-"""Floors that add up to more are scaled down to this."""
 QUIET_AFTER_S = 60.0
 RUNAWAY_SHARE = 0.55
 """A tenant runs away if it has this much of the CPU, and a queue that would fill all of it."""
@@ -38,9 +33,7 @@ class Pressure:
         self.protection = [0.0] * len(RANKS)
         """From 0, the kubelet's shares, to 1, the class's full priority. It rises fast and falls
         slowly, and so settles near the smallest shift that meets the SLO."""
-        self.relief = [0.0] * len(RANKS)
-        """The integral of a class's shortfall against its floor, in rungs of the ladder."""
-        self.floors = [0.0] * len(RANKS)
+        self.floors = Floors()
         self.strain = [0.0] * len(RANKS)
         self.breached: frozenset[int] = frozenset()
         """The latency-bound classes that are over an SLO while they wait."""
@@ -54,7 +47,7 @@ class Pressure:
 
     def update(self, census: Census) -> None:
         self._protect(census)
-        self._relieve(census)
+        self.floors.update(census)
         self.overloaded = self._overloaded(census)
         self.runaways = frozenset(g.serial for g in census.groups if self._runs_away(g, census))
         now_s = census.snapshot.time_s
@@ -82,28 +75,10 @@ class Pressure:
                 level -= tuning.relax_per_s * census.elapsed_s
             self.protection[rank] = min(max(level, 0.0), 1.0)
 
-    def _relieve(self, census: Census) -> None:
-        """Steer by measured CPU, since a weight's worth depends on how many threads can run."""
-        floors, wanting = [0.0] * len(RANKS), set()
-        for group in census.groups:
-            if group.entitlement:
-                floors[group.rank] = max(floors[group.rank], group.pod.floor)
-            if group.wait_cores > 0.02 and group.wait_ratio > 0.1 and not _at_own_limit(group):
-                wanting.add(group.rank)
-        scale = MAX_FLOORS / max(MAX_FLOORS, sum(floors))
-        self.floors = [floor * scale for floor in floors]
-        for rank in RANKS:
-            due = FLOOR_MARGIN * self.floors[rank] * census.managed_cores
-            served = census.usage_cores[rank] / due if rank in wanting and due else 2.0
-            # Each rung is worth a factor of three. Going only part of the way damps the loop.
-            rungs_short = -math.log(min(max(served, 1 / 27), 3), 3)
-            change = 0.75 * rungs_short * min(census.elapsed_s, 1.0)
-            self.relief[rank] = min(max(self.relief[rank] + change, 0.0), MAX_RELIEF)
-
     def _overloaded(self, census: Census) -> bool:
         usage = sum(census.usage_cores[rank] for rank in RANKS if LATENCY_BOUND[rank])
         wait = sum(census.wait_cores[rank] for rank in RANKS if LATENCY_BOUND[rank])
-        reserved = sum(self.floors[rank] for rank in RANKS if not LATENCY_BOUND[rank])
+        reserved = sum(self.floors.reserved[rank] for rank in RANKS if not LATENCY_BOUND[rank])
         within_reach = (0.95 - FLOOR_MARGIN * reserved) * census.capacity_cores
         return usage > within_reach and wait > max(usage, 0.5)
 
@@ -121,8 +96,3 @@ class Pressure:
 def _contends(group: Group) -> bool:
     demand_cores = group.usage_cores + group.wait_cores
     return group.waits and (demand_cores > SLIGHT_CORES or group.blocked > 0)
-
-
-def _at_own_limit(group: Group) -> bool:
-    limit = group.container.limit_cores
-    return limit is not None and group.usage_cores > 0.9 * limit

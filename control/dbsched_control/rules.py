@@ -8,18 +8,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import compress
 
-from dbsched_control.groups import LATENCY_BOUND, RANKS, TRACE_CORES, Census, Group
-from dbsched_control.pressure import MAX_FLOORS, Pressure
+from dbsched_control.groups import HEADROOM, LATENCY_BOUND, RANKS, TRACE_CORES, Census, Group
+from dbsched_control.pressure import Pressure
 from dbsched_control.shares import apportion, normalised, transfer
 from dbsched_control.tuning import Tuning
 
 FAIRNESS_RANGE = 4.0
-HEADROOM = 2.0
-"""A latency-bound class needs this many times the share that it uses, to wait little."""
 MOST_PASSED_ON = 0.5
 """Of a claim. The rest is for the first seconds of a burst."""
-FLOOR_GROWTH = 1.3
-"""What each rung of relief multiplies a class's least budget by."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +49,9 @@ def propose(census: Census, pressure: Pressure, tuning: Tuning) -> Proposal:
         _share_equally(census, claims, shares, tuning.fairness)
     if pressure.runaways:
         _contain_runaways(census, pressure.runaways, claims, shares)
-    least = _least_budgets(census, pressure)
+    least = [0.0] * len(RANKS)
+    for group, low in zip(census.groups, pressure.floors.least, strict=True):
+        least[group.rank] += low
     return Proposal(apportion(1.0, claims, least), least, shares)
 
 
@@ -134,22 +132,3 @@ def _contain_runaways(
         claims[rank] = sum(own.values())
         for index, share in zip(own, normalised(list(own.values())), strict=True):
             shares[index] = share
-
-
-def _least_budgets(census: Census, pressure: Pressure) -> list[float]:
-    """A class's floor, and more while it falls short of it.
-
-    Until it does, one that the kubelet gives less than its floor is not raised to it, so that a
-    quiet node is left as it is.
-    """
-    least = [
-        floor * FLOOR_GROWTH**relief if relief else min(floor, entitlement)
-        for floor, relief, entitlement in zip(
-            pressure.floors, pressure.relief, census.entitlements, strict=True
-        )
-    ]
-    # Relief for one class gives way before the plain floor of another does.
-    plain = [min(pair) for pair in zip(least, pressure.floors, strict=True)]
-    extra, room = sum(least) - sum(plain), max(MAX_FLOORS - sum(plain), 0.0)
-    scale = room / extra if extra > room else 1.0
-    return [low + (high - low) * scale for low, high in zip(plain, least, strict=True)]

@@ -4,9 +4,10 @@ Rates cover the time since the previous snapshot. What could not be measured is 
 an array: it is masked in the features and never read as zero.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -102,6 +103,10 @@ class Pod:
     terminating: bool = False
     hands_off: bool = False
     """Watched, but left at its baseline: its entry is in Shadow, or a person has stepped in."""
+    weight_is_request: bool = False
+    """The kubelet reports its weight as its CPU request, so more would keep pods off the node."""
+    entry: str = field(kw_only=True)
+    """The name of its database entry, whose pods share their floors."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,3 +194,16 @@ class Snapshot:
     tasks: Tasks
     blocks: Ints = field(default_factory=lambda: np.empty((0, 2), np.int64))
     """Lock waits, as pairs of task rows: (waiter, blocker). There may be cycles."""
+    idle_by_cpu: Mapping[int, float] = field(default_factory=dict)
+    """The idle share of each CPU. It may be left out where every container can run on all."""
+
+    def idle_cores(self, cpus: Collection[int]) -> float:
+        """How much of these CPUs is idle. A CPU that one pod has to itself is no use to others."""
+        elsewhere = sum(self.idle_by_cpu[cpu] for cpu in self.idle_by_cpu.keys() - cpus)
+        return max(self.cores - self.busy_cores - elsewhere, 0.0)
+
+
+@lru_cache(maxsize=1024)
+def overlap(cpus: tuple[int, ...], others: tuple[int, ...]) -> bool:
+    """Whether work on these CPUs can compete with work on those."""
+    return not set(cpus).isdisjoint(others)

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from dbsched_control.caps import Caps
 from dbsched_control.containers import NO_RANK, Order
+from dbsched_control.floors import MAX_RELIEF
 from dbsched_control.groups import RANKS, Census, Group, keeps_baseline
 from dbsched_control.observation import GROUP_FEATURES
-from dbsched_control.pressure import MAX_RELIEF, Pressure, strain
-from dbsched_control.quotas import Caps
+from dbsched_control.pressure import Pressure, strain
 from dbsched_control.rules import Proposal
 from dbsched_control.snapshot import Floats, Tier
 from dbsched_control.tuning import Tuning
@@ -73,7 +74,7 @@ class StateFeatures:
                 min(memory[rank], 1.0),
                 math.log1p(io[rank] / 1e6) / 5,
                 pressure.protection[rank],
-                pressure.relief[rank] / MAX_RELIEF,
+                pressure.floors.most_relief(rank) / MAX_RELIEF,
                 census.entitlements[rank],
                 rules.budgets[rank],
                 last[rank],

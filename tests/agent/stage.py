@@ -9,8 +9,9 @@ import numpy as np
 from dbsched_agent.actuate.report import Report
 from dbsched_agent.engines import Counts, Instance, Labels
 from dbsched_agent.loop import Loop
+from dbsched_agent.node.cgroupfs import V1
 from dbsched_agent.node.pods import ContainerInfo, PodInfo
-from dbsched_agent.node.targets import InForce
+from dbsched_agent.node.targets import ContainerFiles, InForce, PodFiles, PodTarget, Reading
 from dbsched_agent.node.threads import PodThreads
 from dbsched_agent.sources.source import Inputs, Unavailable
 from dbsched_agent.state import StateDir
@@ -23,7 +24,7 @@ from dbsched_api.policy import PolicySpec
 from dbsched_api.revision import Revision, resolve
 from dbsched_api.schedule import Candidate, ScheduleSpec
 from dbsched_control.plan import Plan
-from dbsched_control.snapshot import Latency, Sight, Standing
+from dbsched_control.snapshot import Latency, Sight, Standing, Tier
 from tests.control.builders import OLAP, Task, Workload, snapshot
 
 EPOCH_S = 1_800_000_000
@@ -63,6 +64,7 @@ class Actor:
     instance: Instance = field(default_factory=Instance)
     hung: bool = False
     broken: bool = False
+    tier: Tier = Tier.BURSTABLE
     engine: "ScriptedEngine | None" = None
 
 
@@ -126,8 +128,19 @@ class ScriptedSensor:
     node_problem = None
 
     def __init__(self, actors):
-        self.actors, self.problems, self.targets, self.failing = actors, {}, {}, False
+        self.actors, self.problems, self.failing = actors, {}, False
         self.ending = set()
+
+    @property
+    def targets(self):
+        def files(uid, info):
+            quotas = (f"{uid}/quota",)
+            containers = [
+                ContainerFiles(each, "", "", quotas, None, "") for each in info.containers
+            ]
+            return PodFiles(info, V1, f"{uid}/weight", "", tuple(containers))
+
+        return {uid: PodTarget(files(uid, each.info), {}, {}) for uid, each in self.actors.items()}
 
     def threads(self, uid):
         threads = PodThreads()
@@ -151,6 +164,7 @@ class ScriptedSensor:
             fields = {"slo_s": pod.slo_s, "floor": pod.floor, "hands_off": pod.hands_off}
             fields |= {"terminating": pod.info.terminating, "latency": view.latency if view else {}}
             fields |= {"sight": view.labels.sight if view else Sight.BLIND}
+            fields |= {"tier": self.actors[uid].tier, "entry": pod.entry}
             if uid not in self.problems:
                 workloads.append(Workload(uid, pod.work_class, self.actors[uid].tasks, pod=fields))
         return snapshot(*workloads, time_s=self._now_s, cores=2)
@@ -268,7 +282,18 @@ class Stage:
 
     # As the actuator.
 
-    in_force = InForce()
+    refused = frozenset()
+    """The knobs that the kernel does not take."""
+
+    @property
+    def in_force(self):
+        files = {
+            f"{name}/{knob}": Reading(f"{setting.value:.0f}", "")
+            for knob, settings in (("weight", self.plan.weights), ("quota", self.plan.quotas))
+            for name, setting in settings.items()
+            if knob not in self.refused
+        }
+        return InForce(files, self.plan.threads.keys())
 
     def held_off(self, now_s):
         return self.held

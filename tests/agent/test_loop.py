@@ -15,7 +15,7 @@ from dbsched_api.classes import WorkClass
 from dbsched_api.database import Mode
 from dbsched_control.model import OnnxModel
 from dbsched_control.plan import Plan, Reason, Rung
-from dbsched_control.snapshot import Sight
+from dbsched_control.snapshot import Sight, Tier
 from tests.agent.stage import Stage, revision
 from tests.control.bundles import constant_bundle
 
@@ -54,6 +54,29 @@ async def test_a_shadow_entry_is_untouched_beside_an_enforced_one_and_still_prev
         "orders": Mode.ENFORCE,
         "etl": Mode.SHADOW,
     }
+
+
+async def capping(stage):
+    stage.orders.tier, stage.orders.durations_s = Tier.GUARANTEED, [0.2] * 100
+    stage.schedule(revision())
+    await stage.run(8)
+    assert "etl" in stage.plan.quotas
+
+
+async def test_a_capped_pods_owner_is_told_once_when_the_cap_comes_and_when_it_goes(stage):
+    await capping(stage)
+    await stage.run(140)
+    told = [each for each in stage.events if each.pod == stage.etl.info]
+    assert [each.reason for each in told] == ["Capped", "CapLifted"]
+    assert "the SLO of orders" in told[0].message
+
+
+@pytest.mark.parametrize("written", [True, False])
+async def test_a_cap_is_shown_as_in_force_only_if_it_was_written(stage, written):
+    stage.refused = set() if written else {"quota"}
+    await capping(stage)
+    assert ("quota" in {setting.knob for setting in shown(stage)["etl"].settings}) is written
+    assert ("Capped" in {event.reason for event in stage.events}) is written
 
 
 async def test_a_shadow_only_agent_never_opens_the_actuator(tmp_path, monkeypatch):

@@ -50,14 +50,15 @@ class Workload:
 def snapshot(*workloads, time_s=0.0, cores=4, unmanaged=0.0):
     pods, containers = [], []
     for index, each in enumerate(workloads):
-        pod = Pod(each.name, each.work_class, each.tier, each.weight, Sight.LOCKS)
+        pod = Pod(each.name, each.work_class, each.tier, each.weight, Sight.LOCKS, entry=each.name)
         if each.p99_over_slo is not None:
             p99_s = 0.05 * each.p99_over_slo
             latency = Latency(p99_s, p99_s / 4, 500.0, 0.1 * (p99_s > 0.05), "test", 0.0)
             pod = replace(pod, slo_s={each.work_class: 0.05}, latency={each.work_class: latency})
         pods.append(replace(pod, **each.pod))
         usage = sum(task.usage for task in each.tasks)
-        containers.append(Container(each.name, index, usage, tuple(range(cores)), **each.container))
+        container = Container(each.name, index, usage, tuple(range(cores)))
+        containers.append(replace(container, **each.container))
     placed = [(task, index) for index, each in enumerate(workloads) for task in each.tasks]
     placed.sort(key=lambda pair: pair[0].tid)
     tasks = [task for task, _ in placed]

@@ -45,6 +45,16 @@ def test_a_pod_with_no_slo_or_latency_is_still_ranked_by_its_class():
     assert got["db"] > 1024 > got["reports"] > got["etl"]
 
 
+def test_a_weight_that_the_scheduler_would_take_for_a_request_is_never_raised():
+    def decide(**pod):
+        state = snapshot(strained_database(pod=pod), busy("etl", BACKGROUND, 2, pod=pod))
+        return {"db": 1024} | weights(steady(Controller(), state, 10))
+
+    free, held = decide(), decide(weight_is_request=True)
+    assert free["db"] > held["db"] == 1024
+    assert held["db"] / held["etl"] == pytest.approx(free["db"] / free["etl"], rel=0.05)
+
+
 def test_budgets_move_by_at_most_a_fifth_in_a_tick():
     controller, last = Controller(), 0.1
     state = snapshot(strained_database(weight=100), busy("etl", BACKGROUND, 2, weight=900))

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from dbsched_api.classes import CLASSES
 from dbsched_control.controller import Controller
+from dbsched_control.floors import MAX_FLOORS
 from dbsched_control.observation import MOVES, Correction
 from dbsched_control.plan import Fallback, Override, Plan, Rung
 from dbsched_control.snapshot import Activity, Latency, Sight, Standing, Tier
@@ -97,7 +98,7 @@ def random_node(rng):
                 )
                 for tid in tids
             ]
-            flags = ("synchronous_replica", "terminating", "hands_off")
+            flags = ("synchronous_replica", "terminating", "hands_off", "weight_is_request")
             pod = {flag: rng.random() < 0.1 for flag in flags}
             pod |= {"sight": pick(rng, [*Sight, Sight.LOCKS]), "floor": pick(rng, [0, 0.05, 0.4])}
             container = shape.container | {"throttled_share": pick(rng, [0.0, 0.0, 0.8])}
@@ -119,6 +120,8 @@ def check_weights(state, plan):
             assert 2 <= weight <= 262144
             if pod.work_class is OLTP or pod.synchronous_replica:
                 assert weight >= pod.baseline_weight
+            if pod.weight_is_request:
+                assert weight <= pod.baseline_weight
             if pod.terminating or pod.hands_off:
                 assert weight == pod.baseline_weight
 
@@ -154,9 +157,14 @@ def check_budgets(state, decision):
     if decision.classes:
         assert sum(each.budget for each in decision.classes.values()) == pytest.approx(1)
     total = sum(pod.baseline_weight for pod in state.pods)
-    for pod in state.pods:
-        # Floors are scaled down when they add up to too much: by half at most, here.
-        least = min(pod.floor / 2, pod.baseline_weight / total / len(CLASSES))
+    managed_cores = sum(container.usage_cores for container in state.containers)
+    # Floors are scaled down when they add up to too much.
+    scale = MAX_FLOORS / max(MAX_FLOORS, len(CLASSES) * sum(pod.floor for pod in state.pods))
+    tasks, pod_of = state.tasks, np.array([container.pod for container in state.containers], int)
+    for index, pod in enumerate(state.pods):
+        own = (pod_of[tasks.container] == index) & (tasks.rank == pod.work_class.rank)
+        wanted = np.nansum(tasks.wait_cores[own]) / max(managed_cores, 1)
+        least = min(scale * min(pod.floor, wanted), pod.baseline_weight / total / len(CLASSES))
         assert decision.classes[pod.work_class].budget >= least - 1e-9
 
 

@@ -98,10 +98,25 @@ def test_a_wait_on_a_lightweight_lock_lifts_all_who_could_hold_it(activity, lift
 def test_under_a_limit_demoted_threads_are_confined_but_a_lock_holder_is_not():
     tasks = (replace(TRANSACTIONS, blocked_by=(11,)), report(10), report(11))
     limit = {"limit_cores": 2.5, "throttled_share": 0.9}
-    decision = Controller().tick(instance(*tasks, container=limit))
+    decision = Controller().tick(instance(*tasks, container=limit, p99_over_slo=1))
     assert len(decision.plan.threads[10].cpus) == 2
     assert decision.plan.threads[11].cpus is None
     assert not decision.limits
+
+
+@pytest.mark.parametrize(("p99_over_slo", "confined"), [(0.021, False), (None, False), (0.9, True)])
+def test_reports_keep_their_cpus_unless_an_slo_is_at_risk(p99_over_slo, confined):
+    limit = {"limit_cores": 1.7, "throttled_share": 0.9}
+    state = instance(TRANSACTIONS, report(), container=limit, p99_over_slo=p99_over_slo)
+    assert bool(steady(Controller(), state, 30).plan.threads[REPORT].cpus) is confined
+
+
+def test_reports_get_their_cpus_back_once_the_risk_has_passed():
+    controller, limit = Controller(), {"limit_cores": 1.7, "throttled_share": 0.9}
+    for start_s, p99_over_slo, confined in [(0, 2, True), (70, 0.1, False)]:
+        state = instance(TRANSACTIONS, report(), container=limit, p99_over_slo=p99_over_slo)
+        plan = steady(controller, state, 70, start_s=start_s).plan
+        assert bool(plan.threads[REPORT].cpus) is confined
 
 
 def test_a_limit_that_leaves_no_whole_cpu_is_reported():
@@ -109,17 +124,21 @@ def test_a_limit_that_leaves_no_whole_cpu_is_reported():
     assert Controller().tick(state).limits == {"db": Limit.LIMIT_BOUND}
 
 
+@pytest.mark.parametrize("elsewhere_cores", [0, 0.5])
 @pytest.mark.parametrize("transactions", [4, 16, 100])
-def test_a_report_gets_its_floor_however_many_transactions_can_run(transactions):
+def test_a_report_gets_its_floor_whatever_else_runs(transactions, elsewhere_cores):
+    """The floor is its entry's: another entry's work of the same class does not count to it."""
+    elsewhere = Workload("warehouse", OLAP, [Task(99, OLAP, elsewhere_cores)])
     controller, rung, shares = Controller(), Rung.NORMAL, []
     for second in range(120):
         weight = LADDER[rung].weight
-        share = weight / (weight + 1024 * transactions)
+        share = (1 - elsewhere_cores / 2) * weight / (weight + 1024 * transactions)
         tasks = [
-            Task(1, OLTP, 2 * (1 - share), transactions),
+            Task(1, OLTP, 2 * (1 - share) - elsewhere_cores, transactions),
             report(usage=2 * share, wait=1 - 2 * share),
         ]
-        plan = controller.tick(snapshot(Workload("db", OLTP, tasks), time_s=second, cores=2)).plan
+        state = snapshot(Workload("db", OLTP, tasks), elsewhere, time_s=second, cores=2)
+        plan = controller.tick(state).plan
         rung = rungs(plan).get(REPORT, Rung.NORMAL)
         shares.append(share)
     assert 0.05 <= sum(shares[20:]) / 100 < 0.08

@@ -10,6 +10,7 @@ import pytest
 from dbsched_agent.actuate import settings
 from dbsched_agent.actuate.report import Report
 from dbsched_agent.node import cgroupfs
+from dbsched_agent.node.cgroupfs import child_weights
 from dbsched_agent.node.machine import Machine
 from dbsched_agent.node.pods import ContainerInfo, ManagedPod, PodInfo, parse_pod
 from dbsched_agent.node.sensor import Sensor
@@ -115,6 +116,14 @@ def test_under_crun_the_limit_is_the_tightest_and_threads_are_in_the_subgroup(tm
     _, snapshot = sense()
     assert snapshot.containers[0].limit_cores == 0.01
     assert snapshot.tasks.tid.tolist() == [os.getpid()]
+
+
+def test_conmons_weight_is_no_containers(tmp_path):
+    scope = make(tmp_path, f"{LAYOUTS['systemd']('')}/crio-{ID}.scope")
+    make_cgroup(scope.with_name(f"crio-conmon-{ID}.scope"), v2=True)
+    (scope / "cpu.weight").write_text("20")
+    (scope.with_name(f"crio-conmon-{ID}.scope") / "cpu.weight").write_text("100")
+    assert child_weights(str(scope.parent / "cpu.weight")) == (20,)
 
 
 def test_under_crun_a_raise_reaches_every_level_that_has_the_limit(tmp_path, sense):

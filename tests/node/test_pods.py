@@ -19,6 +19,10 @@ def pod(spec=None, **status_fields):
     }
 
 
+def with_metadata(**fields):
+    return pod() | {"metadata": pod()["metadata"] | fields}
+
+
 def test_running_sidecars_are_containers_and_finished_init_containers_are_not():
     spec = {
         "containers": [container("db")],
@@ -66,6 +70,30 @@ def test_a_resize_is_under_way_from_its_admission_until_it_is_applied():
     assert parse("1").cpu_sizes != parse("0.5").cpu_sizes
 
 
+def with_pod_level_resources(*conditions):
+    """As the kubelet's `getCPULimit` and `convertToAPIPodLevelResourcesStatus` report it."""
+    size = {"requests": {"cpu": "1"}, "limits": {"cpu": "2"}}
+    return pod(
+        {"resources": size, "containers": [{"name": "db"}]},
+        containerStatuses=[status("db", resources={"limits": {"cpu": "2"}})],
+        resources=size,
+        conditions=[{"type": each, "status": "True"} for each in conditions],
+    )
+
+
+def test_a_container_that_reports_its_pods_limit_is_not_being_resized():
+    assert not parse_pod(with_pod_level_resources()).resizing
+    assert parse_pod(with_pod_level_resources("PodResizeInProgress")).resizing
+    assert parse_pod(with_pod_level_resources()).request_cores == 1
+
+
+def test_a_weight_counts_as_a_request_where_the_kubelet_reads_it_back():
+    assert not parse_pod(pod()).weight_is_request
+    lowered = parse_pod(pod(resources={"requests": {"cpu": "25m"}}))
+    assert lowered.weight_is_request
+    assert (lowered.resizing, lowered.cpu_sizes) == (False, parse_pod(pod()).cpu_sizes)
+
+
 def test_a_restart_does_not_look_like_a_resize():
     up = parse_pod(pod(containerStatuses=[status("db") | container("db")]))
     down = parse_pod(pod(containerStatuses=[status("db", "waiting")]))
@@ -79,6 +107,11 @@ def test_a_restart_does_not_look_like_a_resize():
         (pod({"containers": [container("db", "lots")]}), "'lots' is not a quantity"),
         (pod(containerStatuses=["db"]), "wrong form"),
         ([], "wrong form"),
+        (with_metadata(annotations={"dbsched.io/off": True}), "shop/orders-1.*annotations.dbsched"),
+        (with_metadata(labels={"app": 5}), "labels.app"),
+        (with_metadata(labels={"app": "\ud800"}), "shop/orders-1"),
+        (with_metadata(name=["a"]), "a pod has a bad 'name'"),
+        (pod(podIP=1), "'ip'"),
     ],
 )
 def test_what_is_not_a_pod_is_refused_with_the_cause(raw, cause):

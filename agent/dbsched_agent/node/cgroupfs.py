@@ -51,6 +51,8 @@ V2 = Version(
 )
 CPUSET = "cpuset.cpus"
 ONLINE_CPUS = "/sys/devices/system/cpu/online"
+CONMON = "crio-conmon-"
+"""CRI-O's monitor of a container has a cgroup beside it, with the default weight."""
 MIN_QUOTA_US = 1000
 
 
@@ -170,6 +172,8 @@ def child_weights(weight_path: str) -> tuple[int, ...]:
     folder, name = os.path.split(weight_path)
     weights = []
     for child in children(folder):
+        if os.path.basename(child).startswith(CONMON):
+            continue
         try:
             weights.append(int(read(f"{child}/{name}")))
         except (OSError, ValueError):

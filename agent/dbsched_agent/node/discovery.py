@@ -183,7 +183,7 @@ def _containers(pod_folder: str, containers: Iterable[ContainerInfo]) -> dict[st
         container.id: folder
         for container in containers
         for name, folder in names.items()
-        if f"-{name}".endswith(f"-{container.id}") and not name.startswith("crio-conmon-")
+        if f"-{name}".endswith(f"-{container.id}") and not name.startswith(cgroupfs.CONMON)
     }
 
 

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from dbsched_api.classes import DEFAULT_FLOOR, WorkClass
 
 # The `kubernetes` client has a parser, but importing it would cost the agent 40 MB.
@@ -14,6 +16,9 @@ _MULTIPLES |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTP
 
 STATUS_LAG_S = 15.0
 """A container and its cgroup go first, and its pod's status says so up to this much later."""
+
+Size = tuple[float, float]
+"""A CPU request and limit in cores, each 0 if there is none."""
 
 
 class MalformedPod(ValueError):
@@ -55,10 +60,19 @@ class PodInfo:
     runtime_class: str | None = None
     has_sidecars: bool = False
     """More than one of its containers is meant to run at a time."""
-    cpu_sizes: tuple[tuple[float, float], ...] = ()
-    """Every request and limit, as asked for and as applied. Only a resize changes them."""
+    cpu_sizes: tuple[Size, ...] = ()
+    """Every request and limit: the pod's own, then its containers' as asked for and as applied.
+    Only a resize changes them."""
     resizing: bool = False
     """The kubelet is about to rewrite its cgroups, or is doing so."""
+    weight_is_request: bool = False
+    """The kubelet reads its weight back into its status, where the scheduler takes it for its
+    request: from Kubernetes 1.37, and in 1.36 for a pod with pod-level resources."""
+
+    @property
+    def request_cores(self) -> float:
+        pod_level = self.cpu_sizes[0][0] if self.cpu_sizes else 0.0
+        return pod_level or sum(container.request_cores for container in self.containers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,16 +88,34 @@ class ManagedPod:
     """How far each container's limit may be raised, as a multiple of itself, if at all."""
     numa: bool = False
     """Whether it may be confined to the CPUs next to its memory."""
+    entry: str = ""
+    """The name of its database entry."""
+
+
+_POD_INFO = TypeAdapter(PodInfo)
 
 
 def parse_pod(raw: Mapping[str, Any]) -> PodInfo:
     """Read one item of `kubectl get pods -o json`. Raises `MalformedPod`."""
     try:
-        return _parse(raw)
+        # Through JSON, as last-stable stores it: that checks every type, and that text is text.
+        return _POD_INFO.validate_json(_POD_INFO.dump_json(_parse(raw), warnings=False))
     except KeyError as error:
-        raise MalformedPod(f"a pod lacks the field {error}") from error
+        raise MalformedPod(f"{_named(raw)} lacks the field {error}") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise MalformedPod(f"{_named(raw)} has a bad {where!a:.300}: {first['msg']}") from error
     except (AttributeError, TypeError, ValueError) as error:
-        raise MalformedPod(f"a pod has a field of the wrong form: {error}") from error
+        raise MalformedPod(f"{_named(raw)} has a field of the wrong form: {error}") from error
+
+
+def _named(raw: Any) -> str:
+    match raw:
+        case {"metadata": {"name": str(name)} as metadata}:
+            full_name = f"{metadata.get('namespace', 'default')}/{name}"
+            return f"the pod {full_name!a:.320}"
+    return "a pod"
 
 
 def _parse(raw: Mapping[str, Any]) -> PodInfo:
@@ -125,8 +157,27 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
         runtime_class=spec.get("runtimeClassName"),
         has_sidecars=len(spec.get("containers") or ()) + len(sidecars) > 1,
         cpu_sizes=(_cpu_size(spec), *asked.values(), *applied.values()),
-        # A pending resize may wait for ever, and the kubelet writes nothing until it is admitted.
-        resizing=applied != asked and "PodResizePending" not in conditions,
+        resizing=_is_resizing(spec, asked, applied, conditions),
+        weight_is_request=bool(status.get("resources")),
+    )
+
+
+def _is_resizing(
+    spec: Mapping[str, Any],
+    asked: Mapping[str, Size],
+    applied: Mapping[str, Size],
+    conditions: set[str],
+) -> bool:
+    if "PodResizePending" in conditions:
+        return False  # It may wait for ever, and the kubelet writes nothing until it is admitted.
+    # The pod's own sizes are read back from its cgroup, ours included, so they prove nothing.
+    if any(_cpu_size(spec)) and "PodResizeInProgress" in conditions:
+        return True
+    # For a size that a container leaves out, its status may give the pod's.
+    return any(
+        wanted not in (0, actual)
+        for name, size in asked.items()
+        for wanted, actual in zip(size, applied[name], strict=True)
     )
 
 
@@ -152,7 +203,7 @@ def _has_finished(spec: Mapping[str, Any], status: Mapping[str, Any]) -> bool:
     )
 
 
-def _cpu_size(holder: Mapping[str, Any]) -> tuple[float, float]:
+def _cpu_size(holder: Mapping[str, Any]) -> Size:
     return _amount(holder, "requests", "cpu"), _amount(holder, "limits", "cpu")
 
 

@@ -146,6 +146,7 @@ class Sensor:
             containers=tuple(containers),
             tasks=tasks,
             blocks=blocks,
+            idle_by_cpu=self._machine.idle_by_cpu,
         )
 
     def close(self) -> None:
@@ -266,4 +267,6 @@ def _pod(pod: ManagedPod, meter: PodMeter, view: EngineView | None) -> Pod:
         synchronous_replica=view.synchronous_replica if view else False,
         terminating=pod.info.terminating,
         hands_off=pod.hands_off,
+        weight_is_request=pod.info.weight_is_request,
+        entry=pod.entry,
     )

@@ -109,6 +109,7 @@ def _managed(member: Member, entry: Database, held_off: bool) -> ManagedPod:
         slo_s=entry.slo.p99_s(),
         floor=entry.floor.fraction,
         hands_off=held_off,
+        entry=entry.name,
         ceiling_ratio=entry.raise_limit.ceiling.fraction if entry.raise_limit else None,
         numa=entry.numa_locality,
     )

@@ -33,7 +33,10 @@ def cpu_amounts(snapshot: Snapshot, length_s: float) -> Amounts:
     locked = (tasks.activity == Activity.LOCK_WAIT) | (tasks.activity >= Activity.LATCH_WAIT)
 
     half_floor = np.array([pod.floor for pod in pods]).reshape(-1, 1) * usage.sum() / 2
-    starved = (usage.sum(axis=0) < half_floor) & (wait > np.fmax(2 * half_floor, 0.05))
+    entry_of = np.unique([pod.entry for pod in pods], return_inverse=True)[1]
+    by_entry = np.zeros(shape)
+    np.add.at(by_entry, entry_of, usage)
+    starved = (by_entry[entry_of] < half_floor) & (wait > np.fmax(2 * half_floor, 0.05))
     present = members > 0
     present[own] = True
 

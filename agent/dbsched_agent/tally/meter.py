@@ -101,7 +101,7 @@ def _key(seat: Seat, tier: Tier | None, past: _Past) -> PodKey:
         or (past.key.tier, past.key.role) != (tier, past.role)
     ):
         info, entry = seat.member.info, seat.entry
-        request_cores = sum(container.request_cores for container in info.containers)
+        request_cores = info.request_cores
         past.seat, past.key = (
             seat,
             PodKey(

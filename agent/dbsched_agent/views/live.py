@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from dbsched_agent.rollout.run import Seat
-from dbsched_agent.scene import Scene, Side
+from dbsched_agent.scene import Scene, Side, Written
 from dbsched_agent.tally.amounts import Measure, by_class, known
 from dbsched_agent.tally.cpu import cpu_amounts
 from dbsched_agent.views.audit import Entry
@@ -49,7 +49,7 @@ def node_state(node: str, scene: Scene) -> live.NodeState:
             )
             for work_class, state in (decision.classes.items() if decision else ())
         },
-        pods=_pods(side) if side else [],
+        pods=_pods(side, scene.written) if side else [],
         spared={f"{each.info.namespace}/{each.info.name}": each.switch for each in scene.spared},
         tasks=len(snapshot.tasks) if snapshot else 0,
         processes=processes,
@@ -79,8 +79,9 @@ def changes(entries: list[Entry]) -> live.Changes:
     )
 
 
-def _pods(side: Side) -> list[live.PodState]:
+def _pods(side: Side, written: Written) -> list[live.PodState]:
     snapshot, states = side.outcome.snapshot, []
+    in_force = written.part_of(side.outcome.decision.plan)
     for index, (pod, rates) in enumerate(
         zip(snapshot.pods, cpu_amounts(snapshot, 1.0), strict=True)
     ):
@@ -115,7 +116,9 @@ def _pods(side: Side) -> list[live.PodState]:
                 throttled_share=max(container.throttled_share for container in containers),
                 limit=outcome.decision.limits.get(pod.uid),
                 classes=classes,
-                settings=settings_of(outcome, seat.member.info),
+                settings=settings_of(
+                    outcome, seat.member.info, in_force if pod.uid in side.enforced else None
+                ),
             )
         )
     return states

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 
+from dbsched_agent.node.pods import PodInfo
 from dbsched_agent.scene import Scene
 from dbsched_agent.sources.source import Event, Source
 from dbsched_api.schedule_status import Problem
@@ -11,6 +12,8 @@ log = logging.getLogger(__name__)
 
 QUIET_S = 600.0
 """A pod's problem that comes back within this time is not announced again."""
+LIFTED_AFTER_S = 60.0
+"""A cap that comes and goes faster, as it does in a canary's windows, counts as one."""
 
 
 class News:
@@ -18,11 +21,13 @@ class News:
         self._source = source
         self._told: set[Problem] = set()
         self._last_seen_s: dict[tuple[str, str], float] = {}
+        self._capped: dict[str, tuple[PodInfo, float]] = {}
 
     def update(self, before: Scene, scene: Scene, now_s: float) -> None:
         if _governing(scene) != _governing(before):
             log.info("revisions", extra=_governing(scene))
-        for event in (*self._problems(scene, now_s), *_switches(before, scene)):
+        events = *self._problems(scene, now_s), *self._caps(scene, now_s), *_switches(before, scene)
+        for event in events:
             pod = event.pod and f"{event.pod.namespace}/{event.pod.name}"
             level = logging.WARNING if event.warning else logging.INFO
             log.log(level, "%s", event.message, extra={"reason": event.reason, "pod": pod})
@@ -44,6 +49,26 @@ class News:
             for key, seen_s in self._last_seen_s.items()
             if key[0] in pods and now_s - seen_s < QUIET_S
         }
+
+    def _caps(self, scene: Scene, now_s: float) -> Iterator[Event]:
+        """A capped pod may be another team's, who would otherwise never learn why it is slow."""
+        side = scene.in_force
+        for uid, cap in side.outcome.decision.caps.items() if side else ():
+            if side and any(container in scene.written.quotas for container in cap.quotas):
+                pod = side.seats[uid].member.info
+                if uid not in self._capped:
+                    message = (
+                        f"dbsched has capped this pod's CPU, because the SLO of {cap.protects} is "
+                        "at risk on the same CPUs. The cap goes when that risk has passed, or if "
+                        "it does not help. `dbsched explain` shows it."
+                    )
+                    yield Event("Capped", message, pod)
+                self._capped[uid] = pod, now_s
+        for uid, (pod, seen_s) in list(self._capped.items()):
+            if now_s - seen_s > LIFTED_AFTER_S:
+                del self._capped[uid]
+                if any(each.uid == uid for each in scene.inputs.pods):
+                    yield Event("CapLifted", "dbsched no longer caps its CPU", pod, warning=False)
 
 
 def _governing(scene: Scene) -> dict[str, str | None]:

@@ -6,12 +6,12 @@ from dbsched_agent.decider import Outcome
 from dbsched_agent.node.pods import PodInfo
 from dbsched_api.classes import CLASSES
 from dbsched_api.live import Knob, SettingState
-from dbsched_control.plan import Reason
+from dbsched_control.plan import Plan, Reason
 
 
-def settings_of(outcome: Outcome, info: PodInfo) -> list[SettingState]:
-    """What the plan holds for one pod. Threads that are treated alike are listed together."""
-    snapshot, plan, settings = outcome.snapshot, outcome.decision.plan, []
+def settings_of(outcome: Outcome, info: PodInfo, part: Plan | None = None) -> list[SettingState]:
+    """What the plan, or a part of it, holds for one pod. Like threads are listed together."""
+    snapshot, plan, settings = outcome.snapshot, part or outcome.decision.plan, []
     names = {container.id: container.name for container in info.containers}
 
     def add(knob: Knob, target: str, baseline: str, value: str, reason: Reason) -> None:
@@ -29,8 +29,9 @@ def settings_of(outcome: Outcome, info: PodInfo) -> list[SettingState]:
         if name and (cpus := plan.cpusets.get(container.id)):
             add("cpuset", name, _cpus(container.cpus), _cpus(cpus), Reason.LOCALITY)
     alike = Counter(
-        (CLASSES[snapshot.tasks.rank[row]], plan.threads[int(snapshot.tasks.tid[row])])
+        (CLASSES[snapshot.tasks.rank[row]], thread)
         for row in outcome.rows_by_pod.get(info.uid, ())
+        if (thread := plan.threads.get(int(snapshot.tasks.tid[row])))
     )
     for (work_class, setting), count in alike.most_common():
         target = f"{count} {work_class} thread{'s' if count > 1 else ''}"

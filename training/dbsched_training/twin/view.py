@@ -66,7 +66,9 @@ class View:
                         p99_s, mean_s, rate, late, spec.latency_source, age_s
                     )
             sight = Sight[spec.sight.upper()]
-            pods.append(Pod(uid, spec.work_class, spec.tier, weight, sight, slo_s, latency))
+            pods.append(
+                Pod(uid, spec.work_class, spec.tier, weight, sight, slo_s, latency, entry=spec.name)
+            )
             used, throttled = figures[at]
             ceiling = spec.ceiling and spec.ceiling * scenario.cores
             containers.append(Container(uid, row, used, self._cpus, limit, throttled, ceiling))
