@@ -10,12 +10,13 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from dbsched_api import yaml_file
 from dbsched_api.labels import GROUP
 from dbsched_api.policy import MAX_SPEC_BYTES, SchedulingPolicy
 
-MAX_BYTES = 4 << 20
-MAX_VALUES = 200_000
-"""After aliases are expanded, which can make a short file stand for a huge one."""
+MAX_BYTES = yaml_file.MAX_BYTES
+MAX_ERRORS = 20
+"""Those that are spelt out: finding the line of one takes time in proportion to the file."""
 KIND = "SchedulingPolicy"
 
 
@@ -25,27 +26,27 @@ class PolicyError(ValueError):
 
 def read_policies(data: bytes | str) -> list[SchedulingPolicy]:
     """Every policy in a file, of which there is at least one. Other kinds are passed over."""
-    if len(data) > MAX_BYTES:
-        raise PolicyError(f"the file is too large: the limit is {MAX_BYTES >> 20} MiB")
-    policies: list[SchedulingPolicy] = []
-    errors = []
+    policies: dict[str, SchedulingPolicy] = {}
+    errors: list[str] = []
     try:
         for document, node in _objects(data):
+            if len(errors) >= MAX_ERRORS:
+                errors.append(f"{_line(node, ())}not checked from here on, after so many errors")
+                break
             try:
                 policy = parse_policy(document, node)
             except PolicyError as error:
-                errors.append(str(error))
+                errors += str(error).splitlines()
                 continue
-            if any(policy.metadata.name == other.metadata.name for other in policies):
+            if policies.setdefault(policy.metadata.name, policy) is not policy:
                 errors.append(f"{_line(node, ())}a second policy is named {policy.metadata.name}")
-            policies.append(policy)
-    except yaml.MarkedYAMLError as error:
-        raise PolicyError(_syntax(error)) from error
-    except (yaml.YAMLError, RecursionError) as error:
-        raise PolicyError(f"not valid YAML: {' '.join(str(error).split())}") from error
+    except yaml_file.Refused as error:
+        raise PolicyError(str(error)) from None
+    except yaml.YAMLError as error:
+        raise PolicyError(_syntax(error, data)) from error
     if errors or not policies:
         raise PolicyError("\n".join(errors) or f"the file has no {KIND}")
-    return policies
+    return list(policies.values())
 
 
 def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> SchedulingPolicy:
@@ -54,13 +55,18 @@ def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> 
     try:
         policy = SchedulingPolicy.model_validate(fields, by_name=False)
     except ValidationError as error:
-        details = error.errors()
-        lines = (
-            f"{_line(node, found['loc'])}{_path(found['loc'])}{_cause(found)}"
-            for found in details
-            # pydantic also calls a list too short when its only items were refused.
+        # pydantic also calls a list too short when its only items were refused.
+        details = [
+            found
+            for found in error.errors(include_url=False)
             if not (found["type"] == "too_short" and found["input"])
-        )
+        ]
+        lines = [
+            f"{_line(node, found['loc'])}{_path(found['loc'])}{_cause(found)}"
+            for found in details[:MAX_ERRORS]
+        ]
+        if len(details) > MAX_ERRORS:
+            lines.append(f"and {len(details) - MAX_ERRORS:,} more errors")
         raise PolicyError("\n".join(lines)) from None
     # CEL cannot measure an object, so the API server leaves this limit to the operator.
     size = len(json.dumps(policy.spec.wire(), separators=(",", ":"), ensure_ascii=False).encode())
@@ -72,16 +78,10 @@ def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> 
     return policy
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads as kubectl does: dates are text, 1e-3 is a number, y is true, JSON may have tabs."""
+class _Loader(yaml_file.Loader):
+    """Reads as kubectl does: dates are text, 1e-3 is a number and y is true."""
 
-    bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
-
-    def scan_to_next_token(self) -> None:
-        super().scan_to_next_token()
-        while self.flow_level and self.peek() == "\t":
-            self.forward()
-            super().scan_to_next_token()
+    bool_values = yaml_file.Loader.bool_values | {"y": True, "n": False}
 
 
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
@@ -89,25 +89,20 @@ for _tag, _pattern in (("bool", "[yYnN]$"), ("float", r"[-+]?(\.\d+|\d+(\.\d*)?)
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None)
 
 
-def _syntax(error: yaml.MarkedYAMLError) -> str:
-    if (mark := error.problem_mark) is None:
-        return f"not valid YAML: {error.problem}"
+def _syntax(error: yaml.YAMLError, data: bytes | str) -> str:
+    where, what = yaml_file.describe(error)
+    text = data if isinstance(data, str) else data.decode(json.detect_encoding(data), "replace")
     # It comes with text pasted from a page, looks like a space, and upsets a later line.
-    before, found, _ = (mark.buffer or "").partition("\N{NO-BREAK SPACE}")
+    before, found, _ = text.partition("\N{NO-BREAK SPACE}")
     hint = f"; line {len(f'{before}.'.splitlines())} has a no-break space" if found else ""
-    return f"line {mark.line + 1}: not valid YAML: {error.problem}{hint}"
+    return f"{where}not valid YAML: {what}{hint}"
 
 
 def _objects(data: bytes | str) -> Iterator[tuple[Mapping[str, Any], yaml.Node]]:
-    for root in yaml.compose_all(data, _Loader):
-        _check_tree(root)
-        try:
-            document = _Loader("").construct_document(root)
-        except ValueError as error:
-            raise PolicyError(f"{_line(root, ())}not valid YAML: {error}") from error
+    for document, root in yaml_file.documents(data, _Loader):
         found = [(document, root)]
         if isinstance(document, dict) and isinstance(items := document.get("items"), list):
-            found = [(item, _find(root, ("items", at))) for at, item in enumerate(items)]
+            found = list(zip(items, _find(root, ("items",)).value, strict=False))
         for item, node in found:
             if item is not None and not isinstance(item, dict):
                 raise PolicyError(f"{_line(node, ())}expected an object with apiVersion and kind")
@@ -118,28 +113,6 @@ def _objects(data: bytes | str) -> Iterator[tuple[Mapping[str, Any], yaml.Node]]
 def _meant_as_policy(item: Mapping[str, Any]) -> bool:
     kind, version = item.get("kind"), item.get("apiVersion")
     return not kind or kind == KIND or (str(version).startswith(GROUP) and kind != "NodeSchedule")
-
-
-def _check_tree(root: yaml.Node) -> None:
-    """Refuse a key given twice, of which YAML parsers silently keep the last."""
-    pending = [root]
-    for _ in range(MAX_VALUES):
-        if not pending:
-            return
-        node = pending.pop()
-        if isinstance(node, yaml.SequenceNode):
-            pending += node.value
-        elif isinstance(node, yaml.MappingNode):
-            seen = set()
-            for key, value in node.value:
-                if isinstance(key, yaml.ScalarNode):
-                    if key.value in seen:
-                        raise PolicyError(f"{_line(key, ())}{key.value} is given twice")
-                    seen.add(key.value)
-                pending += (key, value)
-        if len(pending) > MAX_VALUES:
-            break
-    raise PolicyError(f"the document is too large: the limit is {MAX_VALUES} values")
 
 
 def _without_nulls(value: Any) -> Any:
@@ -154,7 +127,7 @@ def _find(node: yaml.Node, location: Sequence[int | str]) -> yaml.Node:
     for part in location:
         children: dict[int | str, yaml.Node] = {}
         if isinstance(node, yaml.MappingNode):
-            children = {str(key.value): value for key, value in node.value}
+            children = {key.value: value for key, value in node.value}
         elif isinstance(node, yaml.SequenceNode):
             children = dict(enumerate(node.value))
         if part not in children:
@@ -168,7 +141,7 @@ def _line(node: yaml.Node | None, location: Sequence[int | str]) -> str:
 
 
 def _path(location: Sequence[int | str]) -> str:
-    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.80}" for part in location)
     return f"{path.removeprefix('.')}: " if path else ""
 
 
@@ -206,7 +179,7 @@ def _cause(error: ErrorDetails) -> str:
 
 def _suggestion(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    close = difflib.get_close_matches(word[:80].lower(), by_lower, n=1)
     return f"; did you mean {by_lower[close[0]]}?" if close else ""
 
 
