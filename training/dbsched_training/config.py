@@ -3,14 +3,16 @@
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, ValidationError, model_validator
 from pydantic import NonNegativeFloat as Amount
-from pydantic import NonNegativeInt as Count
 
+from dbsched_api.yaml_file import read_mapping
 from dbsched_training.twin.reward import RewardWeights
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
+
+MAX_ROUND_TICKS = 5_000_000
+"""The ticks that a round explores, all of which it holds in memory. The default has 10,240."""
 
 
 class Config(BaseModel):
@@ -22,21 +24,21 @@ class Config(BaseModel):
     """Of a node's embedding. Wider networks would not fit in a bundle."""
     layers: int = Field(2, ge=1, le=4)
 
-    rounds: PositiveInt = 40
+    rounds: int = Field(40, ge=1, le=100_000)
     """A round collects episodes, then updates the sub-controllers, then the meta-controller."""
-    scenarios: PositiveInt = 32
+    scenarios: int = Field(32, ge=1, le=4096)
     """Drawn afresh for each round."""
-    forks: PositiveFloat = 2.0
+    forks: float = Field(2.0, gt=0, le=1000)
     """The moments explored, on average, in each scenario."""
     calm_odds: PositiveFloat = 0.005
     """A moment's odds of being explored are this plus the SLO cost a tick that followed it."""
-    replicas: int = Field(4, ge=2)
+    replicas: int = Field(4, ge=2, le=1000)
     """Episodes from each such moment. They meet the same arrivals as the one they came from."""
-    fork_ticks: PositiveInt = 40
+    fork_ticks: int = Field(40, ge=1, le=3600)
     """How long they last. What is left after the last whole push shows its after-effects."""
-    hold_ticks: PositiveInt = 30
+    hold_ticks: int = Field(30, ge=1, le=3600)
     """How long exploration pushes one way. Each push is one transition."""
-    horizon_holds: PositiveInt = 2
+    horizon_holds: int = Field(2, ge=1, le=100)
     """How far real rewards are added up before the critic's estimate takes over."""
     discount: float = Field(0.99, gt=0, lt=1)
     """For each tick."""
@@ -46,7 +48,7 @@ class Config(BaseModel):
     outlier_reward: PositiveFloat = 0.1
     """The critic's errors beyond this count in proportion, and not by their square."""
 
-    batch: PositiveInt = 128
+    batch: int = Field(128, ge=1, le=16_384)
     learning_rate: PositiveFloat = 1e-3
     encoder_learning_rate: PositiveFloat = 1e-3
     weight_decay: Amount = 0.5
@@ -54,7 +56,7 @@ class Config(BaseModel):
     """Added to standardised features. Rewards are so noisy that the critic would learn them by
     heart, and a real node's features differ somewhat from the twin's."""
 
-    sac_updates: Count = 25
+    sac_updates: int = Field(25, ge=0, le=10_000)
     target_smoothing: Fraction = 0.02
     first_temperature: PositiveFloat = 0.01
     first_entropy: float = Field(0.0, lt=0.69)
@@ -62,10 +64,10 @@ class Config(BaseModel):
     last_entropy: float = Field(-0.8, lt=0.69)
     correction_cost: Amount = 0.005
     """For each unit of correction, so that the model leaves `rules` alone unless it gains."""
-    replay_capacity: PositiveInt = 100_000
+    replay_capacity: int = Field(100_000, ge=1, le=10_000_000)
 
-    ppo_epochs: Count = 3
-    ppo_batch: PositiveInt = 128
+    ppo_epochs: int = Field(3, ge=0, le=1000)
+    ppo_batch: int = Field(128, ge=1, le=16_384)
     ppo_clip: PositiveFloat = 0.2
     gae_lambda: Fraction = 0.95
     move_entropy: Amount = 0.005
@@ -75,17 +77,25 @@ class Config(BaseModel):
     curiosity: Amount = 0.02
     """The intrinsic reward's scale at the start."""
 
-    maml_updates: Count = 1
-    maml_tasks: PositiveInt = 2
+    maml_updates: int = Field(1, ge=0, le=1000)
+    maml_tasks: int = Field(2, ge=1, le=100)
     maml_inner_rate: PositiveFloat = 0.01
 
-    validation_seeds: PositiveInt = 12
+    validation_seeds: int = Field(12, ge=1, le=1000)
     """Scenarios of each validation family."""
-    validate_every: PositiveInt = 10
-    patience: PositiveInt = 4
+    validate_every: int = Field(10, ge=1, le=100_000)
+    patience: int = Field(4, ge=1, le=100_000)
     """Validations without a new best after which training stops."""
     uncertainty_margin: PositiveFloat = 1.25
     """The threshold, as a multiple of what 99% of validation ticks stay under."""
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.scenarios * self.forks * self.replicas * self.fork_ticks > MAX_ROUND_TICKS:
+            raise ValueError(
+                f"scenarios * forks * replicas * fork_ticks may be at most {MAX_ROUND_TICKS:,}"
+            )
+        return self
 
     @property
     def pushed_ticks(self) -> int:
@@ -97,16 +107,16 @@ class Config(BaseModel):
             return self.model_validate(self.model_dump() | changes)
         except ValidationError as error:
             first = error.errors()[0]
-            raise ValueError(f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+            field = ".".join(map(str, first["loc"])) or "settings"
+            raise ValueError(f"{field:.80}: {first['msg'].removeprefix('Value error, ')}") from None
 
     def changed_by(self, path: Path) -> Self:
         """A copy with the values that a YAML file sets."""
+        if not (changes := read_mapping(path)):
+            raise ValueError(f"{path}: must hold a mapping of settings")
         try:
-            changes = yaml.safe_load(path.read_bytes())
-            if not isinstance(changes, dict):
-                raise ValueError("must hold a mapping of settings")
             return self.changed(changes)
-        except (yaml.YAMLError, ValueError) as error:
+        except ValueError as error:
             raise ValueError(f"{path}: {error}") from None
 
 

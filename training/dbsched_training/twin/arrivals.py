@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbsched_training.twin.core.world import NONE, OPERATION
-from dbsched_training.twin.scenario import MAX_OPERATIONS, Pattern, Scenario, Workload
+from dbsched_training.twin.scenario import MAX_EVENTS, MAX_OPERATIONS, Pattern, Scenario, Workload
 
 _GRAIN_S = 0.05
 """A pattern's level is constant for this long."""
@@ -15,12 +15,18 @@ _GRAIN_S = 0.05
 
 def draw_operations(scenario: Scenario) -> list[NDArray[Any]]:
     """One table for each workload. Each ends with an operation that never arrives."""
-    tables, first_lock, room = [], 0, MAX_OPERATIONS
+    tables, first_lock, room, bursts = [], 0, MAX_OPERATIONS, 0
     for at, pod in enumerate(scenario.pods):
         for index, workload in enumerate(pod.workloads):
             random = np.random.default_rng([scenario.seed, at, index])
             arrival_s, cost = _arrivals(scenario, workload, random, room)
             room -= len(arrival_s)
+            bursts += len(arrival_s) * workload.steps * (1 + workload.workers)
+            if bursts > MAX_EVENTS:
+                raise ValueError(
+                    f"the scenario has more than the twin's {MAX_EVENTS:,} CPU bursts:"
+                    " shorten duration_s, or lower steps or workers"
+                )
             table = np.empty(len(arrival_s) + 1, OPERATION)
             table[-1] = (math.inf, 0, NONE, NONE)
             body = table[:-1]

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import yaml
 from pydantic import ValidationError
 
+from dbsched_api.yaml_file import MAX_BYTES, MAX_VALUES, read_mapping
 from dbsched_training.twin.scenario import Scenario
 
 Split = Literal["training", "validation", "test"]
@@ -35,7 +35,7 @@ class Family:
         """Settle every value, or raise a ValueError that names the field at fault."""
         random = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
         try:
-            fields = _settle(self.template, random)
+            fields = _Draw(random).settle(self.template)
             return Scenario.model_validate(
                 {"name": self.name, "seed": int(random.integers(2**63)), **fields}
             )
@@ -45,21 +45,13 @@ class Family:
             raise ValueError(
                 f"{self.name}: {field}: {first['msg'].removeprefix('Value error, ')}"
             ) from None
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             raise ValueError(f"{self.name}: {error}") from None
-        except RecursionError:
-            raise ValueError(f"{self.name}: a YAML anchor contains itself") from None
 
 
 def read_family(path: Path, prefix: str = "") -> Family:
     """Read a family, which is named after its file, or raise a ValueError that says why not."""
-    try:
-        template = yaml.safe_load(path.read_bytes())
-    except OSError as error:
-        raise ValueError(f"cannot read {path}: {error.strerror}") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(f"{path} is not YAML: {error}") from None
-    if not isinstance(template, dict):
+    if not (template := read_mapping(path)):
         raise ValueError(f"{path} must hold a mapping, with `cores` and `pods`")
     return Family(prefix + path.stem, template)
 
@@ -81,36 +73,51 @@ def _parts() -> dict[str, Any]:
     return read_family(_SHIPPED / "parts.yaml").template
 
 
-def _settle(value: Any, random: np.random.Generator) -> Any:
-    match value:
-        case {"like": name, **fields}:
-            name = _settle(name, random)
-            if name not in list(_parts()):
-                raise ValueError(f"like: {name!r} is none of {', '.join(_parts())}")
-            return _settle(_parts()[name] | fields, random)
-        case dict():
-            return {key: _settle(item, random) for key, item in value.items()}
-        case list():
-            return [_settle(copy, random) for item in value for copy in _copies(item, random)]
-        case str() if "|" in value:
-            choices = value.split("|")
-            choice = choices[random.integers(len(choices))].strip()
-            return None if choice == "null" else _settle(choice, random)
-        case str() if bounds := _RANGE.fullmatch(value):
-            low, high = bounds.groups()
-            if float(low) > float(high):
-                raise ValueError(f"the range {value} runs backwards")
-            if low.isdigit() and high.isdigit():
-                return int(random.integers(int(low), int(high), endpoint=True))
-            return random.uniform(float(low), float(high))
-    return value
+class _Draw:
+    """Counts what it makes, since `copies` inside `copies` multiply."""
 
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random, self._values, self._characters = random, 0, 0
 
-def _copies(item: Any, random: np.random.Generator) -> list[Any]:
-    match item:
-        case {"copies": copies, **fields}:
-            count = str(_settle(copies, random))
-            if not count.isdigit() or int(count) > _MAX_COPIES:
-                raise ValueError(f"copies: {copies} is not a whole number up to {_MAX_COPIES}")
-            return [fields] * int(count)
-    return [item]
+    def settle(self, value: Any) -> Any:
+        self._values += 1
+        self._characters += len(value) if isinstance(value, str) else 0
+        if self._values > MAX_VALUES or self._characters > MAX_BYTES:
+            raise ValueError(
+                f"too large: the limits are {MAX_VALUES:,} values and {MAX_BYTES >> 20} MiB, "
+                "with copies expanded"
+            )
+        match value:
+            case {"like": name, **fields}:
+                name = self.settle(name)
+                if name not in list(_parts()):
+                    raise ValueError(f"like: {name!r:.80} is none of {', '.join(_parts())}")
+                return self.settle(_parts()[name] | fields)
+            case dict():
+                return {key: self.settle(item) for key, item in value.items()}
+            case list():
+                return [self.settle(copy) for item in value for copy in self._copies(item)]
+            case str() if "|" in value:
+                choices = value.split("|")
+                choice = choices[self._random.integers(len(choices))].strip()
+                return None if choice == "null" else self.settle(choice)
+            case str() if bounds := _RANGE.fullmatch(value):
+                low, high = bounds.groups()
+                if float(low) > float(high):
+                    raise ValueError(f"the range {value} runs backwards")
+                if low.isdigit() and high.isdigit():
+                    return int(self._random.integers(int(low), int(high), endpoint=True))
+                return self._random.uniform(float(low), float(high))
+        return value
+
+    def _copies(self, item: Any) -> list[Any]:
+        match item:
+            case {"copies": copies, **fields}:
+                self._values += len(fields)  # Copying them is work, even for no copies.
+                count = str(self.settle(copies))
+                if not count.isdigit() or int(count) > _MAX_COPIES:
+                    raise ValueError(
+                        f"copies: {copies!s:.80} is not a whole number up to {_MAX_COPIES}"
+                    )
+                return [fields] * int(count)
+        return [item]

@@ -4,16 +4,24 @@ CPU figures are shares of the node and pools are sized by the core, so that a de
 a node of any size.
 """
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Tier
 
 MAX_CORES = 64
 MAX_TASKS = 20_000
+MAX_PODS = 500
 MAX_OPERATIONS = 20_000_000
+MAX_DURATION_S = 86_400
+MAX_TASK_SECONDS = 20_000_000
+"""Every process is looked at in every tick."""
+MAX_EVENTS = 500_000_000
+"""For the ends of slices, and again for CPU bursts. That many take some minutes."""
+
+Multiple = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class Part(BaseModel):
@@ -26,13 +34,13 @@ class Pattern(Part):
     kind: Literal["steady", "shift", "bursty", "daily", "recorded"] = "steady"
     """`shift` is at `peak` for one stretch of each period, and `bursty` for random stretches.
     `daily` swings smoothly between 1 and `peak`. `recorded` goes through `levels` each period."""
-    peak: float = Field(1.0, ge=0)
+    peak: Multiple = 1.0
     period_s: float = Field(120.0, ge=0.1)
     duty: float = Field(0.3, gt=0, lt=1)
     """The share of the time spent at the peak."""
     phase: float = Field(0.0, ge=0, le=1)
     """Where in the period the peak begins (`shift`) or is highest (`daily`)."""
-    levels: tuple[NonNegativeFloat, ...] = Field((1.0,), min_length=1)
+    levels: tuple[Multiple, ...] = Field((1.0,), min_length=1)
     scales: Literal["rate", "cost"] = "rate"
     """Whether more operations arrive, or each costs more, as after a bad query plan."""
 
@@ -44,22 +52,22 @@ class Workload(Part):
     load: float | None = Field(gt=0, le=1000)
     """The share of the node's CPU that arrives. None keeps every session busy, back to back."""
     pattern: Pattern = Pattern()
-    batch: int = Field(1, ge=1)
+    batch: int = Field(1, ge=1, le=1_000_000)
     """How many operations arrive together."""
     regular: bool = False
     """Arrivals are evenly spaced, not Poisson."""
-    cpu_s: float = Field(ge=1e-6)
+    cpu_s: float = Field(ge=1e-6, le=MAX_DURATION_S)
     """An operation's mean CPU time."""
     spread: float = Field(0.0, ge=0, le=3)
     """The standard deviation of its logarithm."""
     steps: int = Field(1, ge=1, le=1000)
     """The CPU bursts of one operation."""
-    io_s: float = Field(0.0, ge=0)
+    io_s: float = Field(0.0, ge=0, le=MAX_DURATION_S)
     """The mean wait between two bursts."""
-    sessions_per_core: float = Field(gt=0)
+    sessions_per_core: float = Field(gt=0, le=MAX_TASKS)
     workers: int = Field(0, ge=0, le=MAX_CORES)
     """Processes forked to share each operation with its session."""
-    session_operations: int = Field(0, ge=0)
+    session_operations: int = Field(0, ge=0, le=MAX_OPERATIONS)
     """A session is replaced by a new process after this many. Zero is never."""
     writes: bool = False
     lock_share: float = Field(0.0, ge=0, le=1)
@@ -78,12 +86,12 @@ class Workload(Part):
 class PodSpec(Part):
     name: str
     work_class: WorkClass
-    workloads: tuple[Workload, ...] = Field(min_length=1)
+    workloads: tuple[Workload, ...] = Field(min_length=1, fail_fast=True)
     managed: bool = True
     tier: Tier = Tier.BURSTABLE
     request: float = Field(0.2, ge=0, le=1)
-    limit: float | None = Field(None, ge=0.001)
-    ceiling: float | None = Field(None, gt=0)
+    limit: float | None = Field(None, ge=0.001, le=1000)
+    ceiling: float | None = Field(None, gt=0, le=1000)
     """How far the policy lets the limit be raised."""
     hot_rows: int = Field(1, ge=1, le=10_000)
     idle_sessions: int = Field(0, ge=0)
@@ -100,17 +108,23 @@ class PodSpec(Part):
 class Kernel(Part):
     """The constants of the scheduler and the machine."""
 
-    slice_s: float = Field(0.0028, ge=1e-4)
-    tick_s: float = Field(0.004, ge=0)
+    slice_s: float = Field(0.0028, ge=1e-4, le=1)
+    tick_s: float = Field(0.004, ge=0, le=1)
     """The end of a slice is noticed at the next tick. Zero is a high-resolution timer."""
-    balance_s: float = Field(0.016, gt=0)
+    balance_s: float = Field(0.016, ge=1e-4, le=MAX_DURATION_S)
     """How often a crowded CPU looks for a less crowded one."""
-    wake_delay_s: float = Field(5e-5, ge=0)
+    wake_delay_s: float = Field(5e-5, ge=0, le=1)
     """How long an idle CPU takes to start running."""
     switch_s: float = Field(1e-5, ge=0, le=5e-5)
     """The CPU time that a task loses when another ran before it."""
     concurrent_shares: bool = False
     """A cgroup's weight is multiplied by the CPUs that it could keep busy."""
+
+    @model_validator(mode="after")
+    def _has_a_tick(self) -> Self:
+        if 0 < self.tick_s < 1e-6:
+            raise ValueError("tick_s must be 0, or at least 0.000001")
+        return self
 
 
 class Senses(Part):
@@ -130,13 +144,13 @@ class Scenario(Part):
     name: str
     seed: int = Field(ge=0)
     cores: int = Field(ge=1, le=MAX_CORES)
-    duration_s: int = Field(120, ge=2, le=86_400)
+    duration_s: int = Field(120, ge=2, le=MAX_DURATION_S)
     warm_up_s: int = Field(5, ge=0)
     """What arrives before this is not scored."""
     cgroups: Literal["v1", "v2"] = "v2"
     kernel: Kernel = Kernel()
     senses: Senses = Senses()
-    pods: tuple[PodSpec, ...] = Field(min_length=1)
+    pods: tuple[PodSpec, ...] = Field(min_length=1, max_length=MAX_PODS, fail_fast=True)
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -149,4 +163,12 @@ class Scenario(Part):
         tasks += sum(pod.idle_sessions for pod in self.pods)
         if tasks > MAX_TASKS:
             raise ValueError(f"{tasks:,} processes are more than the twin's {MAX_TASKS:,}")
+        if tasks * self.duration_s > MAX_TASK_SECONDS:
+            raise ValueError(
+                f"duration_s times {tasks:,} processes is more than the twin's {MAX_TASK_SECONDS:,}"
+            )
+        if self.cores * self.duration_s / self.kernel.slice_s > MAX_EVENTS:
+            raise ValueError(
+                f"the scenario has more than the twin's {MAX_EVENTS:,} slices: shorten duration_s"
+            )
         return self
