@@ -3,8 +3,12 @@
 The only resource handler is for raw events, so kopf adds no finalizer or annotation to anything.
 """
 
+import asyncio
 import logging
 import os
+import ssl
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import kopf
@@ -12,21 +16,28 @@ from aiohttp import web
 from kubernetes.client import Configuration
 
 from dbsched_api import labels
+from dbsched_operator.kube import tls
 from dbsched_operator.kube.client import Client
+from dbsched_operator.kube.login import RENEWAL_S, Login, from_environment
 from dbsched_operator.loop import Loop
 from dbsched_operator.reconciler import Reconciler
 from dbsched_operator.server import application
 from dbsched_operator.settings import Settings
 
 
-def run(settings: Settings, login: Configuration, listen: tuple[str, int] | None) -> None:
-    reconciler = Reconciler(Client(login), settings)
+def run(settings: Settings, login: Configuration, listen: tuple[str | None, int] | None) -> None:
+    """To listen on the host None is to listen on every address, of IPv4 and IPv6."""
+    client, attempts = Client(login, reload=from_environment), count()
+    reconciler = Reconciler(client, settings)
     loop, registry = Loop(reconciler), kopf.OperatorRegistry()
     server = web.AppRunner(application(loop.trouble, reconciler.policies.last), access_log=None)
 
     @kopf.on.login(registry=registry)
     async def log_in(**_: Any) -> kopf.ConnectionInfo:
-        return _connection(login)
+        if attempt := next(attempts):  # kopf asks again only when it was refused.
+            await asyncio.sleep(RENEWAL_S)
+            await asyncio.to_thread(client.login.renew)
+        return _connection(client.login, attempt)
 
     @kopf.on.startup(registry=registry, errors=kopf.ErrorsMode.PERMANENT)
     async def start(**_: Any) -> None:
@@ -75,16 +86,23 @@ def _kopf_settings() -> kopf.OperatorSettings:
     return settings
 
 
-def _connection(login: Configuration) -> kopf.ConnectionInfo:
+@dataclass(frozen=True, kw_only=True)
+class _Connection(kopf.ConnectionInfo):
+    context: ssl.SSLContext
+    attempt: int
+    """kopf exits if it is given a connection that equals a refused one. A new token may be late."""
+
+    def as_ssl_context(self) -> ssl.SSLContext:
+        return self.context
+
+
+def _connection(login: Login, attempt: int) -> kopf.ConnectionInfo:
     """kopf's own login could choose another cluster than the one that the loop talks to."""
-    header = next((auth["value"] for auth in login.auth_settings().values()), "")
-    scheme, _, token = header.partition(" ")
-    return kopf.ConnectionInfo(
-        server=login.host,
-        ca_path=login.ssl_ca_cert,
-        insecure=not login.verify_ssl,
+    scheme, _, token = next(iter(login.headers().values()), "").partition(" ")
+    return _Connection(
+        server=login.configuration.host,
         scheme=scheme or None,
         token=token or None,
-        certificate_path=login.cert_file,
-        private_key_path=login.key_file,
+        context=tls.context_for(login.configuration),
+        attempt=attempt,
     )

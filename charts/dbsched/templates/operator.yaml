@@ -57,7 +57,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --deployment=dbsched-operator
             - --agent-template=/etc/dbsched/agent.yaml
-            - --listen=0.0.0.0:8080
+            - --listen=:8080
             {{- with .Values.prometheus.url }}
             - {{ printf "--prometheus=%s" . | quote }}
             {{- end }}

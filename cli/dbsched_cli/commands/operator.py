@@ -1,6 +1,5 @@
 """`dbsched operator`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -25,36 +24,37 @@ def operator(
         bool, typer.Option("--shadow-only", help="Run agents that have no power to write.")
     ] = False,
     listen: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Serve /healthz and /metrics.")
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT", help="Serve /healthz and /metrics. :PORT is every address."
+        ),
     ] = None,
 ) -> None:
     """Run the operator, in the cluster or outside it with KUBECONFIG. Run only one."""
     import yaml
-    from kubernetes import client, config
-    from pydantic import ValidationError
 
     from dbsched_agent import logs
+    from dbsched_api.yaml_file import read_mapping
     from dbsched_operator import handlers
+    from dbsched_operator.kube import login, tls
     from dbsched_operator.settings import AgentTemplate, Settings
 
     try:
-        fields = yaml.safe_load(agent_template.read_bytes()) if agent_template else None
-        template = AgentTemplate.model_validate(fields or {})
-    except (yaml.YAMLError, ValidationError) as error:
+        fields = read_mapping(agent_template) if agent_template else {}
+        template = AgentTemplate.model_validate(fields)
+    except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--agent-template") from error
     host, _, port = (listen or ":0").rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise typer.BadParameter(f"{listen!r} is not HOST:PORT", param_hint="--listen")
 
     logs.configure()
-    login = client.Configuration()
     try:
-        if "KUBERNETES_SERVICE_HOST" in os.environ and "KUBECONFIG" not in os.environ:
-            config.load_incluster_config(login)
-        else:
-            config.load_kube_config(client_configuration=login)
-    except config.ConfigException as error:
-        typer.echo(f"dbsched operator: cannot log in to a cluster: {error}", err=True)
-        raise typer.Exit(1) from error
+        configuration = login.from_environment()
+        tls.context_for(configuration)
+    except login.UNUSABLE as error:
+        cause = "its kubeconfig is damaged" if isinstance(error, yaml.YAMLError) else error
+        typer.echo(f"dbsched operator: cannot log in to a cluster: {cause}", err=True)
+        raise typer.Exit(1) from None
     settings = Settings(namespace, template, deployment, prometheus, shadow_only)
-    handlers.run(settings, login, (host.strip("[]"), int(port)) if listen else None)
+    handlers.run(settings, configuration, (host.strip("[]") or None, int(port)) if listen else None)

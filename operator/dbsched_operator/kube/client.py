@@ -4,7 +4,7 @@ Its typed calls would build an object for every field, which takes seconds for a
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
@@ -12,9 +12,9 @@ from urllib.parse import urlencode
 
 import urllib3
 from kubernetes.client import Configuration
-from kubernetes.client.rest import RESTClientObject
 
 from dbsched_api import labels
+from dbsched_operator.kube.login import Login
 
 Json = dict[str, Any]
 
@@ -25,7 +25,6 @@ JSON = "application/json"
 METADATA = f"{JSON};as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 METADATA_LIST = f"{JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 TIMEOUT_S = 15.0
-CONNECTIONS = 16
 PAGE = 100
 
 
@@ -38,10 +37,10 @@ class ApiError(Exception):
 
 
 class Client:
-    def __init__(self, configuration: Configuration) -> None:
-        configuration.connection_pool_maxsize = CONNECTIONS
-        self._configuration = configuration
-        self._pool = RESTClientObject(configuration).pool_manager
+    def __init__(
+        self, configuration: Configuration, reload: Callable[[], Configuration] | None = None
+    ) -> None:
+        self.login = Login(configuration, reload)
 
     def get(self, path: str) -> Json | None:
         """None if there is no such object."""
@@ -97,22 +96,20 @@ class Client:
     def _request(
         self, method: str, url: str, body: str | None, headers: dict[str, str], timeout_s: float
     ) -> Iterator[urllib3.BaseHTTPResponse]:
-        # Asked for each time, because a service account's token is rotated.
-        login = {
-            auth["key"]: auth["value"] for auth in self._configuration.auth_settings().values()
-        }
         what = f"{method} {url.partition('?')[0]}"
         response = None
         try:
-            response = self._pool.request(
+            response = self.login.pool.request(
                 method,
-                self._configuration.host + url,
+                self.login.configuration.host + url,
                 body=body,
-                headers={"User-Agent": "dbsched-operator", **headers, **login},
+                headers={"User-Agent": "dbsched-operator", **headers, **self.login.headers()},
                 timeout=urllib3.Timeout(connect=TIMEOUT_S, read=timeout_s),
                 retries=False,
                 preload_content=False,
             )
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                self.login.renew()  # For the next try, which every caller makes.
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 raise ApiError(response.status, f"{what}: {_cause(response)}")
             yield response
