@@ -7,14 +7,15 @@
 Nothing here can carry query text or a password. What was not measured is None, never zero.
 """
 
-import gzip
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, FailFast
 from pydantic.alias_generators import to_camel
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.records import Records
 
 LIVE_PATH = "/live"
 CHANGES_PATH = "/changes"
@@ -204,7 +205,7 @@ class DatabaseTime(Record):
     limit_bound_s: float
     would_change_s: float
     """For how long the plan held some setting for it, enforced or not."""
-    classes: dict[WorkClass, ClassTime]
+    classes: Annotated[dict[WorkClass, ClassTime], FailFast()]
 
 
 class Interval(Record):
@@ -216,9 +217,9 @@ class Interval(Record):
     revision: str | None
     cores: float
     busy_cores: float
-    databases: list[DatabaseTime]
+    databases: Annotated[list[DatabaseTime], FailFast()]
 
 
-def read_history(body: bytes) -> list[Interval]:
-    """Parse the answer of `/history`: gzipped JSON lines, oldest first."""
-    return [Interval.model_validate_json(line) for line in gzip.decompress(body).splitlines()]
+def read_history(body: bytes) -> Sequence[Interval]:
+    """Parse the answer of `/history`, or raise a ValueError that says what is wrong with it."""
+    return Records(body, Interval)

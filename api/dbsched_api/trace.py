@@ -5,14 +5,14 @@ A trace is gzipped JSON lines, one `Frame` a line, oldest first. An agent serves
 or query text.
 """
 
-import gzip
-import zlib
-from typing import Literal
+from collections.abc import Sequence
+from typing import Annotated, Literal
 
-from pydantic import ValidationError
+from pydantic import FailFast
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.live import Record
+from dbsched_api.records import Records
 
 TRACE_PATH = "/trace"
 
@@ -44,7 +44,7 @@ class PodLoad(Record):
     limit_cores: float | None
     throttled_share: float
     enforced: bool
-    classes: dict[WorkClass, ClassLoad]
+    classes: Annotated[dict[WorkClass, ClassLoad], FailFast()]
 
 
 class Frame(Record):
@@ -57,21 +57,9 @@ class Frame(Record):
     cores: float
     busy_cores: float
     """On the whole node: what the pods here did not use went to unmanaged work."""
-    pods: list[PodLoad]
+    pods: Annotated[list[PodLoad], FailFast()]
 
 
-def read_trace(body: bytes) -> list[Frame]:
+def read_trace(body: bytes) -> Sequence[Frame]:
     """Parse a trace, or raise a ValueError that says what is wrong with it."""
-    try:
-        lines = gzip.decompress(body).splitlines()
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"not a whole gzip file, as an agent's {TRACE_PATH} is: {error}") from None
-    frames = []
-    for number, line in enumerate(lines, 1):
-        try:
-            frames.append(Frame.model_validate_json(line))
-        except ValidationError as error:
-            first = error.errors()[0]
-            field = ".".join(map(str, first["loc"])) or "frame"
-            raise ValueError(f"line {number}: {field}: {first['msg']}") from None
-    return frames
+    return Records(body, Frame)

@@ -1,20 +1,21 @@
 """Reads the agents' own endpoints, through the API server's pod proxy."""
 
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from dbsched_api import live
+from dbsched_api import live, records
 from dbsched_api.labels import AGENT_LABELS, AGENT_PORT
 from dbsched_cli.cluster import Cluster, Json, Query, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
 from dbsched_cli.installation import parse
+from dbsched_cli.workloads import is_finished
 from dbsched_operator.daemonset import node_of, trouble_of
 
 T = TypeVar("T")
 
 _AT_ONCE = 16
+_MAX_STATE_BYTES = 8 << 20
 
 
 class Agents:
@@ -22,8 +23,11 @@ class Agents:
         self._cluster, self._path = cluster, f"/api/v1/namespaces/{segment(home)}/pods"
         selector = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
         found = cluster.items(self._path, labelSelector=selector)
-        # During an upgrade a node has two for a moment; the one that stays comes last, and wins.
-        pods = sorted(found, key=lambda pod: "deletionTimestamp" not in pod["metadata"])
+        # A node may also have one that is leaving or was evicted. The last wins.
+        pods = sorted(
+            found,
+            key=lambda pod: (not is_finished(pod), "deletionTimestamp" not in pod["metadata"]),
+        )
         self.pods: dict[str, Json] = {node: pod for pod in pods if (node := node_of(pod))}
         """By node."""
 
@@ -44,12 +48,13 @@ class Agents:
         answer = self._read(node, live.CHANGES_PATH, {"pod": pod})
         return parse(live.Changes, answer, f"the agent on {node}").changes
 
-    def history(self, node: str, since_s: float) -> list[live.Interval]:
-        answer = self._read(node, live.HISTORY_PATH, {"since": int(since_s)}, timeout_s=60)
+    def history(self, node: str, since_s: float) -> Sequence[live.Interval]:
+        answer = self._read(node, live.HISTORY_PATH, {"since": int(since_s)}, 60, records.MAX_BYTES)
         try:
             return live.read_history(answer)
-        except (OSError, EOFError, ValueError, zlib.error):
-            raise Failure(f"the agent on {node} sent a history that cannot be read") from None
+        except ValueError as error:
+            message = f"the agent on {node} sent a history that cannot be read: {error}"
+            raise Failure(message) from None
 
     def each(
         self, read: Callable[[str], T], nodes: Iterable[str]
@@ -69,14 +74,19 @@ class Agents:
                 yield from zip(batch, pool.map(attempt, batch), strict=True)
 
     def _read(
-        self, node: str, path: str, query: Query | None = None, timeout_s: float = 10
+        self,
+        node: str,
+        path: str,
+        query: Query | None = None,
+        timeout_s: float = 10,
+        most_bytes: int = _MAX_STATE_BYTES,
     ) -> bytes:
         pod = self.pods[self.choose(node)]
         if trouble := trouble_of(pod):
             raise Failure(f"cannot ask node {node}: {trouble}")
         proxy = f"{self._path}/{pod['metadata']['name']}:{AGENT_PORT}/proxy{path}"
         try:
-            return self._cluster.read(proxy, query, timeout_s)
+            return self._cluster.read(proxy, query, timeout_s, most_bytes)
         except Refused as error:
             cure = f"; the API server must be able to reach port {AGENT_PORT} of the agents' pods"
             raise Failure(

@@ -12,14 +12,18 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
+from dbsched_cli import answers
 from dbsched_cli.errors import Failure, unknown
 from dbsched_cli.terminal import say
+from dbsched_operator.kube import tls
 
 Json = dict[str, Any]
 Query = Mapping[str, str | int | float]
 
 _TIMEOUT_S = 10
 _PAGE = 500
+_MAX_BYTES = 512 << 20
+"""Of one answer. A page of NodeSchedules can be large."""
 
 
 class Refused(Failure):
@@ -49,7 +53,7 @@ def _login(context: str | None, kubeconfig: str | None) -> Any:
             names = [each["name"] for each in merged["contexts"]]
             raise unknown("context", context, names) from None
         raise Failure(f"cannot use the kubeconfig {files}: {error}\n{cure}") from None
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError):
+    except (yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError):
         # These errors may quote the file, which holds credentials.
         raise Failure(f"cannot use the kubeconfig {files}: it is damaged\n{cure}") from None
     return settings
@@ -62,9 +66,19 @@ class Cluster:
         settings.connection_pool_maxsize = 16
         self.server: str = settings.host
         self._client = client.ApiClient(settings)
+        try:
+            tls.configure(self._client.rest_client.pool_manager, settings)
+        except OSError as error:
+            raise Failure(f"cannot use the kubeconfig's certificates: {error}") from None
 
-    def read(self, path: str, query: Query | None = None, timeout_s: float = _TIMEOUT_S) -> bytes:
-        return self._request("GET", path, query, timeout_s=timeout_s)
+    def read(
+        self,
+        path: str,
+        query: Query | None = None,
+        timeout_s: float = _TIMEOUT_S,
+        most_bytes: int = _MAX_BYTES,
+    ) -> bytes:
+        return self._request("GET", path, query, timeout_s=timeout_s, most_bytes=most_bytes)
 
     def get(self, path: str) -> Json | None:
         """None if there is no such object."""
@@ -97,6 +111,7 @@ class Cluster:
         query: Query | None,
         body: Json | None = None,
         timeout_s: float = _TIMEOUT_S,
+        most_bytes: int = _MAX_BYTES,
     ) -> bytes:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
         request = self._client.param_serialize(
@@ -109,7 +124,7 @@ class Cluster:
         )
         try:
             response = self._client.call_api(*request, _request_timeout=timeout_s)
-            answer = bytes(response.read())
+            answer = answers.read(response.response, most_bytes, path)
         except urllib3.exceptions.ReadTimeoutError:
             raise Refused(
                 504, f"{self.server} gave no answer in {timeout_s:g}s for {path}"

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from dbsched_cli.cluster import Cluster, Json, segment
 from dbsched_cli.errors import Failure, listed
 
-_ALIVE = "status.phase!=Succeeded,status.phase!=Failed"
+_FINISHED = ("Succeeded", "Failed")
+_ALIVE = ",".join(f"status.phase!={phase}" for phase in _FINISHED)
 
 
 def _path(namespace: str | None) -> str:
@@ -15,6 +16,10 @@ def _path(namespace: str | None) -> str:
 def pods(cluster: Cluster, namespace: str | None) -> Iterator[Json]:
     """Those that have not finished, in one namespace or in all."""
     return cluster.items(_path(namespace), fieldSelector=_ALIVE)
+
+
+def is_finished(pod: Json) -> bool:
+    return pod.get("status", {}).get("phase") in _FINISHED
 
 
 def one_pod(cluster: Cluster, name: str, namespace: str | None) -> Json:

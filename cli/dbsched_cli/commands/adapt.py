@@ -56,11 +56,13 @@ def adapt(
 
 
 def _fitted(trace: Path) -> "list[Family]":
+    from dbsched_api.records import MAX_BYTES
     from dbsched_api.trace import read_trace
     from dbsched_training.twin.fitting import fit
 
     try:
-        return fit(read_trace(trace.read_bytes()))
+        with trace.open("rb") as stream:
+            return fit(read_trace(stream.read(MAX_BYTES + 1)))
     except ValueError as error:
         raise ValueError(f"{trace}: {error}") from None
 

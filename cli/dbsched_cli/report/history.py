@@ -11,6 +11,8 @@ from dbsched_api.live import Interval
 
 _MOST_BINS = 180
 _MINUTE_S = 60
+_LONGEST_INTERVAL_S = 600
+"""One that says it was longer, as after a stalled node, is counted at its start."""
 
 
 class Amount(StrEnum):
@@ -61,7 +63,10 @@ class History:
 
     def add_interval(self, interval: Interval) -> None:
         """Agents' minutes start at any second, so each is shared between the bins that it spans."""
-        begin_s, length_s = interval.start.timestamp(), interval.duration_s
+        begin_s, length_s = (
+            interval.start.timestamp(),
+            min(interval.duration_s, _LONGEST_INTERVAL_S),
+        )
         first_s = int(begin_s // self.step_s) * self.step_s
         for name, amounts in _amounts(interval).items() if length_s > 0 else ():
             for start_s in range(first_s, math.ceil(begin_s + length_s), self.step_s):

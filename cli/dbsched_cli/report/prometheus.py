@@ -3,20 +3,31 @@
 import json
 import math
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
+import urllib3
 
 from dbsched_api.classes import WorkClass
-from dbsched_cli.cluster import Cluster, Json, Query, segment
+from dbsched_cli import answers
+from dbsched_cli.cluster import Cluster, Query, segment
 from dbsched_cli.errors import Failure
 from dbsched_cli.installation import OPERATOR_NAME
 from dbsched_cli.report.history import Amount, History, step_for
+from dbsched_operator.kube import tls
 
 _TIMEOUT_S = 60
+_MAX_BYTES = 64 << 20
+_MALFORMED = (ValueError, LookupError, TypeError, OverflowError, RecursionError)
 _LEAST_STEP_S = 120
 """An increase needs two scrapes."""
+
+
+class _Series(NamedTuple):
+    labels: dict[str, str]
+    samples: list[tuple[int, float]]
+    """The end of each bin, and its value."""
 
 
 def configured_url(cluster: Cluster, home: str) -> str | None:
@@ -38,11 +49,11 @@ def service_proxy(url: str) -> str | None:
 
 
 def read_history(cluster: Cluster, url: str, since_s: float, now_s: float) -> History:
-    def ranged(query: str, start_s: int, step_s: int) -> list[Json]:
+    def ranged(query: str, start_s: int, step_s: int) -> list[_Series]:
         # The last bin may end in the future, so that the latest minutes are in it.
         end_s = start_s + math.ceil((now_s - start_s) / step_s) * step_s
         span: Query = {"query": query, "start": start_s + step_s, "end": end_s, "step": step_s}
-        return list(_ask(cluster, url, span))
+        return _ask(cluster, url, span)
 
     # Data may begin long after `since`, and would then be drawn as a single bin.
     step_s = step_for(now_s - since_s, _LEAST_STEP_S)
@@ -51,34 +62,39 @@ def read_history(cluster: Cluster, url: str, since_s: float, now_s: float) -> Hi
         raise Failure(
             "Prometheus has none of dbsched's metrics; set podMonitor.enabled in the chart"
         )
-    first_s = int(present[0]["values"][0][0]) - step_s
+    first_s = max(present[0].samples[0][0] - step_s, int(since_s))
     history = History("Prometheus", step_for(now_s - first_s, _LEAST_STEP_S))
     for amount in Amount:
         query = f"sum by (database, class) (increase(dbsched_{amount}_total[{history.step_s}s]))"
-        for series in ranged(query, first_s, history.step_s):
-            labels = series["metric"]
+        for labels, samples in ranged(query, first_s, history.step_s):
             kind = next((each for each in WorkClass if each == labels.get("class")), None)
-            for end_s, value in series["values"]:
-                if "database" in labels and math.isfinite(float(value)):
-                    start_s = int(end_s) - history.step_s
-                    history.add(labels["database"], start_s, {(amount, kind): float(value)})
+            for end_s, value in samples:
+                if "database" in labels and math.isfinite(value):
+                    history.add(labels["database"], end_s - history.step_s, {(amount, kind): value})
     return history
 
 
-def _ask(cluster: Cluster, url: str, query: Query) -> Any:
+def _ask(cluster: Cluster, url: str, query: Query) -> list[_Series]:
     try:
         if proxy := service_proxy(url):
-            body = cluster.read(f"{proxy}/api/v1/query_range", query, _TIMEOUT_S)
+            body = cluster.read(f"{proxy}/api/v1/query_range", query, _TIMEOUT_S, _MAX_BYTES)
         else:
             address = f"{url.rstrip('/')}/api/v1/query_range"
-            body = requests.get(address, query, timeout=_TIMEOUT_S).content
+            with tls.session() as session:
+                response = session.get(address, params=query, timeout=_TIMEOUT_S, stream=True)
+                body = answers.read(response.raw, _MAX_BYTES, "Prometheus")
         answer = json.loads(body)
         if answer["status"] != "success":
-            raise Failure(f"Prometheus refused a query: {answer['error']}")
-        return answer["data"]["result"]
-    except (requests.RequestException, ValueError, LookupError, TypeError) as error:
+            raise Failure(f"Prometheus refused a query: {answer['error']!s:.300}")
+        return [_series(each) for each in answer["data"]["result"] if each["values"]]
+    except (requests.RequestException, urllib3.exceptions.HTTPError, *_MALFORMED) as error:
         # The exception's text would repeat the URL, which may hold a password.
         raise Failure(
             f"no answer from Prometheus ({type(error).__name__}); give --prometheus a URL that "
             "works from here, or one of the form http://NAME.NAMESPACE.svc:PORT"
         ) from None
+
+
+def _series(found: Any) -> _Series:
+    labels = {name: str(value) for name, value in dict(found["metric"]).items()}
+    return _Series(labels, [(int(end_s), float(value)) for end_s, value in found["values"]])

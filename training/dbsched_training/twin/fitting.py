@@ -5,7 +5,9 @@ it ran throughout is taken to want whatever it can get, and the rest to have had
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from statistics import fmean, median
 from typing import Any
 
@@ -40,19 +42,30 @@ def fit(frames: Sequence[Frame]) -> list[Family]:
     if len(frames) < MIN_FRAMES:
         raise ValueError(f"it has {len(frames)} frames, and needs {MIN_FRAMES}: about a minute")
     length = min(_FRAMES_A_SCENARIO, len(frames))
-    stretches = [frames[at : at + length] for at in range(0, len(frames) - length + 1, length)]
-    stretches = [stretch for stretch in stretches if _busiest_pods(stretch)]
-    if not stretches:
-        raise ValueError("no managed pod did any work while it was recorded")
-    stretches.sort(key=_demand_cores, reverse=True)
-    reach = max((len(stretches) + 1) // 2, min(len(stretches), _STRETCHES))
-    chosen = np.unique(np.linspace(0, reach - 1, _STRETCHES).round().astype(int))
-    fitted = [
-        Family(f"fitted/{stretches[at][0].time_s:.0f}", _node(stretches[at])) for at in chosen
-    ]
+    try:
+        fitted = [
+            Family(f"fitted/{stretch[0].time_s:.0f}", _node(stretch))
+            for stretch in (frames[at : at + length] for at in _chosen_starts(frames, length))
+        ]
+    except ArithmeticError as error:
+        raise ValueError(f"it holds figures that no node can have: {error}") from None
     for family in fitted:
         family.draw(0)
     return fitted
+
+
+def _chosen_starts(frames: Sequence[Frame], length: int) -> list[int]:
+    """A long trace would not fit in memory, so only each stretch's demand is kept."""
+    demands, unread = {}, iter(frames)
+    for at in range(0, len(frames) - length + 1, length):
+        if _busiest_pods(stretch := list(islice(unread, length))):
+            demands[at] = _demand_cores(stretch)
+    if not demands:
+        raise ValueError("no managed pod did any work while it was recorded")
+    starts = sorted(demands, key=demands.__getitem__, reverse=True)
+    reach = max((len(starts) + 1) // 2, min(len(starts), _STRETCHES))
+    ranks = np.unique(np.linspace(0, reach - 1, _STRETCHES).round().astype(int))
+    return [starts[rank] for rank in ranks]
 
 
 def _demand_cores(stretch: Sequence[Frame]) -> float:
@@ -62,7 +75,11 @@ def _demand_cores(stretch: Sequence[Frame]) -> float:
 
 def _busiest_pods(stretch: Sequence[Frame]) -> list[PodLoad]:
     pods = {pod.id: pod for frame in stretch for pod in frame.pods}
-    peaks = {uid: max(max(_shares(stretch, uid, each)) for each in WorkClass) for uid in pods}
+    peaks: dict[str, float] = defaultdict(float)
+    for frame in (frame for frame in stretch if frame.cores > 0):
+        for pod in frame.pods:
+            for load in pod.classes.values():
+                peaks[pod.id] = max(peaks[pod.id], load.usage_cores / frame.cores)
     working = [uid for uid in pods if peaks[uid] > _NOTHING]
     return [pods[uid] for uid in sorted(working, key=peaks.__getitem__, reverse=True)[:_MAX_PODS]]
 
