@@ -168,6 +168,33 @@ def test_each_account_may_do_its_own_job_only(kube, who, request_, allowed):
     assert answer.strip() == ("yes" if allowed else "no")
 
 
+@pytest.mark.parametrize("shadow_only", [False, True])
+def test_on_openshift_the_agent_may_use_the_scc_that_admits_it(kube, shadow_only):
+    """OpenShift's admission asks the authorizer this very question about a pod's account."""
+
+    def may_use(account, namespace="dbsched"):
+        scc = {"group": "security.openshift.io", "resource": "securitycontextconstraints"}
+        attributes = scc | {"name": "privileged", "verb": "use", "namespace": namespace}
+        spec = {"user": account.removeprefix("--as="), "resourceAttributes": attributes}
+        review = {"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview"}
+        answer = kube.kubectl(
+            "create", "-f=-", "-o=json", stdin=json.dumps(review | {"spec": spec})
+        )
+        return json.loads(answer)["status"]["allowed"]
+
+    install(kube, shadowOnly=shadow_only)
+    eventually(lambda: may_use(AGENT), "the grant", 20)
+    assert not may_use(AGENT, "shop")
+    assert not may_use(OPERATOR)
+
+
+def test_the_operator_fits_openshifts_restricted_v2():
+    """Which is the restricted standard, less the right to choose a user, a group or a label."""
+    pod = render(**EVERYTHING)["Deployment", "dbsched-operator"]["spec"]["template"]["spec"]
+    for each in (pod, *pod["containers"]):
+        assert not each["securityContext"].keys() & {"runAsUser", "fsGroup", "seLinuxOptions"}
+
+
 def test_an_agent_may_write_only_the_status_of_its_own_node(kube):
     def token(node):
         name = f"agent-on-{node}"
