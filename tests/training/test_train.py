@@ -6,6 +6,7 @@ import json
 import re
 import shlex
 import sys
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -160,10 +161,27 @@ def recorded(path):
     path.write_bytes(gzip.compress("".join(lines).encode()))
 
 
+@pytest.fixture
+def scored(monkeypatch):
+    """Fixes the comparison's violation rates, which after a tiny run would be chance."""
+
+    def fix(rules, old, new):
+        def run(_, model):
+            rate = rules if model == "rules" else new if model.manifest.parent else old
+            return SimpleNamespace(weighted_violation_rate=rate)
+
+        monkeypatch.setattr("dbsched_training.adapt.run", run)
+
+    return fix
+
+
 @pytest.mark.slow
-def test_adapt_turns_a_trace_into_a_bundle_and_the_config_map_that_rolls_it_out(dbsched, tmp_path):
+def test_adapt_turns_a_trace_into_a_bundle_and_the_config_map_that_rolls_it_out(
+    dbsched, tmp_path, scored
+):
     from dbsched_training.networks.hdrl import weights_from_bytes
 
+    scored(rules=0.2, old=0.3, new=0.1)
     recorded(tmp_path / "node.trace")
     result = dbsched("adapt", "node.trace", "--out", "m.bundle", "--namespace", "ops", rounds=1)
 
@@ -182,6 +200,24 @@ def test_adapt_turns_a_trace_into_a_bundle_and_the_config_map_that_rolls_it_out(
     source = json.loads(shlex.split(result.stdout.splitlines()[-1])[-1])["spec"]["model"]
     assert source["configMap"]["name"] == config_map["metadata"]["name"]
     assert source["configMap"]["digest"] == new.digest
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("rates", "why"),
+    [
+        ((0.1, 0.3, 0.2), "rules scores better"),
+        ((0.3, 0.1, 0.2), "the old model scores better"),
+        ((0, 0, 0), "rules scores as well"),
+    ],
+)
+def test_adapt_recommends_no_model_that_loses(dbsched, tmp_path, scored, rates, why):
+    scored(*rates)
+    recorded(tmp_path / "node.trace")
+    result = dbsched("adapt", "node.trace", "--out", "m.bundle", rounds=1)
+    assert result.exit_code == 0, result.output
+    assert "kubectl" not in result.stdout
+    assert f"Nothing is recommended: {why}" in result.stdout
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from dbsched_api import bundle
@@ -29,8 +30,18 @@ class Comparison(NamedTuple):
     rules: float
     old: float
     new: float
-    change: tuple[float, float]
+    over_old: tuple[float, float]
     """The 95% interval of new minus old."""
+    over_rules: tuple[float, float]
+
+    @property
+    def objection(self) -> str | None:
+        """Why the new model is not worth a rollout."""
+        if self.rules < self.new:
+            return "rules scores better than the new model"
+        if self.old < self.new:
+            return "the old model scores better than the new one"
+        return "rules scores as well as the new model" if self.rules == self.new else None
 
 
 def fine_tuning(parent: Bundle, fitted: Sequence[Family], config: Config, seed: int) -> Course:
@@ -61,10 +72,13 @@ def compare(old: Model, new: Model, fitted: Sequence[Family], scenarios: int) ->
         np.array([run(scenario, model or "rules").weighted_violation_rate for scenario in drawn])
         for model in (None, old, new)
     )
-    change = after - before
-    reach = stats.t.ppf(0.975, len(change) - 1) * stats.sem(change)
-    interval = (change.mean() - reach, change.mean() + reach)
-    return Comparison(rules.mean(), before.mean(), after.mean(), interval)
+    intervals = _interval(after - before), _interval(after - rules)
+    return Comparison(rules.mean(), before.mean(), after.mean(), *intervals)
+
+
+def _interval(changes: NDArray[np.float64]) -> tuple[float, float]:
+    reach = stats.t.ppf(0.975, len(changes) - 1) * stats.sem(changes)
+    return changes.mean() - reach, changes.mean() + reach
 
 
 def config_map(data: bytes, namespace: str) -> dict[str, Any]:

@@ -30,7 +30,8 @@ def adapt(
 ) -> None:
     """Fine-tune a model to the load that your own nodes have recorded.
 
-    Compares it with the old one in the twin, and writes OUT.yaml, the ConfigMap to roll it out.
+    Writes it and OUT.yaml, its ConfigMap. It recommends a rollout only if, in the twin, the new
+    model beats rules and does not lose to the old one.
     """
     with training.training_command(out, ray):
         import yaml
@@ -51,8 +52,12 @@ def adapt(
         new, manifest = load(out), out.with_name(f"{out.name}.yaml")
         resource = config_map(out.read_bytes(), namespace)
         manifest.write_text(yaml.safe_dump(resource, sort_keys=False))
-        _print_comparison(compare(old, new, fitted, 4 * settings.validation_seeds))
-        _print_steps(manifest, resource["metadata"]["name"], new.digest)
+        comparison = compare(old, new, fitted, 4 * settings.validation_seeds)
+        _print_comparison(comparison)
+        if comparison.objection:
+            typer.echo(f"Nothing is recommended: {comparison.objection}.")
+        else:
+            _print_steps(manifest, resource["metadata"]["name"], new.digest)
 
 
 def _fitted(trace: Path) -> "list[Family]":
@@ -71,9 +76,9 @@ def _print_comparison(comparison: "Comparison") -> None:
     typer.echo("Weighted violation rate in the twin, on fresh scenarios fitted to the traces:")
     for name in ("rules", "old", "new"):
         typer.echo(f"  {name:<6}{getattr(comparison, name):8.3%}")
-    low, high = comparison.change
-    verdict = "better" if high < 0 else "worse" if low > 0 else "not clearly better or worse"
-    typer.echo(f"The new model is {verdict}: {low:+.3%} to {high:+.3%} (95% interval).")
+    for rival, (low, high) in {"old": comparison.over_old, "rules": comparison.over_rules}.items():
+        verdict = "better" if high < 0 else "worse" if low > 0 else "not clearly better or worse"
+        typer.echo(f"Against {rival}, new is {verdict}: {low:+.3%} to {high:+.3%} (95% interval).")
 
 
 def _print_steps(manifest: Path, name: str, digest: str) -> None:
