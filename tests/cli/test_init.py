@@ -1,3 +1,4 @@
+import copy
 import json
 import re
 import textwrap
@@ -45,8 +46,93 @@ def test_a_narrowed_selector_outlives_a_failover_and_a_new_pooler():
 
 def test_a_server_that_no_label_tells_from_its_pooler_is_left_out():
     pods = [pod("db", {"app": "db"}, "postgres"), pod("pool", {"app": "db"}, "pgbouncer")]
-    databases, inseparable = survey(pods)
-    assert (databases, [each.instance for each in inseparable]) == ([], ["db"])
+    databases, warnings = survey(pods)
+    assert not databases
+    assert any(each.startswith("left out shop/db: no label tells") for each in warnings)
+
+
+def ports(*numbers, **named):
+    pairs = [*((None, number) for number in numbers), *named.items()]
+    return [
+        {"containerPort": number} | ({"name": name.replace("_", "-")} if name else {})
+        for name, number in pairs
+    ]
+
+
+def env(**values):
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def server(database, **container):
+    """With sidecars before it that open the usual ports."""
+    made = copy.deepcopy(SERVERS[database][0])
+    made["spec"]["containers"][0] |= container
+    mesh = {"name": "istio-proxy", "image": "proxyv2", "ports": ports(http=15020, https=15021)}
+    exporter = {"name": "metrics", "image": "postgres-exporter", "ports": ports(metrics=9187)}
+    pooler = {"name": "pool", "image": "pgbouncer", "ports": ports(postgres=5432)}
+    made["spec"]["containers"][:0] = mesh, exporter, pooler
+    return made
+
+
+@pytest.mark.parametrize(
+    ("database", "container", "port"),
+    [
+        ("wiki", {"image": "bitnami/postgresql", "ports": ports(tcp_postgresql=5433)}, 5433),
+        ("wiki", {"name": "postgresql", "env": env(POSTGRESQL_PORT_NUMBER="5433")}, 5433),
+        ("hippo", {"name": "database", "ports": ports(postgres=5433)}, 5433),
+        ("acid", {"image": "spilo-17", "ports": ports(8008, 5432, 8080)}, 5432),
+        ("plain", {"ports": ports(6000, metrics=9187)}, 6000),
+        ("plain", {"ports": ports(5432), "env": env(PGPORT="5433")}, 5433),
+        ("plain", {"args": ["-p", "5434"], "env": env(PGPORT="5433")}, 5434),
+        ("plain", {"args": ["postgres", "-c", "port=$(P)"], "env": env(P="5435")}, 5435),
+        ("plain", {"command": ["docker-entrypoint.sh"], "args": ["--port=5436"]}, 5436),
+        ("plain", {"env": [{"name": "PGPORT", "valueFrom": {}}], "ports": ports(5437)}, 5437),
+        ("plain", {"env": env(PGPORT="99999")}, 5432),
+        ("logs", {"name": "clickhouse", "ports": ports(tcp_postgresql=9005, http=8124)}, 8124),
+        ("events", {"name": "clickhouse", "ports": ports(tcp=9000)}, 8123),
+        ("search", {"image": "milvus", "ports": ports(milvus=19530, metrics=9092)}, 9092),
+    ],
+)
+def test_the_port_is_the_one_that_the_server_listens_on(database, container, port):
+    pods = [server(database, **container)]
+    assert entries(pods)[database].connection.port == port
+    assert f"ports: [{{port: {port}}}]" in draft.commented("all", survey(pods)[0], "dbsched")
+
+
+def test_a_clickhouse_that_offers_tls_is_reached_through_it():
+    pods = [server("events", name="clickhouse", ports=ports(http=8123, https=8444))]
+    connection = entries(pods)["events"].connection
+    assert (connection.port, connection.tls.mode) == (8444, "require")
+
+
+def test_a_server_on_another_port_than_its_peers_is_named():
+    numbers = {"odd": 5433, "b": 5432, "c": 5432}
+    pods = [pod(name, {"app": "db"}, "postgres", ports=ports(n)) for name, n in numbers.items()]
+    [warning] = survey(pods)[1]
+    assert warning.startswith("shop/odd listens on 5433, and db has the port 5432")
+
+
+def test_each_database_like_pod_that_is_left_out_is_named_with_the_reason():
+    job = pod("dump", {"app": "dump"}, "postgres", command=["pg_dump"])
+    job["metadata"]["ownerReferences"] = [{"kind": "Job"}]
+    reasons = {
+        "examples/postgresql.yaml": [
+            pod("unlabelled", {}, "postgres:17"),
+            pod("wrapped", {"app": "wrapped"}, "postgres", command=["sh", "-c", "exec postgres"]),
+            pod("custom", {"app": "custom"}, "acme/db", ports=ports(5432)),
+            pod("patroni", {"app": "patroni"}, "timescale/timescaledb-ha:pg17"),
+        ],
+        "examples/clickhouse.yaml": [pod("ch", {"app": "ch"}, "acme/clickhouse")],
+        "examples/generic.yaml": [pod(f"mysql-{n}", {"app": "m"}, "mysql:8") for n in range(20)],
+        "pooler": [pod("pool", {"app": "pool"}, "pgbouncer")],
+        "a Job": [job],
+    }
+    images = ("nginx", "postgres-exporter", "postgres-operator", "pgadmin4", "postgrest")
+    unlike = [pod(image, {"app": image}, image) for image in images]
+    _, warnings = survey([*unlike, *(each for pods in reasons.values() for each in pods)])
+    for warning, (reason, pods) in zip(warnings, reasons.items(), strict=True):
+        assert reason in warning
+        assert re.findall(r"shop/([-\w]+)", warning) == [each["metadata"]["name"] for each in pods]
 
 
 def test_databases_of_one_name_get_names_of_their_own():
@@ -86,3 +172,12 @@ def test_it_works_before_dbsched_is_installed_and_says_when_it_finds_nothing(bar
     assert "assume the namespace dbsched" in result.stderr
     assert yaml.safe_load(result.stdout)["metadata"] == {"name": "shop"}
     assert "--name" in bare.dbsched("init", "--name", "a: b", exits=2).stderr
+
+
+@pytest.mark.slow
+def test_the_command_gives_a_charts_own_port_and_names_what_it_leaves_out(site):
+    site.add_pod(server("wiki", image="bitnami/postgresql", ports=ports(tcp_postgresql=5433)))
+    site.add_pod(pod("stray", {}, "postgres:17"))
+    result = site.dbsched("init")
+    assert yaml.safe_load(result.stdout)["spec"]["databases"][0]["connection"]["port"] == 5433
+    assert "left out shop/stray" in result.stderr

@@ -30,7 +30,8 @@ def init(
     """Print a Shadow policy for the databases in a cluster, and what each of them needs.
 
     It knows CloudNativePG, Zalando, Crunchy, Bitnami, Altinity, Milvus, and the plain PostgreSQL
-    and ClickHouse images. It changes nothing, and exits with 1 if it finds none.
+    and ClickHouse images. It names each database-like pod that it leaves out, changes nothing,
+    and exits with 1 if it finds none.
     """
     from dbsched_api.policy import MAX_DATABASES
     from dbsched_cli import installation, workloads
@@ -47,13 +48,9 @@ def init(
     with connect(context, kubeconfig) as cluster:
         places = dict.fromkeys(namespaces) if namespaces else [None]
         pods = (pod for place in places for pod in workloads.pods(cluster, place))
-        found, inseparable = survey.survey(pods)
-        for each in inseparable:
-            say(
-                f"warning: left out {each.namespace}/{each.instance}, since no label tells its "
-                "servers from other pods; give them one, and run this again",
-                err=True,
-            )
+        found, warnings = survey.survey(pods)
+        for warning in warnings:
+            say(f"warning: {warning}", err=True)
         if not found:
             raise Failure(
                 f"found no database in {', '.join(namespaces or ['any namespace'])}; "

@@ -22,10 +22,14 @@ def _entry(found: Found) -> Json:
         "engine": found.engine.value,
         "class": found.work_class.value,
     }
+    assert found.listener
+    port, tls_only = found.listener
     if found.engine is not Engine.MILVUS:
-        entry["connection"] = {"secretName": f"{found.name}-monitor", "port": found.port}
+        entry["connection"] = {"secretName": f"{found.name}-monitor", "port": port}
+        if tls_only:
+            entry["connection"]["tls"] = {"mode": "require"}
     elif found.work_class.latency_bound:
-        entry["connection"] = {"port": found.port}
+        entry["connection"] = {"port": port}
     return entry
 
 

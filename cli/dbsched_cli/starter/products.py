@@ -9,6 +9,8 @@ from dbsched_api.database import Engine
 from dbsched_api.labels import APP_NAME, COMPONENT
 from dbsched_api.selector import Requirement, Selector
 from dbsched_cli.cluster import Json
+from dbsched_cli.starter.containers import POOLERS, engine_of, image_name
+from dbsched_cli.starter.ports import Listener
 
 _INSTANCE = "app.kubernetes.io/instance"
 _CRUNCHY = "postgres-operator.crunchydata.com"
@@ -26,7 +28,6 @@ _IMAGES = {
     **dict.fromkeys(("postgres", "pgvector", "postgis", "timescaledb"), Engine.POSTGRESQL),
     "clickhouse-server": Engine.CLICKHOUSE,
 }
-_PORTS = {Engine.POSTGRESQL: 5432, Engine.CLICKHOUSE: 8123, Engine.MILVUS: 9091}
 _CLASSES = {Engine.POSTGRESQL: WorkClass.OLTP, Engine.CLICKHOUSE: WorkClass.OLAP}
 
 
@@ -44,10 +45,7 @@ class Found:
     name: str = ""
     namespace: str = ""
     pods: int = 0
-
-    @property
-    def port(self) -> int:
-        return _PORTS[self.engine]
+    listener: Listener | None = None
 
     @property
     def selector(self) -> Selector:
@@ -92,14 +90,30 @@ def _from_image(pod: Json, labels: dict[str, str]) -> Found | None:
     for container in pod["spec"]["containers"] if own else ():
         engine = _IMAGES.get(image_name(container))
         words = container.get("command", []) + container.get("args", [])
-        if engine and (not words or re.fullmatch("-.*|postgres", words[0])):
+        words = [word for word in words if not word.endswith("entrypoint.sh")]
+        if engine and (
+            not words or re.fullmatch("-.*|(.*/)?(postgres|clickhouse-server)", words[0])
+        ):
             instance = own.get(_INSTANCE) or own.get("app") or next(iter(own.values()))
             return Found("its own image", instance, engine, _CLASSES[engine], own)
     return None
 
 
-def image_name(container: Json) -> str:
-    return str(re.split("[:@]", container["image"].partition("@")[0].rpartition("/")[2])[0])
+def why_not(pod: Json) -> str | None:
+    """For a pod that was not recognised. None unless it looks like part of a database."""
+    if is_pooler(pod):
+        return "a connection pooler is not a server"
+    engine = next(filter(None, map(engine_of, pod["spec"]["containers"])), None)
+    if engine is None:
+        return None
+    if any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ())):
+        return "a Job is not a server; to let it give way, add it with class: background"
+    if engine is Engine.GENERIC:
+        return "it looks like another kind of database; add it from examples/generic.yaml"
+    return (
+        f"it looks like {engine}, but its labels and command are not those of a server that init "
+        f"knows; if it is one, add it from examples/{engine}.yaml"
+    )
 
 
 def is_pooler(pod: Json) -> bool:
@@ -109,7 +123,5 @@ def is_pooler(pod: Json) -> bool:
         labels.get("cnpg.io/podRole") == "pooler"
         or labels.get("application") == "db-connection-pooler"
         or labels.get(f"{_CRUNCHY}/role") == "pgbouncer"
-        or bool(
-            re.search("pgbouncer|pgpool|pgcat|odyssey", image_name(pod["spec"]["containers"][0]))
-        )
+        or bool(re.search(POOLERS, image_name(pod["spec"]["containers"][0])))
     )

@@ -1,43 +1,66 @@
 """Groups pods into databases, each with a name of its own and a selector for its servers alone."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.selector import Requirement
 from dbsched_cli.cluster import Json
-from dbsched_cli.starter.products import Found, recognise
+from dbsched_cli.starter.ports import Listener, listener_of
+from dbsched_cli.starter.products import Found, recognise, why_not
+from dbsched_cli.workloads import full_name
 
 Labels = dict[str, str]
 
 _FLEETING = re.compile("hash|uid|pod-name|index|job-name|version|chart|revision")
 """Labels whose values change when a pod is replaced."""
 _MOST_REQUIREMENTS = 16
+_INSEPARABLE = "no label tells it from other pods; give it one, and run this again"
 
 
-def survey(pods: Iterable[Json]) -> tuple[list[Found], list[Found]]:
-    """The databases, and those whose servers no selector can tell from other pods."""
-    databases: dict[str, tuple[Found, list[Labels]]] = {}
+class _Server(NamedTuple):
+    name: str
+    labels: Labels
+    listener: Listener
+
+
+def survey(pods: Iterable[Json]) -> tuple[list[Found], list[str]]:
+    """The databases, and warnings that name each database-like pod which they do not cover."""
+    databases: dict[str, tuple[Found, list[_Server]]] = {}
     others: dict[str, list[Labels]] = defaultdict(list)
+    left_out: dict[str, list[str]] = defaultdict(list)
     for pod in pods:
         namespace, labels = pod["metadata"]["namespace"], pod["metadata"].get("labels", {})
         if found := recognise(pod):
             key = repr((namespace, found.instance, found.work_class.rank, found.labels))
-            databases.setdefault(key, (replace(found, namespace=namespace), []))[1].append(labels)
+            _, servers = databases.setdefault(key, (replace(found, namespace=namespace), []))
+            servers.append(_Server(full_name(pod), labels, listener_of(pod, found.engine)))
         else:
             others[namespace].append(labels)
+            if why := why_not(pod):
+                left_out[why].append(full_name(pod))
 
     named: dict[str, Found] = {}
-    inseparable = []
+    warnings: list[str] = []
     for _, (found, servers) in sorted(databases.items()):
-        if narrowed := _narrowed(found, servers, others[found.namespace]):
-            name = next(name for name in _names(found, len(databases)) if name not in named)
-            named[name] = replace(narrowed, name=name, pods=len(servers))
-        else:
-            inseparable.append(found)
-    return list(named.values()), inseparable
+        narrowed = _narrowed(found, [each.labels for each in servers], others[found.namespace])
+        if not narrowed:
+            left_out[_INSEPARABLE] += (each.name for each in servers)
+            continue
+        name = next(name for name in _names(found, len(databases)) if name not in named)
+        [(listener, _)] = Counter(each.listener for each in servers).most_common(1)
+        named[name] = replace(narrowed, name=name, pods=len(servers), listener=listener)
+        warnings += (
+            f"{each.name} listens on {each.listener.port}, and {name} has the port "
+            f"{listener.port}; give that pod an earlier entry of its own"
+            for each in servers
+            if each.listener != listener
+        )
+    warnings += (f"left out {', '.join(names)}: {why}" for why, names in left_out.items())
+    return list(named.values()), warnings
 
 
 def _narrowed(found: Found, servers: Sequence[Labels], others: Sequence[Labels]) -> Found | None:
@@ -67,7 +90,8 @@ def _against(other: Labels, server: Labels) -> Iterable[Requirement]:
 def _names(found: Found, databases: int) -> Iterable[str]:
     plain = found.instance + "-indexing" * (found.work_class is WorkClass.BACKGROUND)
     longer = _as_name(f"{found.namespace}-{plain}")
-    return _as_name(plain), longer, *(f"{longer}-{number}" for number in range(2, databases + 2))
+    yield from (_as_name(plain), longer)
+    yield from (f"{longer}-{number}" for number in range(2, databases + 2))
 
 
 def _as_name(words: str) -> str:
