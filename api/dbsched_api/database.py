@@ -197,5 +197,10 @@ class Database(Spec):
         ),
     )
 
+    @property
+    def is_batch(self) -> bool:
+        """Whether it may well have no pod between runs."""
+        return self.engine is Engine.GENERIC and not self.work_class.latency_bound
+
     def selects(self, namespace: str, labels: dict[str, str]) -> bool:
         return namespace == self.namespace and self.pod_selector.matches(labels)

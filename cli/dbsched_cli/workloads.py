@@ -1,12 +1,27 @@
 """Finds the user's own pods and nodes."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
-from dbsched_cli.cluster import Cluster, Json, segment
+from dbsched_cli.cluster import Cluster, Json, Refused, segment
 from dbsched_cli.errors import Failure, listed
 
 _FINISHED = ("Succeeded", "Failed")
 _ALIVE = ",".join(f"status.phase!={phase}" for phase in _FINISHED)
+_CONTROLLERS = (
+    ("batch", "CronJob"),
+    ("batch", "Job"),
+    ("apps", "Deployment"),
+    ("apps", "StatefulSet"),
+)
+
+
+class Dormant(NamedTuple):
+    """A job, a workload that is scaled to zero, or a finished pod."""
+
+    what: str
+    pod_labels: dict[str, str]
 
 
 def _path(namespace: str | None) -> str:
@@ -20,6 +35,27 @@ def pods(cluster: Cluster, namespace: str | None) -> Iterator[Json]:
 
 def is_finished(pod: Json) -> bool:
     return pod.get("status", {}).get("phase") in _FINISHED
+
+
+def dormant(cluster: Cluster, namespace: str) -> list[Dormant]:
+    """What shows that a selector is right although no pod of its runs. The right to list anything
+    but pods is optional."""
+    found = []
+    for group, kind in _CONTROLLERS:
+        with suppress(Refused):
+            path = f"/apis/{group}/v1/namespaces/{segment(namespace)}/{kind.lower()}s"
+            for each in cluster.items(path):
+                spec = each["spec"].get("jobTemplate", each)["spec"]
+                if not spec.get("replicas"):
+                    labels = spec["template"].get("metadata", {}).get("labels", {})
+                    found.append(Dormant(f"the {kind} {each['metadata']['name']}", labels))
+    for phase in _FINISHED:
+        for pod in cluster.items(_path(namespace), fieldSelector=f"status.phase={phase}"):
+            metadata = pod["metadata"]
+            found.append(
+                Dormant(f"the finished pod {metadata['name']}", metadata.get("labels", {}))
+            )
+    return found
 
 
 def one_pod(cluster: Cluster, name: str, namespace: str | None) -> Json:

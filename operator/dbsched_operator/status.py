@@ -157,7 +157,7 @@ def _degraded(
     empty = [
         entry.name
         for entry, found in zip(spec.databases, summary.databases, strict=True)
-        if not found.pods and spec.mode.capped(entry.mode) is not Mode.DISABLED
+        if not (found.pods or entry.is_batch) and spec.mode.capped(entry.mode) is not Mode.DISABLED
     ]
     if empty and ready.holds:
         message = f"no running pod matches {', '.join(empty)}: check namespace and podSelector"

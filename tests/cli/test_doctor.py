@@ -36,6 +36,49 @@ def test_selectors_that_miss_are_explained(site):
     assert "matches no node" in found["NoNodes", "policy nowhere"]
 
 
+def test_work_that_is_between_runs_is_no_error(site):
+    site.add_pod(pod("orders-0", {"app": "orders"}))
+    site.add_pod(pod("done-x", {"app": "done"}) | {"status": {"phase": "Succeeded"}})
+    template = pod("nightly", {"app": "nightly"})
+    template["spec"]["restartPolicy"] = "Never"
+    spec = {"schedule": "0 3 * * *", "jobTemplate": {"spec": {"template": template}}}
+    cron_jobs = "/apis/batch/v1/namespaces/shop/cronjobs"
+    site.api.create(cron_jobs, {"metadata": {"name": "nightly"}, "spec": spec})
+    one_of = {"matchExpressions": [{"key": "app", "operator": "In", "values": ["nightly"]}]}
+    traceless = entry("spark", **{"class": "background"})
+    site.apply(entry("orders"), entry("nightly", podSelector=one_of), entry("done"), traceless)
+    try:
+        checks = site.json("doctor", exits=None)["checks"]
+    finally:
+        site.api.delete(cron_jobs)
+    found = {c["subject"]: (c["level"], c["message"]) for c in checks}
+    idle = "selects the {}; none of its pods runs now"
+    assert found["database nightly"] == ("ok", idle.format("CronJob nightly"))
+    assert found["database done"] == ("ok", idle.format("finished pod done-x"))
+    level, message = found["database spark"]
+    assert level == "warning"
+    assert "nearest" not in message, "every pod here has its own entry"
+
+
+@pytest.mark.parametrize(
+    ("operator", "values", "why"),
+    [
+        ("In", ["primary", "master"], "role=replica, not primary or master"),
+        ("NotIn", ["replica"], "role=replica, which NotIn rules out"),
+        ("DoesNotExist", [], "role=replica, which DoesNotExist rules out"),
+    ],
+)
+def test_the_expression_that_the_nearest_pod_fails_is_named(site, operator, values, why):
+    site.add_pod(pod("a-web", {"tier": "web"}))
+    site.add_pod(pod("db-0", {"app": "db", "role": "replica"}))
+    expressions = [
+        {"key": "app", "operator": "Exists"},
+        {"key": "role", "operator": operator, "values": values},
+    ]
+    site.apply(entry(podSelector={"matchExpressions": expressions}))
+    assert wrong(site)["NoPods", "database orders"].endswith(f"the nearest, db-0, has {why}")
+
+
 def test_agents_that_do_not_run_are_explained(site):
     waiting = {"waiting": {"reason": "ImagePullBackOff", "message": "[red]no such image"}}
     container = {"name": "agent", "image": "", "imageID": "", "ready": False, "state": waiting}

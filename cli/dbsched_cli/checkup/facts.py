@@ -15,6 +15,7 @@ from dbsched_cli import installation, workloads
 from dbsched_cli.agents import Agents
 from dbsched_cli.cluster import Cluster, Json, segment
 from dbsched_cli.errors import Failure
+from dbsched_cli.workloads import Dormant
 
 T = TypeVar("T")
 
@@ -51,7 +52,9 @@ class Facts:
     schedules: list[NodeSchedule] | None = None
     nodes: list[Json] | None = None
     pods: dict[str, list[Json]] = field(default_factory=dict)
-    """By namespace, for those that policies name."""
+    """Those that have not finished, by namespace, for the namespaces that policies name."""
+    dormant: dict[str, list[Dormant]] = field(default_factory=dict)
+    """By namespace, too."""
     agent_pods: dict[str, Json] | None = None
     """By node."""
     states: dict[str, NodeState | Failure] = field(default_factory=dict)
@@ -89,6 +92,7 @@ def gather(cluster: Cluster, home: str | None) -> Facts:
         pods: list[Json] | None = attempt(f"pods in {name}", list, workloads.pods(cluster, name))
         if pods is not None:
             facts.pods[name] = pods
+            facts.dormant[name] = attempt(f"jobs in {name}", workloads.dormant, cluster, name) or []
 
     facts.home = attempt("dbsched", installation.find_home, cluster, home)
     if facts.home:

@@ -1,11 +1,11 @@
 """Checks that each policy selects what it means to."""
 
 from collections.abc import Iterator
-from difflib import SequenceMatcher
 
 from dbsched_api.database import Database, Mode
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.policy_status import Phase
+from dbsched_cli.checkup import selectors
 from dbsched_cli.checkup.facts import Facts, Level, Note
 from dbsched_cli.cluster import Json
 from dbsched_cli.errors import listed
@@ -35,7 +35,7 @@ def examine(facts: Facts) -> Iterator[Note]:
                 entry.namespace in facts.pods
                 and policy.spec.mode.capped(entry.mode) != Mode.DISABLED
             ):
-                yield from _pods(policy, entry, facts.pods[entry.namespace], governed)
+                yield from _pods(policy, entry, facts, governed)
 
 
 def _obstacles(policy: SchedulingPolicy) -> Iterator[Note]:
@@ -65,12 +65,14 @@ def _nodes(policy: SchedulingPolicy, nodes: list[Json], governed: set[str]) -> N
 
 
 def _pods(
-    policy: SchedulingPolicy, entry: Database, pods: list[Json], governed: set[str] | None
+    policy: SchedulingPolicy, entry: Database, facts: Facts, governed: set[str] | None
 ) -> Iterator[Note]:
     subject = f"database {entry.name}"
-    matched = [pod for pod in pods if entry.pod_selector.matches(_labels(pod))]
+    matched = [
+        pod for pod in facts.pods[entry.namespace] if entry.pod_selector.matches(_labels(pod))
+    ]
     if not matched:
-        yield Note(Level.ERROR, "NoPods", subject, _nearest(entry, pods))
+        yield _no_pods(policy, entry, facts)
         return
     earlier = policy.spec.databases[: policy.spec.databases.index(entry)]
     own = [p for p in matched if not any(e.selects(entry.namespace, _labels(p)) for e in earlier)]
@@ -94,21 +96,26 @@ def _pods(
         yield Note(Level.OK, "Pods", subject, f"selects {count(len(own), 'pod')}")
 
 
-def _nearest(entry: Database, pods: list[Json]) -> str:
-    if not pods:
-        return f"there is no pod in the namespace {entry.namespace}; check its spelling"
-    wanted = entry.pod_selector.match_labels
-
-    def likeness(pod: Json) -> float:
-        shared = wanted.keys() & (labels := _labels(pod)).keys()
-        return sum(1 + SequenceMatcher(a=wanted[key], b=labels[key]).ratio() for key in shared)
-
-    nearest = max(pods, key=likeness)
-    has = _labels(nearest)
-    differences = ", ".join(
-        f"{key}={has[key]}, not {value}" if key in has else f"no label {key}"
-        for key, value in wanted.items()
-        if has.get(key) != value
-    )
-    why = f"has {differences}" if differences else "fails matchExpressions"
-    return f"podSelector matches no pod; the nearest, {nearest['metadata']['name']}, {why}"
+def _no_pods(policy: SchedulingPolicy, entry: Database, facts: Facts) -> Note:
+    subject, namespace = f"database {entry.name}", entry.namespace
+    pods, dormant = facts.pods[namespace], facts.dormant[namespace]
+    for what, labels in dormant:
+        if entry.pod_selector.matches(labels):
+            return Note(Level.OK, "Pods", subject, f"selects {what}; none of its pods runs now")
+    known = {pod["metadata"]["name"]: _labels(pod) for pod in pods} | dict(dormant)
+    unclaimed = {
+        name: labels
+        for name, labels in known.items()
+        if not any(each.selects(namespace, labels) for each in policy.spec.databases)
+    }
+    if not known:
+        message = f"there is no pod in the namespace {namespace}; check its spelling"
+    elif nearest := selectors.nearest(entry.pod_selector, unclaimed):
+        message = f"podSelector matches no pod; the nearest, {nearest}"
+    else:
+        cure = f"compare it with kubectl -n {namespace} get pods --show-labels"
+        message = f"podSelector matches no pod; {cure}"
+    if entry.is_batch:
+        # Airflow, Argo and Spark leave nothing behind between runs.
+        return Note(Level.WARNING, "NoPods", subject, f"unless it is between runs: {message}")
+    return Note(Level.ERROR, "NoPods", subject, message)
