@@ -12,16 +12,16 @@ import urllib3
 import yaml
 from kubernetes import client, config
 
-from dbsched_cli import answers
 from dbsched_cli.errors import Failure, unknown
 from dbsched_cli.terminal import say
-from dbsched_operator.kube import tls
+from dbsched_operator.kube import answers, tls
 
 Json = dict[str, Any]
 Query = Mapping[str, str | int | float]
 
 _TIMEOUT_S = 10
 _PAGE = 500
+_MAX_S = 600
 _MAX_BYTES = 512 << 20
 """Of one answer. A page of NodeSchedules can be large."""
 
@@ -124,7 +124,9 @@ class Cluster:
         )
         try:
             response = self._client.call_api(*request, _request_timeout=timeout_s)
-            answer = answers.read(response.response, most_bytes, path)
+            answer = answers.read(response.response, most_bytes, _MAX_S)
+        except answers.OverLimit as error:
+            raise Failure(f"cannot read {path}: {error}") from None
         except urllib3.exceptions.ReadTimeoutError:
             raise Refused(
                 504, f"{self.server} gave no answer in {timeout_s:g}s for {path}"

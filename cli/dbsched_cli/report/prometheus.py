@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import requests
-import urllib3
 
 from dbsched_api.classes import WorkClass
-from dbsched_cli import answers
 from dbsched_cli.cluster import Cluster, Query, segment
 from dbsched_cli.errors import Failure
 from dbsched_cli.installation import OPERATOR_NAME
 from dbsched_cli.report.history import Amount, History, step_for
-from dbsched_operator.kube import tls
+from dbsched_operator.kube import answers
 
 _TIMEOUT_S = 60
 _MAX_BYTES = 64 << 20
@@ -80,14 +78,16 @@ def _ask(cluster: Cluster, url: str, query: Query) -> list[_Series]:
             body = cluster.read(f"{proxy}/api/v1/query_range", query, _TIMEOUT_S, _MAX_BYTES)
         else:
             address = f"{url.rstrip('/')}/api/v1/query_range"
-            with tls.session() as session:
-                response = session.get(address, params=query, timeout=_TIMEOUT_S, stream=True)
-                body = answers.read(response.raw, _MAX_BYTES, "Prometheus")
+            body = answers.fetch(
+                "GET", address, params=query, timeout=_TIMEOUT_S, most_bytes=_MAX_BYTES
+            ).body
         answer = json.loads(body)
         if answer["status"] != "success":
             raise Failure(f"Prometheus refused a query: {answer['error']!s:.300}")
         return [_series(each) for each in answer["data"]["result"] if each["values"]]
-    except (requests.RequestException, urllib3.exceptions.HTTPError, *_MALFORMED) as error:
+    except answers.OverLimit as error:
+        raise Failure(f"cannot read Prometheus: {error}") from None
+    except (requests.RequestException, *_MALFORMED) as error:
         # The exception's text would repeat the URL, which may hold a password.
         raise Failure(
             f"no answer from Prometheus ({type(error).__name__}); give --prometheus a URL that "

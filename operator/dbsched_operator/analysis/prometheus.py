@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import requests
 
 from dbsched_api.rollout import PrometheusCheck
+from dbsched_operator.kube import answers
 
 
 class Reading(NamedTuple):
@@ -38,7 +39,8 @@ class Prometheus:
         if not self.url:
             return Reading(error="no Prometheus was given at install; set prometheus.url")
         try:
-            response = requests.post(
+            response = answers.fetch(
+                "POST",
                 f"{self.url.rstrip('/')}/api/v1/query",
                 data={"query": query, "timeout": self.timeout_s},
                 timeout=self.timeout_s,
