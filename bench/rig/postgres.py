@@ -15,7 +15,7 @@ import signal
 import socket
 import subprocess
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -128,7 +128,9 @@ class Postgres:
 
     def stop(self, mode: Literal["smart", "fast", "immediate"] = "fast", wait: bool = True) -> None:
         if self.process.poll() is None:
-            os.kill(self.pid, _SHUTDOWNS[mode])
+            # It may have exited by itself, a moment before its PID namespace.
+            with suppress(ValueError, FileNotFoundError, ProcessLookupError):
+                os.kill(self.pid, _SHUTDOWNS[mode])
         if wait:
             self.process.wait(120)
 

@@ -15,8 +15,8 @@ HOST = 5_000_000
 
 def thread(number, name="postgres", title="", process=None, container="main"):
     """The thread that its container knows by `number`. Number 1 is the main process."""
-    pid = HOST + (process or number)
-    return Thread(HOST + number, pid, number, HOST + 1, container, 0, name, title, number == 1)
+    pid, parent = HOST + (process or number), HOST + (number > 1)
+    return Thread(HOST + number, pid, number, parent, container, 0, name, title, number == 1)
 
 
 def pod_of(*threads):

@@ -19,6 +19,7 @@ from dbsched_control.snapshot import Activity, Sight
 from tests.engines.builders import HOST, engine_of, pod_of, table, thread, verdicts
 from tests.waiting import until
 
+EVERY_PROCESS = {"class": "background", "processName": "*"}
 COMPACTION = [{"class": "background", "threadName": "compact*"}]
 
 
@@ -151,6 +152,36 @@ def test_a_rule_that_titles_cannot_decide_still_protects_from_the_rules_after_it
     spec = entry("postgresql", rules=rules)
     pod = pod_of(thread(3, title="postgres: app shop [local] SELECT"))
     assert verdicts(engine_of(spec, pod).view(spec)) == {3: "oltp fixed"}
+
+
+def test_a_program_is_wal_work_by_its_ancestors_and_no_title_makes_it_the_servers():
+    def child(number, name, title, parent):
+        return thread(number, name, title)._replace(parent_pid=HOST + parent)
+
+    pod = pod_of(
+        thread(1, title="postgres -D /data"),
+        thread(2, title="postgres: startup waiting for 000000010000000000000003"),
+        child(3, "sh", "sh -c gzip -d", parent=2),
+        child(4, "gzip", "gzip -d", parent=3),
+        thread(5, "pgbackrest", "pgbackrest --stanza=db archive-push:async /data/pg_wal"),
+        thread(6, "pgbackrest", "pgbackrest --stanza=db backup"),
+        thread(7, "gzip", "postgres: archiver"),
+        thread(8, title="postgres: app shop [local] COPY"),
+        child(9, "patroni", "patroni archive-push", parent=8),
+    )
+    spec = entry("postgresql", rules=[{"class": "oltp", "processName": "postgres"}, EVERY_PROCESS])
+    view = engine_of(spec, pod).view(spec)
+    assert verdicts(view) == {8: "oltp writer"} | dict.fromkeys((6, 7, 9), "background reader")
+    assert table(view)[HOST + 9].leader == HOST + 8
+
+
+def test_without_credentials_a_title_shows_that_replay_is_held_up():
+    title = "postgres: orders: startup recovering 000000010000000000000003"
+    spec, pod = entry("postgresql"), pod_of(thread(2, title=title))
+    view = engine_of(spec, pod).view(spec)
+    assert table(view) == {}
+    pod.put(thread(2, title=f"{title} waiting"))
+    assert [each.activity for each in table(view).values()] == [Activity.LATCH_WAIT]
 
 
 def test_a_standby_is_taken_as_synchronous_for_as_long_as_it_receives():

@@ -7,108 +7,23 @@ from contextlib import suppress
 from functools import partial
 
 import asyncpg
+import psutil
 import pytest
 
 from bench.monitoring.observed import Observed, entry
-from bench.rig.cgroups import Node
 from bench.rig.cluster.kube import eventually
-from bench.rig.postgres import SERVER_NAME, Postgres
+from bench.rig.postgres import SERVER_NAME
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.connection import Link
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Sight
 from tests.engines.builders import is_running, problem, table, words
+from tests.engines.watched import ANALYST, Watched
 from tests.waiting import until
 
 pytestmark = pytest.mark.slow
 
-ANALYST = {"class": "olap", "user": "analyst"}
 OURS = "FROM pg_stat_activity WHERE application_name = 'dbsched'"
-SETTINGS = {"autovacuum": "off", "deadlock_timeout": "1h", "max_prepared_transactions": 2}
-
-
-class Watched(Observed):
-    def __init__(self, db, rules=(ANALYST,), secret=None, **connection):
-        connection = {"secretName": "monitor", "port": db.port, **connection}
-        slo = {"oltp": {"p99": "200ms"}}
-        spec = entry("postgresql", connection=connection, rules=rules, slo=slo)
-        super().__init__(db.pod, spec, secret or dict(db.secret), tick_s=0.05)
-        self.db, self._clients, self._statements = db, [], []
-
-    async def __aexit__(self, *_):
-        await super().__aexit__()
-        for client in self._clients:
-            client.terminate()
-        await asyncio.gather(*self._statements, return_exceptions=True)
-        if self._clients:
-            end = (
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename != 'postgres'"
-            )
-            with suppress(RuntimeError):  # The test may have shut it down.
-                self.db.sql(end)
-
-    async def client(self, user="app", port=None, database="shop", application="shop"):
-        url, settings = self.db.url(user, database, port), {"application_name": application}
-        self._clients.append(await asyncpg.connect(url, server_settings=settings))
-        return self._clients[-1]
-
-    def start(self, client, statement):
-        self._statements.append(asyncio.create_task(client.execute(statement)))
-
-    def tid(self, client):
-        """Of a connection, or of a pid as the server knows it."""
-        pid = client if isinstance(client, int) else client.get_server_pid()
-        thread = self.threads.by_ns_tid("main", pid)
-        return thread and thread.tid
-
-    def label(self, client):
-        return table(self.view).get(self.tid(client))
-
-    def blocks(self):
-        return set(map(tuple, self.view.labels().blocks.tolist()))
-
-    async def says(self, client, verdict):
-        await until(lambda: words(self.label(client)) == verdict)
-
-    async def verdict(self, client):
-        """The first that rests on its session."""
-        await self.sees()
-        return await until(lambda: words(self.label(client)))
-
-    async def sees(self):
-        await until(lambda: self.engine.sight is Sight.LOCKS and not self.engine.problem)
-
-
-@pytest.fixture(scope="module")
-def node():
-    with Node() as node:
-        yield node
-
-
-@pytest.fixture(scope="module")
-def servers(node):
-    started = {}
-
-    def server(major, tls=False):
-        if (major, tls) not in started:
-            pod = node.add_pod(f"db-{len(started)}")
-            db = Postgres(major, container=pod.main, own_pids=True, tls=tls, settings=SETTINGS)
-            db.pod, started[major, tls] = pod, db
-        return started[major, tls]
-
-    yield server
-    for db in started.values():
-        db.__exit__()
-
-
-@pytest.fixture(params=[15, 18])
-def db(servers, request):
-    return servers(request.param)
-
-
-@pytest.fixture
-def latest(servers):
-    return servers(18)
 
 
 async def test_two_revisions_class_the_same_sessions_over_one_read_only_connection(db):
@@ -323,6 +238,79 @@ async def test_a_transaction_stuck_behind_a_lock_shows_in_latency_before_it_ends
         pod.start(waiter, "SELECT pg_advisory_lock(7)")
         await until(lambda: (each := pod.view.latency().get(WorkClass.OLTP)) and each.p99_s > 0.5)
         assert pod.view.counts()[WorkClass.OLTP].violations == 1
+
+
+async def test_sessions_that_sleep_are_not_slow_transactions(db):
+    async with Watched(db) as pod:
+        await pod.sees()
+        sleepers, app = [await pod.client() for _ in range(4)], await pod.client()
+        for sleeper in sleepers:
+            pod.start(sleeper, "SELECT pg_sleep(600)")
+        await until(lambda: (each := pod.label(sleepers[-1])) and each.statement_s > 1.5)
+        await app.execute("SELECT 1")
+        await pod.says(app, "oltp writer")
+        assert pod.view.counts()[WorkClass.OLTP].violations == 0
+        assert all(each.p99_s < 1 for each in pod.view.latency().values())
+
+
+async def test_a_worker_that_waits_to_be_elected_is_not_a_slow_transaction(latest):
+    async with Watched(latest) as pod:
+        await pod.sees()
+        leader, spare = await pod.client(), await pod.client()
+        await leader.execute("SELECT pg_advisory_lock(7)")
+        pod.start(spare, "SELECT pg_advisory_lock(7)")
+        await until(lambda: (each := pod.label(spare)) and each.statement_s > 4)
+        assert pod.view.latency()[WorkClass.OLTP].p99_s < 2.5
+
+
+async def test_no_client_escapes_its_users_rule_by_the_name_that_it_takes(db):
+    async with Watched(db) as pod:
+        for name in ("patroni", "Patroni heartbeat", "dbsched", "dbscheduler-reports", "cnpg"):
+            await pod.says(await pod.client("analyst", application=name), "olap reader")
+        renamed = await pod.client("analyst")
+        await renamed.execute("SET application_name = 'patroni'; SELECT pg_advisory_lock(1)")
+        pod.start(renamed, "SELECT pg_sleep(600)")
+        await until(lambda: is_running(pod.label(renamed)))
+        assert words(pod.label(renamed)) == "olap reader"
+
+
+async def test_patroni_and_our_own_session_are_beyond_every_rule(db):
+    """Patroni logs in as the superuser, over the socket or loopback."""
+    db.sql(f"ALTER ROLE postgres PASSWORD '{db.password}'")
+    async with Watched(db, rules=[{"class": "background", "user": "*"}]) as pod:
+        settings = {"application_name": "Patroni heartbeat"}
+        await pod.client("postgres", application="Patroni restapi")
+        by_socket = await asyncpg.connect(
+            host=str(db.folder), port=db.port, user="postgres", server_settings=settings
+        )
+        person = await pod.client("postgres", application="psql")
+        assert await pod.verdict(person) == "background reader"
+        assert table(pod.view).keys() == {pod.tid(person)}
+        await by_socket.close()
+
+
+async def test_a_lock_on_the_catalog_leaves_one_backend_of_ours_through_a_restart(db, monkeypatch):
+    monkeypatch.setattr("dbsched_agent.engines.postgresql.connection.CONNECT_TIMEOUT_S", 0.3)
+
+    def ours():
+        titles = (" ".join(each.cmdline()) for each in psutil.Process(db.pid).children())
+        with suppress(psutil.Error):
+            return [title for title in titles if " monitor " in title]
+
+    locker = await asyncpg.connect(host=str(db.folder), port=db.port, user="postgres")
+    try:
+        await locker.execute("BEGIN; LOCK pg_database")
+        for _ in range(2):
+            async with Watched(db) as pod:
+                await problem(pod.engine, "Timeout")
+                await asyncio.sleep(1.5)  # Time for several more logins.
+                assert len(await until(ours)) == 1
+        async with Watched(db) as pod:
+            await locker.execute("COMMIT")
+            monkeypatch.setattr("dbsched_agent.engines.postgresql.connection.CONNECT_TIMEOUT_S", 5)
+            await pod.sees()
+    finally:
+        locker.terminate()
 
 
 async def test_each_refusal_names_its_cure_and_a_rotated_secret_ends_it(db, caplog):

@@ -197,9 +197,9 @@ def test_a_search_session_stays_vector_through_its_begin_and_commit():
         {"backend_type": "logical replication apply worker", "leader": 9},
         {"backend_type": "some extension's worker"},
         {"backend_type": "parallel worker", "leader": 404},
-        {"application": "Patroni heartbeat"},
-        {"application": "cnpg-instance-manager"},
-        {"application": "dbsched"},
+        {"application": "Patroni heartbeat", "local_superuser": True},
+        {"application": "cnpg-instance-manager", "local_superuser": True},
+        {"application": "repmgr", "user": "repmgr"},
         {"state": "disabled"},
     ],
 )
@@ -207,6 +207,48 @@ def test_no_rule_reaches_replication_failover_agents_or_the_unknown(fields):
     server = Server({"class": "background", "user": "*"})
     server.start(5, **fields)
     assert server.poll() == {}
+
+
+def test_a_client_cannot_shake_off_its_users_rule_by_moving_between_rules_for_reports():
+    server = Server({"class": "background", "application": "etl"}, BY_USER)
+    for application in ("etl", "report"):
+        server.start(5, user="analyst", application=application)
+        verdict = server.poll()
+    assert verdict == {5: "olap reader"}
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        {"wait_type": "Timeout", "wait_event": "PgSleep"},
+        {"wait_type": "IPC", "wait_event": "SafeSnapshot"},
+        {"wait_type": "Client", "wait_event": "ClientRead"},
+        {"wait_type": "Client", "wait_event": "ClientWrite"},
+        {"state": "idle in transaction"},
+    ],
+)
+def test_a_transaction_is_timed_from_the_end_of_a_wait_that_its_client_chose(wait):
+    server = Server()
+    server.start(5, **wait)
+    for _ in range(1200):
+        server.poll()
+    before = server.view.counts()[WorkClass.OLTP].violations
+    server.set(5, state="active", wait_type="Lock", wait_event="tuple")
+    for _ in range(5):
+        server.poll()
+    assert 0.3 < server.view.latency()[WorkClass.OLTP].p99_s < 1.5
+    assert server.view.counts()[WorkClass.OLTP].violations == before + 1
+
+
+def test_replay_that_stays_on_a_lightweight_lock_waits_for_every_transaction():
+    server = Server()
+    server.start(5)
+    server.set(6)
+    server.set(2, backend_type="startup", wait_type="LWLock", wait_event="BufferContent")
+    server.poll()
+    assert server.sessions.blocks() == []
+    server.poll()
+    assert server.sessions.blocks() == [(2, 5)]
 
 
 def test_a_vacuum_against_wraparound_is_never_demoted():

@@ -29,6 +29,8 @@ class Stat(NamedTuple):
     start_ticks: int
     """Since boot. With its id, this identifies a thread."""
     resident_bytes: int
+    session: int = 0
+    """The pid of its session's leader."""
 
 
 def read(path: str, size: int = 4096) -> bytes:
@@ -52,9 +54,9 @@ def stat(tid: int) -> Stat:
     head, _, tail = read(f"/proc/{tid}/task/{tid}/stat").rpartition(b") ")
     fields = tail.split(b" ", 22)
     name = head.partition(b"(")[2].decode(errors="replace")
-    return Stat(
-        name, fields[0] == b"R", int(fields[1]), int(fields[19]), int(fields[21]) * PAGE_BYTES
-    )
+    parent_pid, session, start_ticks = int(fields[1]), int(fields[3]), int(fields[19])
+    resident_bytes = int(fields[21]) * PAGE_BYTES
+    return Stat(name, fields[0] == b"R", parent_pid, start_ticks, resident_bytes, session)
 
 
 def ids(tid: int) -> tuple[int, int]:
@@ -70,6 +72,14 @@ def ids(tid: int) -> tuple[int, int]:
 def title(tid: int) -> str:
     arguments = read(f"/proc/{tid}/cmdline", TITLE_BYTES)
     return arguments.replace(b"\0", b" ").rstrip().decode(errors="replace")
+
+
+def working_directory(pid: int) -> str | None:
+    """None if it has ended, or we may not know."""
+    try:
+        return os.readlink(f"/proc/{pid}/cwd")
+    except OSError:
+        return None
 
 
 def io_bytes(tid: int) -> int | None:

@@ -25,16 +25,16 @@ class Thread(NamedTuple):
     """Its process's command line, with spaces between the arguments, cut at 512 bytes."""
     is_main: bool
     """It is the first thread of a process that the container runtime started."""
+    session: int = 0
+    """The pid of its session's leader."""
 
 
 def describe(tid: int, container: str, stat: procfs.Stat, members: Collection[int]) -> Thread:
     """Read who a thread is. Raises `procfs.GONE` if it has ended."""
     pid, ns_tid = procfs.ids(tid)
     is_main = tid == pid and (ns_tid == 1 or stat.parent_pid not in members)
-    title = procfs.title(tid)
-    return Thread(
-        tid, pid, ns_tid, stat.parent_pid, container, stat.start_ticks, stat.name, title, is_main
-    )
+    ids, names = (tid, pid, ns_tid, stat.parent_pid), (stat.name, procfs.title(tid))
+    return Thread(*ids, container, stat.start_ticks, *names, is_main, stat.session)
 
 
 class PodThreads:

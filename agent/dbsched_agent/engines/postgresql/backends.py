@@ -4,11 +4,12 @@ import asyncio
 import os
 import stat
 
+from dbsched_agent.engines.postgresql.lineage import PROGRAMS
 from dbsched_agent.engines.postgresql.sessions import BRIEF_S, Sessions
 from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.node.threads import PodThreads, Thread
 
-PROGRAMS = ("postgres", "postmaster")
+_LOGGING_IN = ("initializing", "authentication", "startup")
 
 
 class Backends:
@@ -32,6 +33,17 @@ class Backends:
                 self.container, self._postmaster = container, thread.parent_pid
                 return True
         return False
+
+    def login_pending(self, user: str, database: str) -> bool:
+        """Whether a backend is still logging in as we would, whoever started it."""
+
+        def pending(thread: Thread | None) -> bool:
+            if thread is None or f" {user} {database} " not in thread.title:
+                return False
+            return thread.title.rpartition(") ")[2].startswith(_LOGGING_IN)
+
+        suspects = [each.tid for each in self._threads.by_tid.values() if pending(each)]
+        return any(pending(self._threads.reread(tid)) for tid in suspects)
 
     def thread(self, pid: int) -> Thread | None:
         return self._threads.by_ns_tid(self.container, pid) if self.container else None

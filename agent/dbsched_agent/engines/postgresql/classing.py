@@ -3,19 +3,21 @@
 from typing import NamedTuple
 
 from dbsched_agent.engines.findings import Label
-from dbsched_agent.engines.postgresql.queries import APPLICATION, Statement
+from dbsched_agent.engines.postgresql.queries import Row, Statement
 from dbsched_agent.engines.postgresql.sessions import Session
 from dbsched_agent.engines.postgresql.titles import Title
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_api.classes import WorkClass
-from dbsched_api.database import Database
+from dbsched_api.database import Database, Rule
 from dbsched_control.snapshot import Activity, Standing
 
 SHARED_FOR_S = 1800.0
 """For how long sessions are left alone after one of them was seen to change class."""
 
-CARETAKERS = (APPLICATION, "patroni", "cnpg", "repmgr", "pgautofailover", "pg_autoctl", "stolon")
-"""How the applications begin whose health checks decide on a failover, and our own."""
+FAILOVER_AGENTS = ("patroni", "cnpg", "repmgr", "pgautofailover", "pg_autoctl", "stolon")
+"""How the applications begin whose health checks decide on a failover."""
+FAILOVER_ROLES = ("repmgr", "pgautofailover_monitor", "pgautofailover_replicator", "autoctl_node")
+"""The roles of those that check from another pod."""
 
 _MAINTENANCE_TAGS = ("VACUUM", "ANALYZE", "CREATE INDEX", "REINDEX", "CLUSTER")
 
@@ -32,8 +34,15 @@ def is_client(session: Session) -> bool:
     return (
         row.backend_type == "client backend"
         and row.state not in (None, "disabled", "starting")
-        and not row.application.lower().startswith(CARETAKERS)
+        and not _is_failover_agent(row)
     )
+
+
+def _is_failover_agent(row: Row) -> bool:
+    """Any client can take any application's name, so the server must vouch for it too."""
+    if row.user in FAILOVER_ROLES:
+        return True
+    return row.local_superuser and row.application.lower().startswith(FAILOVER_AGENTS)
 
 
 def class_client(entry: Database, rules: Rules, session: Session, now: float) -> Verdict:
@@ -54,12 +63,18 @@ def class_client(entry: Database, rules: Rules, session: Session, now: float) ->
     else:
         work_class = WorkClass.VECTOR if session.searches else own_class
 
-    changes_class = work_class != own_class and session.runs_transactions(now)
+    changes_class = work_class != own_class and _urgent(own_rule) and session.runs_transactions(now)
     for application, until in session.former_applications.items():
         if now - until < SHARED_FOR_S:
             then = rules.first_match(who._replace(application=application))
-            changes_class |= (then.work_class if then else entry.work_class) != own_class
+            differs = (then.work_class if then else entry.work_class) != own_class
+            changes_class |= differs and (_urgent(then) or _urgent(own_rule))
     return Verdict(work_class, standing, changes_class)
+
+
+def _urgent(rule: Rule | None) -> bool:
+    """A client that moves between two rules for reports must not escape from both."""
+    return rule is None or rule.work_class.latency_bound
 
 
 def class_autovacuum(session: Session) -> Verdict:
@@ -71,6 +86,8 @@ def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
     """A title shows neither a transaction id nor that a vacuum is against wraparound."""
     if title.kind == "autovacuum":
         return Label(WorkClass.BACKGROUND, Standing.FIXED)
+    if title.kind == "held-up replay":
+        return Label(entry.work_class, Standing.FIXED, Activity.LATCH_WAIT)
     if title.kind != "client":
         return None
     activity = Activity.ACTIVE if title.activity else Activity.UNKNOWN

@@ -11,6 +11,7 @@ from dbsched_agent.engines import web
 from dbsched_agent.engines.findings import ProblemError
 from dbsched_agent.engines.login import Credentials, tls_context, tls_failure
 from dbsched_agent.engines.postgresql import queries
+from dbsched_agent.engines.postgresql.wire import Wire
 from dbsched_api.database import Connection
 
 DEFAULT_PORT = 5432
@@ -19,6 +20,8 @@ CONNECT_TIMEOUT_S = 5.0
 # Long, since an overloaded server is not helped by a second backend beside the one it has not
 # yet run. The engine goes blind much sooner, by the age of its data.
 ANSWER_TIMEOUT_S = 10.0
+EXIT_WITHIN_S = 1.0
+"""A backend that takes longer to follow its client is hung."""
 
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 
@@ -33,6 +36,12 @@ class Link:
         """How many of the server's transactions were ours."""
         self._host, self._spec, self._port = host, spec, spec.port or DEFAULT_PORT
         self._connection: Any = None
+        self._wire: Wire | None = None
+
+    @property
+    def answer_bytes(self) -> int:
+        """The size of the last answer."""
+        return self._wire.received_bytes if self._wire else 0
 
     async def open(self) -> None:
         mode = self._spec.tls.mode
@@ -40,19 +49,23 @@ class Link:
         try:
             try:
                 self._connection = await self._connect(context)
-            except (ConnectionError, asyncpg.PostgresError) as error:
-                no_rule = getattr(error, "sqlstate", None) == "28000"
-                if mode != "prefer" or not (no_rule or _declined_tls(error)):
+            except asyncpg.InvalidAuthorizationSpecificationError as error:
+                # pg_hba.conf may admit us only without TLS.
+                encrypted = self._wire and self._wire.encrypted
+                if not (mode == "prefer" and encrypted and error.sqlstate == "28000"):
                     raise
+                self.hang_up()
+                await self.await_exit()
                 self._connection = await self._connect(None)
             # Roles and databases are named in the encoding of the session that made them.
-            await self._connection.set_type_codec(
-                "name",
-                schema="pg_catalog",
-                encoder=str.encode,
-                decoder=partial(str, errors="replace"),
-                format="binary",
-            )
+            async with asyncio.timeout(ANSWER_TIMEOUT_S):
+                await self._connection.set_type_codec(
+                    "name",
+                    schema="pg_catalog",
+                    encoder=str.encode,
+                    decoder=partial(str, errors="replace"),
+                    format="binary",
+                )
         except _FAILURES as error:
             raise self._diagnose(error) from None
         if (major := self._connection.get_server_version().major) < OLDEST_MAJOR:
@@ -66,6 +79,8 @@ class Link:
 
     async def fetch(self, query: str, *arguments: object) -> list[Any]:
         self.transactions += 1
+        if self._wire:
+            self._wire.expect_answer()
         try:
             async with asyncio.timeout(ANSWER_TIMEOUT_S):
                 rows: list[Any] = await self._connection.fetch(query, *arguments)
@@ -75,18 +90,32 @@ class Link:
             raise self._diagnose(error) from None
         return rows
 
-    def close(self) -> None:
+    def hang_up(self) -> None:
         if self._connection:
             self._connection.terminate()
+        if self._wire:
+            self._wire.hang_up()
+
+    async def await_exit(self) -> None:
+        """After `hang_up`, raise unless the backend is gone."""
+        if self._wire and not await self._wire.ended(EXIT_WITHIN_S):
+            raise ProblemError(*HUNG)
+
+    def close(self) -> None:
+        self.hang_up()
+        if self._wire:
+            self._wire.close()
 
     async def _connect(self, context: ssl.SSLContext | None) -> Any:
+        self._wire = Wire(context, tls_optional=self._spec.tls.mode == "prefer")
         return await asyncpg.connect(
+            loop=self._wire,
             host=self._host,
             port=self._port,
             user=self.credentials.username,
             password=self.credentials.password,
             database=self._spec.database,
-            ssl=context or False,
+            ssl=False,
             timeout=CONNECT_TIMEOUT_S,
             server_settings=queries.SETTINGS,
             max_cached_statement_lifetime=0,
@@ -95,13 +124,10 @@ class Link:
     def _diagnose(self, error: Exception) -> ProblemError:
         user, secret = self.credentials.username, self.credentials.secret_name
         code = getattr(error, "sqlstate", None)
+        if self._wire and self._wire.refusal:
+            return self._wire.refusal
         if isinstance(error, ssl.SSLError):
             return tls_failure(error, secret)
-        if _declined_tls(error):
-            return ProblemError(
-                "TlsFailed",
-                "The server does not offer TLS. Turn ssl on, or set connection.tls.mode to prefer.",
-            )
         if code in _REFUSALS:
             reason, message = _REFUSALS[code]
             names = {"user": user, "secret": secret, "database": self._spec.database}
@@ -114,14 +140,11 @@ class Link:
         return web.unreachable(error, self._port, "connection.port")
 
 
-def _declined_tls(error: Exception) -> bool:
-    return isinstance(error, ConnectionError) and "rejected SSL upgrade" in str(error)
-
-
 HUNG = (
     "Timeout",
-    "PostgreSQL has stopped answering: it is overloaded or hung. Nothing in the pod is demoted "
-    "until it answers. If its clients are served, end the session whose application is dbsched.",
+    "PostgreSQL has stopped answering: it is overloaded or hung, or a lock on a catalog holds up "
+    "logins. Nothing in the pod is demoted until it answers. If it accepts new clients, end the "
+    "session whose application is dbsched.",
 )
 RESTARTING = (
     "Restarting",

@@ -4,6 +4,7 @@ import random
 import time
 from dataclasses import replace
 from math import inf
+from typing import Any
 
 from dbsched_agent.engines.engine import Engine, Target
 from dbsched_agent.engines.findings import Instance, Problem, ProblemError, Role
@@ -12,9 +13,10 @@ from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.connection import HUNG, RESTARTING, Link
 from dbsched_agent.engines.postgresql.queries import Row, Server
-from dbsched_agent.engines.postgresql.sessions import Sessions
+from dbsched_agent.engines.postgresql.sessions import MAX_SESSIONS, Sessions
 from dbsched_agent.engines.postgresql.tally import Poll
 from dbsched_agent.engines.postgresql.view import PostgresView
+from dbsched_agent.engines.postgresql.wire import MAX_LOGIN_BYTES, too_large
 from dbsched_api.database import Connection, Database
 from dbsched_control.snapshot import Activity, Sight
 
@@ -33,6 +35,8 @@ FEW = 0.1
 """While less than this share of sessions is busy, asking for them one by one is cheaper."""
 CPU_BUDGET_CORES = 0.017
 """On a server where polls would cost more, they slow down."""
+MAX_ROW_BYTES = 1024
+"""Three times what PostgreSQL's longest names add up to."""
 
 _HIDDEN_WAITS = (Activity.LATCH_WAIT, Activity.LOG_WAIT)
 
@@ -44,6 +48,8 @@ class PostgresEngine(Engine):
         self.backends = Backends(target.threads)
         self._spec = target.entry.connection or Connection()
         self._link: Link | None = None
+        self._former: Link | None = None
+        """One that we have hung up on, until its backend is known to have exited."""
         self._backoff = Backoff()
         self._instance = Instance()
         self._located = False
@@ -86,6 +92,8 @@ class PostgresEngine(Engine):
     async def close(self) -> None:
         await super().close()
         self._disconnect()
+        if self._former:
+            self._former.close()
 
     @property
     def _answers(self) -> bool:
@@ -136,24 +144,33 @@ class PostgresEngine(Engine):
             return self._link
         self._disconnect()
         self._backoff.check(credentials, time.monotonic())
-        # Each new backend of a hung server would hang too, and keep a slot that clients need.
-        if self._hung_pid and self.backends.cpu_s(self._hung_pid) is not None:
-            raise ProblemError(*HUNG)
-        self._hung_pid = None
+        await self._await_former_backend(credentials.username)
         link = Link(self.target.host, self._spec, credentials)
         try:
             await link.open()
         except BaseException as error:
-            link.close()
+            link.hang_up()
+            self._former = link
             if isinstance(error, ProblemError):
                 self._backoff.failed(credentials, error, time.monotonic())
             raise
         self._link, self._linked_s = link, time.monotonic()
         return link
 
+    async def _await_former_backend(self, user: str) -> None:
+        """Each new backend of a hung server would hang too, and keep a slot that clients need."""
+        if self._former:
+            await self._former.await_exit()
+        # No socket tells of a backend behind a mesh's proxy, or of one that an earlier agent left.
+        stuck = self._hung_pid and self.backends.cpu_s(self._hung_pid) is not None
+        if stuck or self.backends.login_pending(user, self._spec.database):
+            raise ProblemError(*HUNG)
+        self._former = self._hung_pid = None
+
     def _disconnect(self) -> None:
         if self._link:
-            self._link.close()
+            self._link.hang_up()
+            self._former = self._link
         self._link = self._transactions = self._cpu_s = None
         self._located, self._full_census_s = False, -inf
 
@@ -189,6 +206,8 @@ class PostgresEngine(Engine):
     async def _read_sessions(self, link: Link, transactions: int | None) -> None:
         sessions, since = self.sessions, inf
         asked = {link.pid, *sessions.busy, *filter(None, map(self.backends.pid, self._demoted))}
+        if sessions.startup:
+            asked.add(sessions.startup.row.pid)
         full = transactions is not None and time.monotonic() - self._full_census_s > FULL_CENSUS_S
         if transactions is not None:
             since = -inf if full else self._census_at - POLL_S
@@ -197,6 +216,7 @@ class PostgresEngine(Engine):
             records = await link.fetch(queries.BUSY, list(asked))
         else:
             records = await link.fetch(queries.CENSUS, list(asked), since)
+        self._check_size(records, link.answer_bytes)
         rows, now_s = list(map(Row._make, records)), time.monotonic()
         now = _own_row(rows, link.pid).statement_at or sent_at
         gap_s = now - sessions.now if 0 < now - sessions.now < 2 * BLIND_AFTER_S else 0.0
@@ -218,9 +238,19 @@ class PostgresEngine(Engine):
         for view in views:
             view.take(Poll(sightings, now, gap_s, wake_delay_s, transactions))
         if waiters := sessions.waiters_to_ask_about():
-            for pid, blockers in await link.fetch(queries.BLOCKERS, waiters):
-                sessions.note_blockers(pid, blockers)
+            startup = sessions.startup.row.pid if sessions.startup else 0
+            blockers = dict(await link.fetch(queries.BLOCKERS, waiters, startup))
+            for pid in waiters:
+                sessions.note_blockers(pid, blockers[pid][:MAX_SESSIONS])
         self._answered_s = now_s
+
+    def _check_size(self, records: list[Any], size_bytes: int) -> None:
+        if size_bytes > MAX_LOGIN_BYTES + MAX_ROW_BYTES * len(records):
+            raise too_large(f"describes a session in more than {MAX_ROW_BYTES} bytes")
+        if len(records) > MAX_SESSIONS:
+            raise too_large(f"has more than {MAX_SESSIONS} sessions")
+        if len(self.sessions.by_pid) > MAX_SESSIONS:
+            self._full_census_s = -inf  # Only that forgets the idle sessions that have ended.
 
     def _keep_to_budget(self, link: Link, span_s: float) -> None:
         before_s, self._cpu_s = self._cpu_s, self.backends.cpu_s(link.pid)

@@ -35,9 +35,13 @@ class Row(NamedTuple):
     statement_at: float | None
     state_at: float | None
     statement: int
+    local_superuser: bool = False
+    """It logged in as a superuser, from within the pod."""
 
 
 APPLICATION = "dbsched"
+SESSION_LOCK = "session advisory"
+"""Our name for the wait event of an advisory lock that outlasts its transaction."""
 
 SETTINGS = {
     "application_name": APPLICATION,
@@ -66,7 +70,10 @@ _SESSIONS = f"""
 SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
        pg_get_userbyid(usesysid), (SELECT datname FROM pg_database WHERE oid = datid),
        coalesce(application_name, ''), coalesce(host(client_addr), ''),
-       state, wait_event_type, wait_event, backend_xid IS NOT NULL,
+       state, wait_event_type,
+       CASE WHEN wait_event = 'advisory' AND sql ~* 'pg_advisory_lock'
+            THEN '{SESSION_LOCK}' ELSE wait_event END,
+       backend_xid IS NOT NULL,
        date_part('epoch', xact_start), date_part('epoch', query_start),
        date_part('epoch', state_change),
        CASE WHEN backend_type = 'autovacuum worker' THEN CASE
@@ -82,7 +89,10 @@ SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
            WHEN verb = 'COMM' OR verb ^@ 'END' THEN {Statement.COMMIT}
            WHEN verb IN ('VACU', 'ANAL', 'REIN', 'CLUS')
              OR verb = 'CREA' AND sql ~* '^\\s*create\\s+(unique\\s+)?index\\M'
-           THEN {Statement.MAINTENANCE} END, {Statement.OTHER}) END
+           THEN {Statement.MAINTENANCE} END, {Statement.OTHER}) END,
+       coalesce(CASE
+           WHEN client_port = -1 OR client_addr IN (inet_server_addr(), '127.0.0.1', '::1')
+           THEN (SELECT rolsuper FROM pg_roles WHERE oid = usesysid) END, false)
 FROM (
     SELECT *, upper(substr(ltrim(sql, E' \\t\\r\\n('), 1, 4) COLLATE "C") AS verb
     FROM (
@@ -106,7 +116,15 @@ pg_stat_get_backend_idset() AS id, pg_stat_get_activity(pg_stat_get_backend_pid(
 WHERE pg_stat_get_backend_xact_start(id) IS NOT NULL OR pg_stat_get_backend_pid(id) = ANY ($1)
 """)
 
-BLOCKERS = "SELECT pid, pg_blocking_pids(pid) FROM unnest($1::int[]) AS pid"
+# pg_blocking_pids has no answer for the startup process, $2, whose locks are all exclusive.
+BLOCKERS = """
+SELECT waiter, CASE WHEN waiter = $2 THEN ARRAY(
+           SELECT unnest(array_agg(pid) FILTER (WHERE granted AND pid IS NOT NULL))
+           FROM pg_locks WHERE locktype = 'relation' GROUP BY database, relation
+           HAVING bool_or(pid = waiter AND NOT granted))
+       ELSE pg_blocking_pids(waiter) END
+FROM unnest($1::int[]) AS waiter
+"""
 
 
 class Server(NamedTuple):
@@ -118,13 +136,18 @@ class Server(NamedTuple):
     lag_s: float | None
 
 
+# Only a standby has a lag. pg_receivewal and pg_basebackup never report that they replayed
+# anything, and a logical consumer, which is connected to a database, confirms when it pleases.
 SERVER = """
 SELECT pg_has_role('pg_read_all_stats', 'USAGE'), pg_is_in_recovery(),
        (SELECT sum(pg_stat_get_db_xact_commit(oid) + pg_stat_get_db_xact_rollback(oid))::bigint
         FROM pg_database),
        CASE WHEN NOT pg_is_in_recovery()
-            THEN (SELECT max(coalesce(date_part('epoch', replay_lag), 0))
-                  FROM pg_stat_get_wal_senders() WHERE state = 'streaming')
+            THEN (SELECT max(coalesce(CASE WHEN replay_lsn IS NOT NULL AND backend.datid IS NULL
+                                           THEN date_part('epoch', replay_lag) END, 0))
+                  FROM pg_stat_get_wal_senders() AS sender,
+                       pg_stat_get_activity(sender.pid) AS backend
+                  WHERE sender.state = 'streaming')
             WHEN pg_last_wal_receive_lsn() <= pg_last_wal_replay_lsn()
             THEN (SELECT 0 FROM pg_stat_wal_receiver WHERE status = 'streaming')
             ELSE date_part('epoch', now() - coalesce(pg_last_xact_replay_timestamp(),

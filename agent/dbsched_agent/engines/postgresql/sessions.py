@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from dbsched_agent.engines.postgresql.queries import Row, Statement
+from dbsched_agent.engines.postgresql.queries import SESSION_LOCK, Row, Statement
 from dbsched_control.snapshot import BRIEF_LATCH_S, Activity
 
 BRIEF_S = 0.02
@@ -18,9 +18,17 @@ REMEMBERED_APPLICATIONS = 8
 BLOCKERS_A_POLL = 16
 """pg_blocking_pids holds up the whole lock manager for a moment each time."""
 QUEUE_HEADS = 4
+ABANDONED_AFTER_S = 1.0
+"""A transaction that has waited this long for its client is not waiting for the server."""
+MAX_SESSIONS = 20_000
 
 _WORK = (Statement.QUERY, Statement.COMMIT, Statement.WRITE, Statement.SEARCH)
-_HOLDER_UNSEEN = ("BufferIO", "BufferIo", "SpinDelay")
+_HOLDER_UNSEEN = ("BufferIO", "BufferIo", "SpinDelay", "ProcSignalBarrier")
+_ASKED_FOR = (
+    *("PgSleep", "SafeSnapshot", "BackupWaitWalArchive", "Promote"),
+    *("CheckpointStart", "CheckpointDone"),
+)
+"""Waits that are the very purpose of a statement."""
 
 
 @dataclass(slots=True)
@@ -39,6 +47,10 @@ class Session:
     cpu_marks: dict[int, float] = field(default_factory=dict)
     blockers: tuple[int, ...] = ()
     blockers_at: float = -inf
+    wait_seen_at: float = inf
+    """When it was first seen in its present wait."""
+    resumed_at: float = -inf
+    """When its transaction was last seen to be paused, or first seen to be no longer."""
 
     @property
     def active(self) -> bool:
@@ -52,11 +64,42 @@ class Session:
         if self.seen_at - (self.row.statement_at or 0.0) >= BRIEF_LATCH_S:
             if event == "WALWrite" and kind == "LWLock":
                 return Activity.LOG_WAIT
-            if kind in ("LWLock", "BufferPin") or event in _HOLDER_UNSEEN:
+            if self._waits_for_someone_unseen:
                 return Activity.LATCH_WAIT
         if kind == "IO":
             return Activity.IO_WAIT
         return Activity.ACTIVE if self.active else Activity.IDLE
+
+    @property
+    def paused(self) -> bool:
+        """It waits because its client wants it to, which no scheduler could shorten."""
+        row = self.row
+        if not self.active:
+            return self.seen_at - (row.state_at or 0.0) >= ABANDONED_AFTER_S
+        # A spare worker waits on a session's lock for as long as the elected one lives.
+        if row.wait_type == "Client" or row.wait_event == SESSION_LOCK:
+            return self.seen_at - self.wait_seen_at >= ABANDONED_AFTER_S
+        return row.wait_event in _ASKED_FOR
+
+    @property
+    def age_s(self) -> float | None:
+        """Of its transaction, since the last pause. None if there is nothing to time."""
+        if not self.row.transaction_at or self.paused or self.resumed_at == self.seen_at:
+            return None
+        return max(self.seen_at - max(self.row.transaction_at, self.resumed_at), 0.0)
+
+    @property
+    def in_recovery_conflict(self) -> bool:
+        """Of the startup process: it waits for a snapshot or a pin, whose holder is unseen."""
+        row = self.row
+        if row.wait_type == "BufferPin" or (row.wait_event or "").startswith("RecoveryConflict"):
+            return True
+        return self._waits_for_someone_unseen and self.wait_seen_at < self.seen_at
+
+    @property
+    def _waits_for_someone_unseen(self) -> bool:
+        row = self.row
+        return row.wait_type in ("LWLock", "BufferPin") or row.wait_event in _HOLDER_UNSEEN
 
     def has_written(self, now: float) -> bool:
         return self.row.has_xid or now - self.wrote_at < MEMORY_S
@@ -80,6 +123,8 @@ class Sessions:
         """Those that were in a transaction, or waiting for a lock, at the last poll."""
         self.workers: dict[int, list[int]] = {}
         """The parallel workers of each leader."""
+        self.startup: Session | None = None
+        """The process that replays WAL. It is in no transaction, so a poll must ask for it."""
         self.now = 0.0
         """The server's time at the last poll."""
 
@@ -93,11 +138,13 @@ class Sessions:
                 ended_row = ended.row._replace(transaction_at=None, statement=Statement.OTHER)
                 sightings.append(Sighting(ended, *_progress(ended, ended_row)))
                 ended.row = ended_row
-        self.now, self.busy, self.workers = now, {}, {}
+        self.now, self.busy, self.workers, self.startup = now, {}, {}, None
         for pid, session in seen.items():
             row = session.row
             if row.transaction_at or row.wait_type == "Lock":
                 self.busy[pid] = session
+            if row.backend_type == "startup":
+                self.startup = session
             if row.leader and row.backend_type == "parallel worker":
                 self.workers.setdefault(row.leader, []).append(pid)
         return sightings
@@ -128,7 +175,10 @@ class Sessions:
 
     def blocks(self) -> list[tuple[int, int]]:
         """(waiter, blocker) by pid."""
-        return [(pid, each) for pid, session in self.busy.items() for each in session.blockers]
+        pairs = [(pid, each) for pid, session in self.busy.items() for each in session.blockers]
+        if self.startup and self.startup.in_recovery_conflict:
+            pairs += [(self.startup.row.pid, pid) for pid in self.busy]
+        return pairs
 
     def _see(self, row: Row, now: float) -> Sighting:
         session = self.by_pid.get(row.pid)
@@ -148,6 +198,10 @@ class Sessions:
             # Reports are rarely brief and hardly ever write, so one that does both settles it.
             session.brief_at.extend([now] * (BRIEF_RUN if session.has_written(now) else 1))
         moved_on = row.statement_at != before.statement_at
+        if session.paused and row.transaction_at == before.transaction_at:
+            session.resumed_at = now
+        if moved_on or row.wait_event != before.wait_event or session.wait_seen_at > now:
+            session.wait_seen_at = now
         session.row, session.seen_at = row, now
         if moved_on or not session.active:
             session.cpu_s, session.cpu_marks = 0.0, {}

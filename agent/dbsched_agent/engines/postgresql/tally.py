@@ -8,8 +8,6 @@ from dbsched_agent.engines.postgresql.estimate import Estimate
 from dbsched_agent.engines.postgresql.sessions import Sighting
 from dbsched_api.classes import WorkClass
 
-ABANDONED_AFTER_S = 1.0
-"""A transaction that has been idle for this long waits for its client, not for the server."""
 LARGEST_DEBT = 50.0
 
 
@@ -29,7 +27,8 @@ class Tally:
             each: Estimate(slo_s.get(each), longest_window_s=10.0 if each.latency_bound else 60.0)
             for each in classes
         }
-        self._began: Counter[WorkClass] = Counter()
+        self._began: Counter[WorkClass | None] = Counter()
+        """Under None are those that began with a pause, and so are nobody's operations."""
         self._brief: dict[WorkClass, float] = defaultdict(float)
         self._unseen = 0.0
 
@@ -38,12 +37,10 @@ class Tally:
             return
         ages_s = defaultdict(list)
         for (session, began, brief), work_class in classed:
-            self._began[work_class] += began
+            self._began[None if session.active and session.paused else work_class] += began
             self._brief[work_class] += brief
-            row = session.row
-            waited_s = 0.0 if session.active else poll.now - (row.state_at or 0.0)
-            if row.transaction_at and waited_s < ABANDONED_AFTER_S:
-                ages_s[work_class].append(max(poll.now - row.transaction_at, 0.0))
+            if (age_s := session.age_s) is not None:
+                ages_s[work_class].append(age_s)
         for work_class, estimate in self.estimates.items():
             estimate.poll(ages_s[work_class], poll.gap_s, poll.wake_delay_s)
         if poll.transactions is not None:

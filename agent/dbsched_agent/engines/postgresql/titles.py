@@ -7,11 +7,12 @@ _PREFIX = r"postgres: (?:.{1,63}?: )??"
 _CLIENT = re.compile(_PREFIX + r"(?!walsender )(\S+) (\S+) (?:\[local\]|\S+\(\d+\)) ?(.*)")
 _WORKER = re.compile(_PREFIX + r"parallel worker for PID (\d+)")
 _AUTOVACUUM = re.compile(_PREFIX + "autovacuum worker")
+_HELD_UP_REPLAY = re.compile(_PREFIX + r"startup +recovering \w+ waiting")
 _FOLLOWER = re.compile(_PREFIX + "(walreceiver|logical replication (apply )?worker)")
 
 
 class Title(NamedTuple):
-    kind: Literal["client", "worker", "autovacuum", "follower"]
+    kind: Literal["client", "worker", "autovacuum", "follower", "held-up replay"]
     """A follower applies what another server sends it."""
     user: str = ""
     database: str = ""
@@ -28,4 +29,6 @@ def parse_title(title: str) -> Title | None:
         return Title("worker", leader=int(match[1]))
     if _AUTOVACUUM.match(title):
         return Title("autovacuum")
+    if _HELD_UP_REPLAY.match(title):
+        return Title("held-up replay")
     return Title("follower") if _FOLLOWER.match(title) else None

@@ -5,8 +5,8 @@ from math import nan
 from typing import Protocol
 
 from dbsched_agent.engines.findings import Label
-from dbsched_agent.engines.postgresql import classing, names
-from dbsched_agent.engines.postgresql.backends import PROGRAMS, Backends
+from dbsched_agent.engines.postgresql import classing, lineage, names
+from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.classing import Verdict
 from dbsched_agent.engines.postgresql.sessions import Session, Sessions
 from dbsched_agent.engines.postgresql.tally import Poll, Tally
@@ -89,9 +89,18 @@ class PostgresView(View):
 
     def _label(self, thread: Thread) -> Label | None:
         # Every backend would inherit the postmaster's demotion, so no rule on names reaches it.
-        if thread.name not in PROGRAMS and not thread.title.startswith("postgres: "):
-            return super()._label(thread)
+        if not lineage.is_server(thread, self._threads.by_tid):
+            return self._by_name(thread)
         return self._by_session(thread) if self._by_sessions else self._by_title(thread)
+
+    def _by_name(self, thread: Thread) -> Label | None:
+        label, processes = super()._label(thread), self._threads.by_tid
+        if label is None or lineage.does_wal_work(thread, processes):
+            return None
+        if client := lineage.client_behind(thread, processes):
+            # Its client chose its name, and holds on to its locks until it has finished.
+            return label._replace(standing=Standing.READER, leader=client.tid)
+        return label
 
     def _by_session(self, thread: Thread) -> Label | None:
         sessions, backends = self._engine.sessions, self._engine.backends
