@@ -8,8 +8,8 @@ from typing import Any, Self
 
 from bench.rig.cgroups import Pod
 from dbsched_agent.engines import Target, open_engine
-from dbsched_agent.node.pods import parse_pod
 from dbsched_agent.node.sensor import Sensor
+from dbsched_agent.sources.pods import parse_pod
 from dbsched_api.database import Database
 
 

@@ -10,9 +10,9 @@ from dbsched_agent.actuate.actuator import Actuator
 from dbsched_agent.actuate.kernel import Kernel
 from dbsched_agent.node import cgroupfs
 from dbsched_agent.node.machine import Machine
-from dbsched_agent.node.pods import parse_pod
 from dbsched_agent.node.sensor import Sensor
 from dbsched_agent.node.threads import Thread
+from dbsched_agent.sources.pods import parse_pod
 from dbsched_control.plan import Plan, Reason, Setting, ThreadSetting
 from tests.actuate.fake import CPUS, FakeKernel, FakeNode
 

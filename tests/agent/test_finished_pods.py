@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from bench.rig.cgroups import Node, why_unavailable
-from dbsched_agent.node.pods import parse_pod
 from dbsched_agent.node.sensor import Sensor
+from dbsched_agent.sources.pods import parse_pod
 from tests.agent.stage import Stage, revision
 
 pytestmark = pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable()))

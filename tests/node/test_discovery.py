@@ -12,8 +12,9 @@ from dbsched_agent.actuate.report import Report
 from dbsched_agent.node import cgroupfs
 from dbsched_agent.node.cgroupfs import child_weights
 from dbsched_agent.node.machine import Machine
-from dbsched_agent.node.pods import ContainerInfo, ManagedPod, PodInfo, parse_pod
+from dbsched_agent.node.pods import ContainerInfo, ManagedPod, PodInfo
 from dbsched_agent.node.sensor import Sensor
+from dbsched_agent.sources.pods import parse_pod
 from dbsched_api.classes import WorkClass
 from dbsched_control.plan import Plan, Reason, Setting
 from dbsched_control.snapshot import Tier

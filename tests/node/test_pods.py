@@ -1,6 +1,6 @@
 import pytest
 
-from dbsched_agent.node.pods import MalformedPod, parse_pod
+from dbsched_agent.sources.pods import MalformedPod, parse_pod
 
 
 def container(name, cpu="500m", **fields):

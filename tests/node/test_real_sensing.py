@@ -11,9 +11,10 @@ import pytest
 
 from bench.rig.cgroups import Cgroup, Node
 from bench.rig.hierarchy import CGROUP_ROOT
-from dbsched_agent.node.pods import ManagedPod, parse_pod
+from dbsched_agent.node.pods import ManagedPod
 from dbsched_agent.node.sensor import Sensor
 from dbsched_agent.node.targets import InForce
+from dbsched_agent.sources.pods import parse_pod
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Tier
 

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from dbsched_agent.node.pods import MalformedPod, PodInfo, parse_pod
+from dbsched_agent.node.pods import PodInfo
+from dbsched_agent.sources.pods import MalformedPod, parse_pod
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import Problem, ScheduleStatus
 
