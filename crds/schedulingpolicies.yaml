@@ -430,10 +430,15 @@ spec:
                             maxProperties: 8
                             type: object
                           unit:
-                            description: The unit of its buckets.
+                            description: The unit of its buckets. Left at seconds, it follows a name that ends in another
+                              unit.
                             enum:
-                            - seconds
+                            - nanoseconds
+                            - microseconds
                             - milliseconds
+                            - seconds
+                            - minutes
+                            - hours
                             type: string
                             default: seconds
                         required:

@@ -22,6 +22,14 @@ from dbsched_api.selector import Selector
 
 MAX_RULES = 32
 
+_PER_SECOND = {
+    **dict.fromkeys(("nanoseconds", "nanos", "nsec", "ns"), 1e9),
+    **dict.fromkeys(("microseconds", "micros", "usec", "us"), 1e6),
+    **dict.fromkeys(("milliseconds", "millis", "msec", "ms"), 1e3),
+    "minutes": 1 / 60,
+    "hours": 1 / 3600,
+}
+
 
 class Mode(StrEnum):
     """How far dbsched goes. Members are listed from the least to the most."""
@@ -138,8 +146,16 @@ class Histogram(Spec):
     """Where it is served."""
     labels: dict[str, Text] = Field({}, max_length=8)
     """Only series with these labels count. They are summed."""
-    unit: Literal["seconds", "milliseconds"] = "seconds"
-    """The unit of its buckets."""
+    unit: Literal["nanoseconds", "microseconds", "milliseconds", "seconds", "minutes", "hours"] = (
+        "seconds"
+    )
+    """The unit of its buckets. Left at seconds, it follows a name that ends in another unit."""
+
+    @property
+    def units_per_second(self) -> float:
+        words = self.metric.lower().split("_")
+        named = self.unit == "seconds" and "seconds" not in words
+        return _PER_SECOND.get(words[-1] if named else self.unit, 1.0)
 
 
 class RaiseLimit(Spec):

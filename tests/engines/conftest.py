@@ -13,6 +13,7 @@ def hurry(monkeypatch):
     for name in (
         "engine.RETRY_S",
         "histograms.SCRAPE_S",
+        "web.REFUSED_RETRY_S",
         "login.LONGEST_BACKOFF_S",
         "postgresql.engine.CENSUS_S",
         "postgresql.engine.SLOWEST_POLL_S",

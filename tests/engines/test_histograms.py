@@ -1,21 +1,25 @@
 """Latency from Prometheus histograms, and from pages in the format that Milvus documents."""
 
 import asyncio
+import gzip
+import itertools
+import tracemalloc
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
 
 from bench.monitoring.observed import entry
-from dbsched_agent.engines.histograms import growth, parse, spread
-from dbsched_agent.engines.ledger import Batch, Ledger
+from dbsched_agent.engines.findings import Counts
+from dbsched_agent.engines.ledger import Batch, Distribution, Ledger
 from dbsched_api.classes import WorkClass
 from tests.engines.builders import engine_of, pod_of, problem, thread, verdicts
 from tests.waiting import until
 
 OLTP, VECTOR = WorkClass.OLTP, WorkClass.VECTOR
-INF = float("inf")
+GZIP = {"Content-Encoding": "gzip"}
 
 
 @pytest.fixture
@@ -87,7 +91,12 @@ async def test_a_source_that_hangs_goes_stale_and_never_reads_as_healthy(pod, mo
         ({"text": "up 1\n"}, "HistogramMissing"),
         ({"text": 'op_seconds_bucket{kind="read"} 1\n'}, "BadHistogram"),
         ({"text": 'op_seconds_bucket{kind="read",le="1"} NaN\n'}, "BadHistogram"),
-        ({"body": b'op_seconds_bucket{kind="\xff",le="1"} 1\n'}, "BadHistogram"),
+        ({"text": 'op_seconds_bucket{kind="read",le="NaN"} 1\n'}, "BadHistogram"),
+        ({"text": 'op_seconds_bucket{kind="read",le="+Inf"} 1\n'}, "BadHistogram"),
+        ({"text": 'op_seconds_count{kind="read"} 1\n'}, "HistogramMissing"),
+        ({"text": "up 1\n", "headers": GZIP}, "Unreachable"),
+        ({"body": gzip.compress(bytes(17 * 2**20)), "headers": GZIP}, "AnswerTooLarge"),
+        ({"text": f'op_seconds_bucket{{q="{"x" * 2**20}",le="1"}} 1\n'}, "AnswerTooLarge"),
         ({"status": 302, "headers": {"Location": "/elsewhere"}}, "BadHistogram"),
         ({"text": 'op_seconds_bucket{le="1"} 1\n' * 20_001}, "AnswerTooLarge"),
         ({"body": bytes(17 * 2**20)}, "AnswerTooLarge"),
@@ -116,13 +125,148 @@ async def test_neither_a_redirect_nor_a_proxy_takes_a_request_elsewhere(pod, mon
     assert not visits
 
 
-def test_exemplars_timestamps_and_line_ends_do_not_change_a_count():
-    page = (
-        b'op_bucket{path="/a} \\"b\\"",le="1"} 3 # {trace_id="7"} 0.4\r\n'
-        b'op_bucket{path="/a} \\"b\\"",le="+Inf"}\t4 1700000000000\r\n'
-    )
-    [histogram] = entry("generic", latency=[{"class": "oltp", "metric": "op", "port": 1}]).latency
-    assert parse(page, histogram) == {frozenset({("path", '/a} "b"')}): {1: 3, INF: 4}}
+def lines(counts, labels="", metric="op"):
+    return "".join(f'{metric}_bucket{{{labels}le="{le}"}} {n}\n' for le, n in counts.items())
+
+
+async def scraped(pod, pages, slo="50ms", **source):
+    """The engine and its view, after each page has been read in turn."""
+    source = {"class": "oltp", "metric": "op", "port": pod.port, **source}
+    waiting = list(pages)
+
+    async def answer():
+        page = waiting.pop(0) if len(waiting) > 1 else waiting[0]
+        return web.Response(body=page.encode(errors="surrogateescape"))
+
+    pod.answer = answer
+    engine, view = pod.observe(entry("generic", latency=[source], slo={"oltp": {"p99": slo}}))
+    await until(lambda: len(pod.paths) > len(pages))
+    return engine, view
+
+
+def ranges(*counts):
+    names = "4.642e-03...5.275e-03", "8.799e-02...1.000e-01"
+    pairs = zip(names, counts, strict=False)
+    return "".join(f'op_bucket{{vmrange="{name}"}} {n}\n' for name, n in pairs)
+
+
+PAST = {0.005: 10**6, "+Inf": 10**6}
+AS_EXPORTERS_WRITE = {
+    "a bucket gained": [lines(PAST), lines({0.005: 1000999, 0.1: 1001000, "+Inf": 1001000})],
+    "a lower one gained": [
+        lines({0.1: 10**6, "+Inf": 10**6}),
+        lines({0.005: 999, 0.1: 1001000, "+Inf": 1001000}),
+    ],
+    "no last bucket": [
+        lines({0.005: 10**6}) + "op_count 1000000\n",
+        lines({0.005: 1000999, 0.1: 1000999}) + "op_count 1.001e+06\n",
+    ],
+    "no bucket yet": ["op_count 0\n", lines({0.005: 999, 0.1: 1000})],
+    "ranges": [ranges(10**6), ranges(1000999, 1)],
+    "edges redrawn": [
+        lines(PAST),
+        lines({0.002: 400000, 0.008: 10**6, "+Inf": 10**6}),
+        lines({0.002: 400000, 0.008: 1000999, 0.1: 1001000}),
+    ],
+    "odd edges": [
+        lines({"-Inf": 0, -1: 0, 0: 0, "5e-3": 0, "1.7976931348623157E308": 0}),
+        lines({"1.7976931348623157E308": 1000, "0.0050": 999, "0.0": 0, -1: 0, 0.1: 999}),
+    ],
+    "a reset": [lines(PAST), lines({0.005: 999, 0.1: 1000, "+Inf": 1000})],
+    "a count that slips": [
+        lines({0.005: 1000001, "+Inf": 1000001}),
+        lines(PAST),
+        lines({0.005: 1000999, 0.1: 1001000, "+Inf": 1001000}),
+    ],
+    "a series born": [lines(PAST), lines(PAST) + lines({0.005: 999, 0.1: 1000}, 'kind="new",')],
+    "a series that returns": [
+        lines(PAST) + lines(PAST, 'worker="2",'),
+        lines(PAST),
+        lines({0.005: 1000999, 0.1: 1001000, "+Inf": 1001000}) + lines(PAST, 'worker="2",'),
+    ],
+    "blanks, exemplars and timestamps": [
+        'op_bucket{a="\udcff",path="/a} \\"b\\",le=\\"9\\"",le="0.005"} 0\n',
+        'op_bucket{a="\udcff",path="/a} \\"b\\",le=\\"9\\"",le="0.005",} 999 # {id="7"} 0.4\r\n'
+        ' op_bucket { le = "0.1", path="/a} \\"b\\",le=\\"9\\"", a="\udcff" }\t1000.0 1700000000',
+    ],
+}
+
+
+@pytest.mark.parametrize("case", AS_EXPORTERS_WRITE)
+async def test_a_thousand_quick_operations_read_the_same_however_they_are_written(pod, case):
+    engine, view = await scraped(pod, AS_EXPORTERS_WRITE[case], slo="10ms")
+    assert (view.counts(), engine.problem) == ({OLTP: (1000, 1)}, None)
+    assert 0.004 < view.latency()[OLTP].p99_s < 0.008
+
+
+@pytest.mark.parametrize(
+    ("source", "five_ms"),
+    [
+        ({"unit": "nanoseconds"}, 5e6),
+        ({"unit": "microseconds"}, 5000),
+        ({"unit": "minutes"}, 0.005 / 60),
+        ({"metric": "op_milliseconds"}, 5),
+        ({"metric": "op_ms", "unit": "microseconds"}, 5000),
+        ({"metric": "op_seconds_us"}, 0.005),
+    ],
+)
+async def test_the_unit_is_the_one_given_or_the_one_that_ends_the_name(pod, source, five_ms):
+    pages = [lines({five_ms: n}, metric=source.get("metric", "op")) for n in (0, 100)]
+    _, view = await scraped(pod, pages, **source)
+    assert view.latency()[OLTP].p99_s == pytest.approx(0.005, rel=0.1)
+
+
+async def test_a_bucket_that_straddles_the_slo_is_shared_as_the_p99_shares_it(pod):
+    _, view = await scraped(pod, [lines({0.04: 0, 0.08: n}) for n in (0, 100)])
+    assert view.counts() == {OLTP: (100, 75)}
+
+
+async def test_operations_past_the_last_edge_are_never_within_the_slo(pod):
+    engine, view = await scraped(pod, [lines({0.01: 0, "+Inf": n}) for n in (0, 100)])
+    assert (view.counts(), engine.problem.reason) == ({OLTP: (100, 100)}, "SloPastBuckets")
+    assert view.latency()[OLTP].p99_s > 0.05
+
+
+async def test_a_bad_histogram_leaves_the_others_on_its_page_alone(pod):
+    def page():
+        return lines({1: "NaN"}, metric="bad") + lines({0.005: len(pod.paths)})
+
+    pod.answer = lambda: asyncio.sleep(0, web.Response(text=page()))
+    sources = [{"class": "olap", "metric": "bad"}, {"class": "oltp", "metric": "op"}]
+    latency = [each | {"port": pod.port} for each in sources]
+    engine, view = pod.observe(entry("generic", latency=latency))
+    await problem(engine, "BadHistogram")
+    assert (await until(view.latency)).keys() == {OLTP}
+
+
+@pytest.mark.parametrize(
+    ("metric", "series", "reason"),
+    [("other", 3900, None), ("op", 3900, "AnswerTooLarge"), ("op", 200, "LabelsChanging")],
+)
+async def test_large_pages_and_changing_labels_cost_little_memory(
+    pod, monkeypatch, metric, series, reason
+):
+    """Four pods, whose every line is 4 kB long and never seen again."""
+    monkeypatch.setattr("dbsched_agent.engines.web.TIMEOUT_S", 60)
+    serial = itertools.count()
+
+    async def page():
+        yield lines({0.005: len(pod.paths)}).encode()
+        for _ in range(series):
+            yield lines({1: 1}, f'query="{next(serial):04000}",', metric).encode()
+
+    pod.answer = lambda: asyncio.sleep(0, web.Response(body=page()))
+    spec = entry("generic", latency=[{"class": "oltp", "metric": "op", "port": pod.port}])
+    tracemalloc.start()
+    try:
+        observed = [pod.observe(spec) for _ in range(4)]
+        await until(lambda: len(pod.paths) > (40 if series < 1000 else 12))
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak_bytes < 12 * 2**20
+    for engine, view in observed:
+        await (problem(engine, reason) if reason else until(view.latency))
 
 
 async def test_series_that_vanish_for_a_scrape_do_not_bring_their_past_back(pod):
@@ -145,22 +289,16 @@ async def test_scraping_ends_with_the_last_view(pod):
     await until(lambda: not engine._tasks)
 
 
-def test_a_series_that_was_reset_gained_what_it_holds():
-    before = {"a": {1: 50, INF: 60}, "b": {1: 5, INF: 5}}
-    after = {"a": {1: 2, INF: 3}, "b": {1: 5, INF: 5}, "c": {1: 0, INF: 1}}
-    assert growth(before, after) == [{1: 2, INF: 3}, {1: 0, INF: 1}]
-
-
-def test_a_bucket_that_straddles_the_slo_counts_no_violation():
-    assert spread([{0.032: 10, 0.064: 30, INF: 31}], slo_s=0.05)[1] == (31, 1)
-
-
 def test_a_busy_class_forgets_in_seconds_and_a_quiet_one_in_a_minute():
+    def batch(now_s, duration_s, count):
+        operations = Distribution(np.array([duration_s]), np.array([count]))
+        return Batch(now_s, 1, operations, Counts(count, 0))
+
     def p99_after(fast_per_s, seconds):
         ledger = Ledger("test", None, fresh_for_s=5)
-        ledger.add(Batch(0, 1, *spread([{1: 0, 2: 500}], None)))
+        ledger.add(batch(0, 2, 500))
         for now_s in range(1, seconds + 1):
-            ledger.add(Batch(now_s, 1, *spread([{0.01: fast_per_s}], None)))
+            ledger.add(batch(now_s, 0.005, fast_per_s))
         return ledger.latency(seconds).p99_s
 
     assert p99_after(100, 2) < 0.01 < 1 < p99_after(1, 59)

@@ -134,6 +134,7 @@ class Engine:
             pause_s = await poll()
         except ProblemError as error:
             self._problems[name] = error.problem
+            return error.retry_s or RETRY_S
         except Exception as error:
             # Its message could quote what the database sent, so only its type and place are told.
             kind = type(error).__name__

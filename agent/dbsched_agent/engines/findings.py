@@ -69,6 +69,7 @@ class Problem(NamedTuple):
 
 
 class ProblemError(Exception):
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: str, message: str, retry_s: float | None = None) -> None:
         super().__init__(message)
+        self.retry_s = retry_s
         self.problem = Problem(reason, message)

@@ -1,103 +1,81 @@
 """Latency from a Prometheus histogram that the pod serves."""
 
-import asyncio
-import re
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Collection, Iterable
 from math import inf
 
 import aiohttp
-import numpy as np
-from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
 from dbsched_agent.engines import web
-from dbsched_agent.engines.findings import Counts, ProblemError
-from dbsched_agent.engines.ledger import Batch, Distribution
+from dbsched_agent.engines.buckets import Buckets, Series, finite_edges_s, growth, merged, spread
+from dbsched_agent.engines.exposition import Selection, read_page
+from dbsched_agent.engines.findings import ProblemError
+from dbsched_agent.engines.ledger import LONGEST_WINDOW_S, Batch, Ledger
 from dbsched_agent.engines.view import View
 from dbsched_api.database import Histogram
 
 SCRAPE_S = 2.0
-MAX_BUCKETS = 20_000
+MAX_PAGE_BYTES = 16 * 2**20
 LONGEST_GAP_S = 10.0
-_POINTS = (np.arange(8) + 0.5) / 8
-# A label's value may hold a brace, and an exemplar after the count has labels of its own.
-_LABELS = rb'\{(?:[^"}\n]++|"(?:[^"\\\n]++|\\.)*+")*+\}'
-
-Buckets = dict[float, float]
-"""For each upper edge in seconds, how many operations took no longer."""
-Series = dict[frozenset[tuple[str, str]], Buckets]
+CHURN = 0.1
+CHURN_SCRAPES = 3
+"""It is a problem when over `CHURN` of the series are new for this many scrapes in a row."""
 
 
-def parse(page: bytes, histogram: Histogram) -> Series:
-    """The series that a histogram selects. Only its own lines are parsed: a page can be huge."""
-    name = re.escape(histogram.metric.encode())
-    lines = re.findall(b"\n(" + name + b"_bucket" + _LABELS + rb")[ \t]+(\S+)", b"\n" + page)
-    if len(lines) > MAX_BUCKETS:
-        raise ProblemError(
-            "AnswerTooLarge",
-            f"{histogram.metric} has more than {MAX_BUCKETS} buckets in all its series. "
-            "Name a histogram with fewer labels.",
-        )
-    per_second = 1000 if histogram.unit == "milliseconds" else 1
-    wanted = set(histogram.labels.items())
-    series: Series = defaultdict(dict)
-    try:
-        for head, value in lines:
-            (labels, edge), count = _bucket(head), float(value)
-            if not (edge >= 0 and 0 <= count < 2**63):
-                raise ValueError
-            if wanted <= labels:
-                series[labels][edge / per_second] = count
-    except (ValueError, KeyError, IndexError):
-        raise ProblemError(
-            "BadHistogram",
-            f"{histogram.metric} is not a histogram of durations in Prometheus's text format. "
-            "Correct the entry's latency.metric.",
-        ) from None
-    return dict(series)
+class History:
+    """One histogram from scrape to scrape."""
 
+    def __init__(self, histogram: Histogram) -> None:
+        self.histogram = histogram
+        self._last: Series = {}
+        self._last_s = self._overflowed_s = -inf
+        self._drops_series = False
+        """Then a series that appears may bring a past with it, and counts from its next scrape."""
+        self._churning_scrapes = 0
 
-@lru_cache(MAX_BUCKETS)
-def _bucket(head: bytes) -> tuple[frozenset[tuple[str, str]], float]:
-    """A line's labels and upper edge. The library's parser is too slow to repeat each scrape."""
-    (family,) = text_string_to_metric_families(f"{head.decode()} 0")
-    labels = family.samples[0].labels
-    edge = float(labels.pop("le"))
-    return frozenset(labels.items()), edge
+    def take(self, series: Series, ledgers: Iterable[Ledger], now_s: float) -> None:
+        """Add what is new to each ledger. Raises if any of it is missing or in doubt."""
+        span_s, self._last_s = now_s - self._last_s, now_s
+        gains, metric = self._gains(series), self.histogram.metric
+        if not series:
+            raise ProblemError(
+                "HistogramMissing",
+                f"Port {self.histogram.port} serves no matching series of {metric}. Unless the pod "
+                "has yet to see a request, set the entry's latency.metric and labels.",
+            )
+        if not any(finite_edges_s(series.values())) and merged(list(series.values())):
+            raise ProblemError(
+                "BadHistogram",
+                f"{metric} has no bucket between 0 and +Inf. Have the pod serve classic buckets.",
+            )
+        # After an outage, its whole length would pass for the present.
+        if gains and span_s <= LONGEST_GAP_S:
+            open_from_s = min((low for low, high in merged(gains) if high == inf), default=inf)
+            for ledger in ledgers:
+                ledger.add(Batch(now_s, span_s, *spread(gains, ledger.slo_s)))
+                if open_from_s < (ledger.slo_s or 0.0) * (1 - 1e-9):
+                    self._overflowed_s = now_s
+        if self._churning_scrapes >= CHURN_SCRAPES:
+            raise ProblemError(
+                "LabelsChanging",
+                f"The labels of {metric} keep changing, so operations go uncounted. Drop the label "
+                "that changes, or select steady series with the entry's latency.labels.",
+            )
+        if now_s - self._overflowed_s < LONGEST_WINDOW_S:
+            raise ProblemError(
+                "SloPastBuckets",
+                f"The buckets of {metric} end below the SLO, so operations past them count as over "
+                "it. Add a bucket at the SLO, or correct the entry's latency.unit.",
+            )
 
-
-def growth(before: Series, after: Series) -> list[Buckets]:
-    """What each series gained. One that is new, or that was reset, gained all that it holds."""
-    gains = []
-    for labels, buckets in after.items():
-        old = before.get(labels, {})
-        gain = {edge_s: count - old.get(edge_s, 0.0) for edge_s, count in buckets.items()}
-        gains.append(buckets if min(gain.values()) < 0 else gain)
-    return [gain for gain in gains if any(gain.values())]
-
-
-def spread(gains: Iterable[Buckets], slo_s: float | None) -> tuple[Distribution, Counts]:
-    """Spread each bucket evenly over its width, as `histogram_quantile` does.
-
-    Only a bucket that lies wholly over the SLO counts as violations.
-    """
-    merged: dict[tuple[float, float], float] = defaultdict(float)
-    for buckets in gains:
-        lower_s = below = 0.0
-        for upper_s, count in sorted(buckets.items()):
-            if count > below:
-                merged[lower_s, upper_s] += count - below
-            lower_s, below = upper_s, max(count, below)
-    lower, upper = np.array(list(merged)).reshape(-1, 2).T
-    counts = np.array(list(merged.values()))
-    width = np.where(upper == inf, lower, upper - lower)
-    durations_s = (lower[:, None] + width[:, None] * _POINTS).ravel()
-    over = 0 if slo_s is None else round(counts[lower >= slo_s * (1 - 1e-9)].sum())
-    weights = np.repeat(counts / len(_POINTS), len(_POINTS))
-    return Distribution(durations_s, weights), Counts(round(counts.sum()), over)
+    def _gains(self, series: Series) -> list[Buckets]:
+        last, self._last = self._last, series
+        self._drops_series |= not last.keys() <= series.keys()
+        counted = series.keys() & last.keys() if self._drops_series or not last else series.keys()
+        churning = last and len(counted) < (1 - CHURN) * len(series)
+        self._churning_scrapes = self._churning_scrapes + 1 if churning else 0
+        return [growth(last.get(key, {}), series[key]) for key in counted]
 
 
 class Scraper:
@@ -106,37 +84,34 @@ class Scraper:
     def __init__(self, host: str, port: int, path: str) -> None:
         self._place = port, path
         self._url = URL(f"{URL.build(scheme='http', host=host, port=port).origin()}{path}")
-        self._last: Mapping[str, Series] = {}
-        self._last_s = -inf
+        self._histories: dict[str, History] = {}
 
     async def poll(self, views: Iterable[View]) -> float | None:
-        if not any(self._wanted(view) for view in views):
+        self._histories = {
+            repr(each): self._histories.get(repr(each)) or History(each)
+            for view in views
+            for each, _ in view.histograms
+            if (each.port, each.path) == self._place
+        }
+        if not self._histories:
             return None
-        page = await self._fetch()
-        now_s = time.monotonic()
-        wanted = [each for view in views for each in self._wanted(view)]
-        distinct = {repr(histogram): histogram for histogram in wanted}
-        found = {key: await asyncio.to_thread(parse, page, each) for key, each in distinct.items()}
-        last, span_s = self._last, now_s - self._last_s
-        self._last, self._last_s = found, now_s
-        for view in views:
-            for histogram, ledger in view.histograms:
-                before, after = last.get(repr(histogram)), found.get(repr(histogram))
-                # After an outage, or a page without the series, their past would pass for new.
-                if before and after and span_s <= LONGEST_GAP_S:
-                    ledger.add(Batch(now_s, span_s, *spread(growth(before, after), ledger.slo_s)))
-        if missing := [each.metric for each in wanted if not found[repr(each)]]:
-            raise ProblemError(
-                "HistogramMissing",
-                f"Port {self._url.port} serves no matching series of {missing[0]}. Unless the pod "
-                "has yet to see a request, set the entry's latency.metric and labels.",
-            )
+        selections = {each: Selection(each.histogram) for each in self._histories.values()}
+        await self._read(selections.values())
+        now_s, problems = time.monotonic(), []
+        sources = [source for view in views for source in view.histograms]
+        for history, selection in selections.items():
+            ledgers = [ledger for each, ledger in sources if each == history.histogram]
+            try:
+                history.take(selection.series(), ledgers, now_s)
+            except ProblemError as error:
+                problems.append(error.problem)
+        if problems:
+            # At the usual pace while any histogram on the page may still count.
+            refused = all(selection.refused for selection in selections.values())
+            raise ProblemError(*problems[0], retry_s=web.REFUSED_RETRY_S if refused else SCRAPE_S)
         return SCRAPE_S
 
-    def _wanted(self, view: View) -> list[Histogram]:
-        return [each for each, _ in view.histograms if (each.port, each.path) == self._place]
-
-    async def _fetch(self) -> bytes:
+    async def _read(self, selections: Collection[Selection]) -> None:
         try:
             async with (
                 web.new_session() as session,
@@ -148,6 +123,7 @@ class Scraper:
                         f"Port {self._url.port} answered {response.status} for {self._url.path}. "
                         "Correct the entry's latency.port and path.",
                     )
-                return await web.read_body(response, self._url)
+                cure = "Serve fewer series there."
+                await read_page(web.chunks(response, MAX_PAGE_BYTES, cure), selections)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise web.unreachable(error, self._url.port, "the entry's latency.port") from None

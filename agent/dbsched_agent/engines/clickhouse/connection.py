@@ -78,7 +78,7 @@ class Link:
                 ssl=self._tls,
                 allow_redirects=False,
             ) as response:
-                body = await web.read_body(response, self._url)
+                body = b"".join([each async for each in web.chunks(response, 4 * 2**20, "")])
                 code = response.headers.get("X-ClickHouse-Exception-Code", "")
         except (aiohttp.ClientError, TimeoutError) as error:
             if isinstance(cause := error.__cause__, ssl.SSLError):
