@@ -553,7 +553,7 @@ spec:
                               x-kubernetes-validations:
                               - message: must be a number of nodes, or a percentage from 1% to 100%
                                 rule: 'type(self) == int ? self >= 1 : self.matches(''^(100|[1-9][0-9]?)%$'')'
-                              description: 'How many of the eligible nodes: a count, or a percentage, rounded up. By default
+                              description: 'How many eligible nodes at a time: a count, or a percentage, rounded up. By default
                                 all.'
                             nodeSelector:
                               description: Only these nodes are eligible.
@@ -821,6 +821,11 @@ spec:
                     format: date-time
                     type: string
                     description: When nodes were first given the candidate in the latest step that is not a pause.
+                  judged:
+                    description: The work that earlier steps have passed, each as its entry, role and class.
+                    items:
+                      type: string
+                    type: array
                 required:
                 - trial
                 - step
@@ -832,7 +837,7 @@ spec:
                 description: The latest judgement of a canary.
                 properties:
                   verdict:
-                    description: Failed if any finding is. Passed only if all are, and no data is missing.
+                    description: Failed if any finding is. Passed only if all are, on all the work, with no data missing.
                     enum:
                     - Failed
                     - Inconclusive
@@ -916,6 +921,11 @@ spec:
                       - message
                       type: object
                     maxItems: 16
+                    type: array
+                  judged:
+                    description: The work that has passed in this step, each as its entry, role and class.
+                    items:
+                      type: string
                     type: array
                   ledger:
                     description: The sums behind the findings, packed, from which the operator carries on.

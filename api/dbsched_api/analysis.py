@@ -64,7 +64,7 @@ class AnalysisStatus(Model):
     """The latest judgement of a canary."""
 
     verdict: Verdict
-    """Failed if any finding is. Passed only if all are, and no data is missing."""
+    """Failed if any finding is. Passed only if all are, on all the work, with no data missing."""
     reason: str
     """NoHarm, Harm, Collecting, Undecided, NoTraffic or NoData."""
     message: str
@@ -76,5 +76,7 @@ class AnalysisStatus(Model):
     """When this was judged."""
     findings: tuple[Finding, ...] = Field((), max_length=MAX_FINDINGS)
     """The worst first."""
+    judged: tuple[str, ...] = ()
+    """The work that has passed in this step, each as its entry, role and class."""
     ledger: str = ""
     """The sums behind the findings, packed, from which the operator carries on."""

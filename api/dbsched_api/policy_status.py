@@ -58,6 +58,8 @@ class Progress(Model):
     """When this step began."""
     exposed_since: AwareDatetime | None = None
     """When nodes were first given the candidate in the latest step that is not a pause."""
+    judged: tuple[str, ...] = ()
+    """The work that earlier steps have passed, each as its entry, role and class."""
 
 
 class HistoryEntry(Model):

@@ -78,7 +78,7 @@ class Canary(Spec):
     """The candidate is in force on some nodes, and is judged against the stable revision."""
 
     nodes: Nodes | None = None
-    """How many of the eligible nodes: a count, or a percentage, rounded up. By default all."""
+    """How many eligible nodes at a time: a count, or a percentage, rounded up. By default all."""
     node_selector: Selector | None = None
     """Only these nodes are eligible."""
     databases: Annotated[tuple[Name, ...], Field(min_length=1, max_length=64)] | None = None
@@ -114,9 +114,10 @@ class Step(Spec):
     checks = (exactly_one_of("shadow", "canary", "pause"),)
 
 
+DEFAULT_NODES = "25%"
 DEFAULT_STEPS = (
     Step(shadow=Shadow(duration=Duration("40s"))),
-    Step(canary=Canary(nodes="25%", duration=Duration("4m"))),
+    Step(canary=Canary(nodes=DEFAULT_NODES, duration=Duration("4m"))),
 )
 
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import numpy as np
@@ -24,6 +25,15 @@ from dbsched_operator.fleet import RELEASE
 BASE_VIOLATION_RATE = 0.02
 
 
+@dataclass
+class Instance:
+    """One entry's pod. `harm` multiplies its violations under a revision."""
+
+    role: str
+    operations_per_s: float
+    harm: Mapping[str, float] = field(default_factory=dict)
+
+
 class SimulatedAgent:
     """`harm` multiplies the violations under a revision. `hosts` limits the entries with pods."""
 
@@ -31,7 +41,11 @@ class SimulatedAgent:
         self, seed: int, harm: Mapping[str, float], hosts: Collection[str] | None = None
     ) -> None:
         self.hosts = hosts
+        self.instances: Mapping[str, Instance] | None = None
+        """By entry, in place of one like pod of each."""
         self.operations_per_s = 2000.0
+        self.undecided = 0.0
+        """The share of the time in which a model is set aside."""
         self.release = RELEASE
         self.role = "primary"
         self._failed_over = False
@@ -58,6 +72,7 @@ class SimulatedAgent:
                 ticks=self._ticks,
                 divergence=0.1,
                 overridden_ticks=self._ticks // 10,
+                fallback_ticks=int(self._ticks * self.undecided),
                 changes=("shop/etl-0: weight 1024 -> 64",),
             )
         return ScheduleStatus(
@@ -68,42 +83,51 @@ class SimulatedAgent:
             candidate_revision=candidate.policy.revision if candidate else None,
             databases=tuple(
                 DatabasePods(name=entry.name, pods=1, mode=entry.mode or Mode.SHADOW)
-                for entry in self._entries(spec)
+                for entry, _ in self._pods(spec)
             ),
             windows=tuple(self._windows),
             shadow=shadow,
             capabilities={"cgroup": "v2", "write": "true"},
         )
 
-    def _entries(self, spec: ScheduleSpec) -> list[Database]:
-        return [e for e in spec.stable.databases if self.hosts is None or e.name in self.hosts]
+    def _pods(self, spec: ScheduleSpec) -> list[tuple[Database, Instance]]:
+        entries, instances = spec.stable.databases, self.instances
+        if instances is None:
+            names = [entry.name for entry in entries] if self.hosts is None else self.hosts
+            instances = dict.fromkeys(names, Instance(self.role, self.operations_per_s, self._harm))
+        return [(entry, instances[entry.name]) for entry in entries if entry.name in instances]
 
     def _window(self, spec: ScheduleSpec, start_s: int) -> Window:
-        arm, revision = Arm.STABLE, spec.stable.revision
+        arm, policy = Arm.STABLE, spec.stable
         if spec.candidate and spec.candidate.arm_at(start_s) is Arm.CANDIDATE:
-            arm, revision = Arm.CANDIDATE, spec.candidate.policy.revision
+            arm, policy = Arm.CANDIDATE, spec.candidate.policy
         databases = tuple(
             DatabaseCounts(
                 database=entry.name,
-                role=self.role,
+                role=pod.role,
                 tainted="Failover" if self._failed_over else None,
                 throttled_s=0.0,
                 classes=tuple(
-                    self._counts(entry, work_class, revision, spec.window_s)
+                    self._counts(entry, pod, work_class, policy.revision, spec.window_s)
                     for work_class in sorted({entry.work_class, *entry.slo.p99_s()})
                 ),
             )
-            for entry in self._entries(spec)
+            for entry, pod in self._pods(spec)
         )
         return Window(
-            start_s=start_s, length_s=spec.window_s, arm=arm, revision=revision, databases=databases
+            start_s=start_s,
+            length_s=spec.window_s,
+            arm=arm,
+            revision=policy.revision,
+            databases=databases,
+            undecided_s=self.undecided * spec.window_s if policy.model_digest else None,
         )
 
     def _counts(
-        self, entry: Database, work_class: WorkClass, revision: str, length_s: int
+        self, entry: Database, pod: Instance, work_class: WorkClass, revision: str, length_s: int
     ) -> ClassCounts:
-        operations = int(self._random.poisson(self.operations_per_s * length_s))
-        rate = min(BASE_VIOLATION_RATE * self._harm.get(revision, 1.0), 1.0)
+        operations = int(self._random.poisson(pod.operations_per_s * length_s))
+        rate = min(BASE_VIOLATION_RATE * pod.harm.get(revision, 1.0), 1.0)
         rate = 1.0 if self._failed_over else rate
         measured = work_class in entry.slo.p99_s()
         cpu_s = operations / 4000

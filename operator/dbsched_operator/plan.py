@@ -11,7 +11,7 @@ from dbsched_api.schedule_status import Problem
 from dbsched_operator import schedules, status
 from dbsched_operator.analysis import Reading
 from dbsched_operator.fleet import Fleet, window_s
-from dbsched_operator.rollout.exposure import Contest
+from dbsched_operator.rollout.contest import Contest
 from dbsched_operator.rollout.requests import settle
 from dbsched_operator.rollout.state import Event, State
 from dbsched_operator.rollout.steps import Transition, advance

@@ -44,7 +44,7 @@ def test_no_traffic_holds_for_as_long_as_it_lasts_although_batch_work_runs():
     canary = Canary(report)
     held = canary.decide(limit_s=1800)
     assert (held.verdict, held.reason) == ("Inconclusive", "NoTraffic")
-    assert "orders primary oltp" in held.message
+    assert "no traffic on orders" in held.message
     assert canary.decide(limit_s=3600).verdict == "Passed"
 
 
@@ -53,10 +53,29 @@ def test_an_idle_pod_with_no_latency_source_is_no_traffic():
     assert Canary(lambda node, on, s: [database(idle)]).run(400).reason == "NoTraffic"
 
 
-def test_an_idle_replica_is_named_but_does_not_hold_its_primary():
-    status = Canary(lambda *_: [database(), database(work("oltp", 0, 0), role="replica")]).decide()
-    assert status.verdict == "Passed"
-    assert "orders replica oltp had no traffic" in status.message
+def test_an_idle_replica_neither_holds_its_primary_nor_is_said_to_have_passed():
+    idle = database(work("oltp", 0, 0, cpu_s=0.2), role="replica")
+    status = Canary(lambda *_: [database(), idle]).decide()
+    assert (status.verdict, status.judged) == ("Passed", ("orders primary oltp",))
+    assert {each.role for each in status.findings} == {"primary"}
+
+
+def test_busy_work_that_has_no_measure_never_passes():
+    blind = work("oltp", None, None, wait_s=None)
+    assert Canary(lambda *_: [database(blind)]).decide().verdict == "Inconclusive"
+
+
+def test_idle_nodes_do_not_thin_out_starvation_or_lag():
+    def starving(node, on, elapsed_s):
+        busy = {"cpu_s": 1, "wait_s": 39, "starved_s": 10 * on}
+        counts = busy if node == "canary-0" else {"cpu_s": 0.01, "wait_s": 0}
+        return [database(work("background", None, None, **counts))]
+
+    def lagging(node, on, elapsed_s):
+        return [database(replication_lag_s=9 if on and node == "canary-0" else 0)]
+
+    for report in (starving, lagging):
+        assert Canary(report, canaries=12).decide().verdict == "Failed"
 
 
 def test_a_policy_of_batch_work_alone_can_pass():

@@ -2,6 +2,7 @@
 
 from dbsched_operator.analysis.judgement import is_due, judge
 from dbsched_operator.analysis.prometheus import Prometheus, Reading
+from dbsched_operator.analysis.traffic import Traffic, Work, survey
 from dbsched_operator.analysis.trial import Trial
 
-__all__ = ["Prometheus", "Reading", "Trial", "is_due", "judge"]
+__all__ = ["Prometheus", "Reading", "Traffic", "Trial", "Work", "is_due", "judge", "survey"]

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from dbsched_api.analysis import Design, Metric
 from dbsched_api.schedule_status import MAX_WINDOWS, Arm
@@ -15,9 +15,11 @@ from dbsched_operator.analysis.measures import (
     measure_at,
     measure_past,
     pool,
+    pool_nodes,
     scale_of,
 )
-from dbsched_operator.analysis.trial import Nodes, Trial, index_at
+from dbsched_operator.analysis.traffic import Nodes, Work
+from dbsched_operator.analysis.trial import Trial, index_at
 
 MIN_NODES = 8
 """On each side, for each measure. Fewer do not show how much nodes differ by chance."""
@@ -28,12 +30,12 @@ _MAX_CONTROLLED_SERIES = 128
 
 def begin(trial: Trial, now_s: float) -> Ledger:
     """Use controls if every measure has a past on enough nodes of both sides."""
-    canary = {node: measure_past(trial, windows) for node, windows in trial.canary.items()}
+    canary = _pasts(trial.canary, trial.started_at_s)
     series = {key: Series(key, past) for key, past in pool(canary.values()).items()}
     ledger = Ledger(Design.SWITCHBACK, _next_pair_s(trial, now_s), list(series.values()))
     if not 0 < len(series) <= _MAX_CONTROLLED_SERIES or not _is_common(series, canary.values()):
         return ledger
-    controls = {node: measure_past(trial, windows) for node, windows in trial.controls.items()}
+    controls = _pasts(trial.controls, trial.started_at_s)
     if _is_common(series, controls.values()):
         ledger.design = Design.CONTROLS
         _add_to_groups(series, canary, controls, before=True)
@@ -44,6 +46,16 @@ def switch_back(ledger: Ledger, trial: Trial, now_s: float) -> None:
     """Start the comparison afresh as a switchback."""
     ledger.design, ledger.through_s = Design.SWITCHBACK, _next_pair_s(trial, now_s)
     ledger.series = [Series(series.key, series.past) for series in ledger.series]
+
+
+def start_over(ledger: Ledger, trial: Trial, work: Collection[Work], now_s: float) -> None:
+    """Drop the evidence on this work, which came from nodes that had little of it."""
+    if not work:
+        return
+    kept = {s.key: s for s in ledger.series if not (s.key.work in work and s.units)}
+    pasts = pool(_pasts(trial.canary, now_s).values())
+    fresh = {key: Series(key, past) for key, past in pasts.items() if key.work in work}
+    ledger.series = list((fresh | kept).values())
 
 
 def count_windows(ledger: Ledger, trial: Trial, now_s: float) -> None:
@@ -64,6 +76,10 @@ def count_windows(ledger: Ledger, trial: Trial, now_s: float) -> None:
             _count_incidents(ledger, trial, start_s)
         ledger.through_s += span * interval_s
     ledger.series = list(series.values())
+
+
+def _pasts(nodes: Nodes, until_s: float) -> dict[str, Measures]:
+    return {node: measure_past(windows, until_s) for node, windows in nodes.items()}
 
 
 def _next_pair_s(trial: Trial, time_s: float) -> int:
@@ -93,7 +109,7 @@ def _count_pair(series: dict[Key, Series], trial: Trial, starts_s: list[int]) ->
         both = [key for key in stable if key in candidate]
         stable_halves.append({key: stable[key] for key in both})
         candidate_halves.append({key: candidate[key] for key in both})
-    stable, candidate = pool(stable_halves), pool(candidate_halves)
+    stable, candidate = pool_nodes(stable_halves), pool_nodes(candidate_halves)
     for key in stable:
         exposure = min(stable[key].exposure, candidate[key].exposure)
         pairs = _note(series, key, exposure, starts_s[-1]).pairs

@@ -1,21 +1,19 @@
 """The verdict on a canary step: a pure function of the last verdict and the newest windows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from dbsched_api.analysis import MAX_FINDINGS, AnalysisStatus, Design, Finding, Verdict
-from dbsched_operator.analysis import coverage, designs
+from dbsched_operator.analysis import coverage, designs, turns
 from dbsched_operator.analysis.checks import judge_check
 from dbsched_operator.analysis.gross import gross_harm
-from dbsched_operator.analysis.ledger import Ledger, Series, Strikes
+from dbsched_operator.analysis.ledger import Ledger, Strikes, Turn
 from dbsched_operator.analysis.looks import could_fail_by_chance, estimate_of, judge_incidents, look
 from dbsched_operator.analysis.prometheus import Reading
+from dbsched_operator.analysis.traffic import Traffic
 from dbsched_operator.analysis.trial import Trial
 
-MAX_MISSING = 15
-"""Intervals without data after which the candidate fails: five minutes by default."""
-_MIN_MISSING_S = 60
 _MIN_CONTROLLED_WINDOWS = 4
 
 
@@ -44,12 +42,15 @@ def judge(
     if previous and not is_due(previous, trial, now_s):
         return previous
     ledger = (previous and Ledger.unpack(previous.ledger)) or designs.begin(trial, now_s)
+    traffic = trial.traffic_to_judge()
+    turns.follow(ledger, trial, traffic, now_s)
     designs.count_windows(ledger, trial, now_s)
-    elapsed_s = now_s - trial.started_at_s
+    elapsed_s = now_s - max(trial.started_at_s, ledger.turn_started_at_s)
+    time_is_up = elapsed_s >= trial.duration_s
 
     chosen = coverage.select(ledger, trial)
-    findings = _findings(ledger, trial, chosen, now_s)
-    gaps = coverage.gaps(trial, now_s)
+    findings = _findings(ledger, trial, chosen, time_is_up, now_s)
+    gaps = coverage.gaps(ledger, trial, traffic, now_s)
     for check in trial.settings.prometheus:
         reading = readings.get(check.name, Reading())
         if not reading.values:
@@ -61,7 +62,12 @@ def judge(
     ledger.missing = counts | {what: ledger.missing.get(what, 0) + 1 for what in gaps}
 
     findings.sort(key=_severity)
-    outcome = _outcome(ledger, trial, chosen, findings, gaps, elapsed_s)
+    undecided = next((each for each in findings if each.verdict is not Verdict.PASSED), None)
+    if not (undecided or ledger.missing):
+        turns.end_turn(ledger, now_s)
+    outcome = _failure(ledger, trial, findings, gaps) or _progress(
+        ledger, traffic, chosen, undecided, time_is_up
+    )
     if _controls_fall_short(ledger, trial, findings, elapsed_s):
         designs.switch_back(ledger, trial, now_s)
     return AnalysisStatus(
@@ -69,19 +75,19 @@ def judge(
         design=ledger.design,
         time=datetime.fromtimestamp(now_s, UTC),
         findings=tuple(findings[:MAX_FINDINGS]),
+        judged=tuple(map(str, ledger.work(Turn.JUDGED))),
         ledger=ledger.pack(),
     )
 
 
 def _findings(
-    ledger: Ledger, trial: Trial, chosen: coverage.Selection, now_s: float
+    ledger: Ledger, trial: Trial, chosen: coverage.Selection, time_is_up: bool, now_s: float
 ) -> list[Finding]:
     judged = chosen.required + chosen.watched
     estimates = [estimate_of(series, ledger.design, trial) for series in judged]
     rivals = max(
         sum(could_fail_by_chance(*each, trial) for each in zip(judged, estimates, strict=True)), 1
     )
-    time_is_up = now_s >= trial.started_at_s + trial.duration_s
     findings = [
         look(series, estimate, trial, rivals, time_is_up)
         for series, estimate in zip(judged, estimates, strict=True)
@@ -100,51 +106,61 @@ def _severity(finding: Finding) -> tuple[int, float]:
     return list(Verdict).index(finding.verdict), -reach
 
 
-def _outcome(
-    ledger: Ledger,
-    trial: Trial,
-    chosen: coverage.Selection,
-    findings: list[Finding],
-    gaps: dict[str, str],
-    elapsed_s: float,
-) -> _Outcome:
-    worst = findings[0] if findings else None
-    if worst and worst.verdict is Verdict.FAILED:
-        return _Outcome(Verdict.FAILED, "Harm", worst.message)
-    if gaps:
-        what = max(gaps, key=ledger.missing.__getitem__)
-        limit_s = max(MAX_MISSING * trial.interval_s, _MIN_MISSING_S)
-        if ledger.missing[what] * trial.interval_s >= limit_s:
-            return _Outcome(Verdict.FAILED, "NoData", f"no data for {limit_s}s: {gaps[what]}")
-        message = f"{gaps[what]}; {limit_s}s without data fail the candidate"
-        return _Outcome(Verdict.INCONCLUSIVE, "NoData", message)
-    if not (worst and chosen.required):
-        return _Outcome(Verdict.INCONCLUSIVE, "Collecting", "waiting for the first windows")
-    if not coverage.has_traffic(chosen, trial):
-        idle = _subjects(chosen.idle) or "any database"
-        message = f"no traffic on {idle}, so there is nothing to judge"
-        return _Outcome(Verdict.INCONCLUSIVE, "NoTraffic", message)
+def _failure(
+    ledger: Ledger, trial: Trial, findings: list[Finding], gaps: dict[str, str]
+) -> _Outcome | None:
+    """Harm, or missing data, which fails the candidate in the end."""
+    if findings and findings[0].verdict is Verdict.FAILED:
+        return _Outcome(Verdict.FAILED, "Harm", findings[0].message)
+    if not gaps:
+        return None
+    what, limit_s = max(gaps, key=ledger.missing.__getitem__), trial.patience_s
+    if ledger.missing[what] * trial.interval_s >= limit_s:
+        return _Outcome(Verdict.FAILED, "NoData", f"no data for {limit_s}s: {gaps[what]}")
+    message = f"{gaps[what]}; {limit_s}s without data fail the candidate"
+    return _Outcome(Verdict.INCONCLUSIVE, "NoData", message)
 
+
+def _progress(
+    ledger: Ledger,
+    traffic: Traffic,
+    chosen: coverage.Selection,
+    undecided: Finding | None,
+    time_is_up: bool,
+) -> _Outcome:
+    on_trial, waiting = ledger.work(Turn.ON_TRIAL), ledger.work(Turn.WAITING)
+    idle = turns.without_traffic(ledger, traffic)
     notes = ""
-    if chosen.by_wait:
+    if by_wait := [series.key.subject for series in chosen.by_wait if series.units]:
         notes += (
-            f"; {_subjects(chosen.by_wait)} judged by run-queue wait, for want of an SLO, "
+            f"; {_few(by_wait)} judged by run-queue wait, for want of an SLO, "
             "a latency source or enough operations"
         )
-    if chosen.idle:
-        notes += f"; {_subjects(chosen.idle)} had no traffic to judge"
-    if worst.verdict is Verdict.PASSED and ledger.missing:
+    if traffic.shares.keys().isdisjoint(on_trial + waiting) and (idle or not ledger.cases):
+        message = (
+            f"no traffic on {_few(idle) or 'any changed entry'}, so there is nothing to judge "
+            "it by; wait for some, or set the entry's mode to Shadow"
+        )
+        return _Outcome(Verdict.INCONCLUSIVE, "NoTraffic", message)
+    if waiting and not on_trial:
+        hosts = sorted(set().union(*map(traffic.carriers, waiting)))
+        message = f"{_few(waiting)} must be tried where its traffic is, on {_few(hosts)}"
+        return _Outcome(Verdict.INCONCLUSIVE, "Collecting", message)
+    if undecided:
+        notes += f"; no traffic on {_few(idle)}" if idle else ""
+        notes += f"; {_few(waiting)} will be tried next" if waiting else ""
+        reason = "Undecided" if time_is_up else "Collecting"
+        return _Outcome(Verdict.INCONCLUSIVE, reason, undecided.message + notes)
+    if ledger.missing:
         message = "data was missing lately, and has to be back for as long again"
         return _Outcome(Verdict.INCONCLUSIVE, "Collecting", message)
-    if worst.verdict is Verdict.PASSED:
-        return _Outcome(Verdict.PASSED, "NoHarm", f"every measure is within its margin{notes}")
-    reason = "Collecting" if elapsed_s < trial.duration_s else "Undecided"
-    return _Outcome(Verdict.INCONCLUSIVE, reason, worst.message + notes)
+    message = f"every measure of {_few(ledger.work(Turn.JUDGED))} is within its margin{notes}"
+    return _Outcome(Verdict.PASSED, "NoHarm", message)
 
 
-def _subjects(series: list[Series]) -> str:
-    names = sorted(each.key.subject for each in series)
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+def _few(subjects: Sequence[object]) -> str:
+    more = f" and {len(subjects) - 3} more" if len(subjects) > 3 else ""
+    return ", ".join(map(str, subjects[:3])) + more
 
 
 def _controls_fall_short(

@@ -6,12 +6,14 @@ Its size depends on the policy's databases, and not on the number of nodes or th
 import base64
 import zlib
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 
 from pydantic import TypeAdapter
 
 from dbsched_api.analysis import Design, Finding
 from dbsched_operator.analysis.estimates import Groups, Pairs
 from dbsched_operator.analysis.measures import Key, Ratio
+from dbsched_operator.analysis.traffic import Work
 
 
 @dataclass(slots=True)
@@ -52,6 +54,23 @@ class Strikes:
     within_since: int = 0
 
 
+class Turn(StrEnum):
+    WAITING = auto()
+    """Its traffic is on other nodes than the canaries."""
+    ON_TRIAL = auto()
+    JUDGED = auto()
+
+
+@dataclass(slots=True)
+class Case:
+    """Work that the step has to judge."""
+
+    work: Work
+    turn: Turn
+    seen_at_s: int
+    """When it last had traffic."""
+
+
 @dataclass(slots=True)
 class Ledger:
     design: Design
@@ -62,6 +81,12 @@ class Ledger:
     strikes: dict[str, Strikes] = field(default_factory=dict)
     missing: dict[str, int] = field(default_factory=dict)
     """By what lacks data: rises with each interval without it, and falls with each with it."""
+    cases: list[Case] = field(default_factory=list)
+    turn_started_at_s: float = 0.0
+    """When the canaries were last free to move on to other work."""
+
+    def work(self, turn: Turn) -> list[Work]:
+        return [case.work for case in self.cases if case.turn is turn]
 
     def pack(self) -> str:
         text = _LEDGER.dump_json(self, exclude_defaults=True)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dbsched_api.analysis import Metric
 from dbsched_api.classes import WorkClass
 from dbsched_api.schedule_status import Arm, DatabaseCounts, Window
+from dbsched_operator.analysis.traffic import IDLE_CORES, Work
 from dbsched_operator.analysis.trial import Trial, clean_counts, index_at
 
 
@@ -21,6 +22,10 @@ class Key(NamedTuple):
     @property
     def subject(self) -> str:
         return " ".join(part for part in (self.database, self.role, self.work_class) if part)
+
+    @property
+    def work(self) -> Work | None:
+        return Work(self.database, self.role, self.work_class) if self.work_class else None
 
 
 class Ratio(NamedTuple):
@@ -86,8 +91,11 @@ def _measures(counts: DatabaseCounts, length_s: float) -> Iterator[tuple[Key, Ra
     for work in counts.classes:
         kind = work.work_class
         # Less urgent work is meant to wait, down to its floor. Only going below that is harm.
-        starved = Ratio(min(work.starved_s, length_s), length_s)
-        yield Key(Metric.STARVATION, name, role, kind), starved
+        # Idle work cannot starve, and must not thin out what busy work shows.
+        wanted_s = work.cpu_s + (work.wait_s or 0.0)
+        if work.starved_s or work.operations or wanted_s >= IDLE_CORES * length_s:
+            starved = Ratio(min(work.starved_s, length_s), length_s)
+            yield Key(Metric.STARVATION, name, role, kind), starved
         if work.wait_s is not None and kind.latency_bound:
             wait = Ratio(work.wait_s, work.wait_s + work.cpu_s)
             yield Key(Metric.RUN_QUEUE_WAIT, name, role, kind), wait
@@ -111,12 +119,12 @@ def measure_at(trial: Trial, windows: Sequence[Window], start_s: int, arm: Arm) 
     return measure(windows, index)
 
 
-def measure_past(trial: Trial, windows: Sequence[Window]) -> Measures:
-    """What a node showed under the stable revision, before the trial."""
+def measure_past(windows: Sequence[Window], until_s: float) -> Measures:
+    """What a node showed under the stable revision, before this time."""
     return pool(
         measure(windows, index)
         for index, window in enumerate(windows)
-        if window.arm is Arm.STABLE and window.start_s < trial.started_at_s
+        if window.arm is Arm.STABLE and window.start_s < until_s
     )
 
 
@@ -126,3 +134,14 @@ def pool(parts: Iterable[Measures]) -> Measures:
         for key, ratio in part.items():
             pooled[key] = pooled[key].plus(ratio) if key in pooled else ratio
     return pooled
+
+
+def pool_nodes(nodes: Sequence[Measures]) -> Measures:
+    """Lag has no traffic to be weighted by, so the worst node's counts."""
+    lags = [
+        (key, ratio)
+        for measures in nodes
+        for key, ratio in measures.items()
+        if key.metric is Metric.REPLICATION_LAG
+    ]
+    return pool(nodes) | dict(sorted(lags, key=lambda lag: lag[1].level))

@@ -1,13 +1,11 @@
 """One canary step, and which of its windows count as evidence."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from dbsched_api.rollout import Analysis
 from dbsched_api.schedule_status import Arm, DatabaseCounts, Window
-
-Nodes = Mapping[str, Sequence[Window]]
-"""By node, the windows in its NodeSchedule, oldest first."""
+from dbsched_operator.analysis.traffic import Nodes, Traffic, survey
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +24,23 @@ class Trial:
     watched: Collection[str] = ()
     """The entries that the candidate does not enforce. Harm to them counts, but a rollout never
     waits for their data."""
+    traffic: Traffic | None = None
+    """What has to be judged. By default all that the canary nodes run."""
+    new_model: bool = False
+    """Whether the candidate brings a model that the stable revision does not have."""
+
+    def traffic_to_judge(self) -> Traffic:
+        if self.traffic:
+            return self.traffic
+        rows = [row for each in self.canary.values() for w in each[-1:] for row in w.databases]
+        entries = {row.database for row in rows}.difference(self.watched)
+        urgent = {row.database for row in rows for c in row.classes if c.work_class.latency_bound}
+        return survey(self.canary, entries, entries & urgent, self.watched)
+
+    @property
+    def patience_s(self) -> int:
+        """For how long data may be missing before the candidate fails."""
+        return patience_s(self.interval_s)
 
     @property
     def interval_s(self) -> int:
@@ -40,6 +55,10 @@ class Trial:
         """None for a window of another trial's candidate."""
         ours = window.revision == self.candidate and window.start_s >= self.started_at_s
         return window.arm if ours or window.arm is Arm.STABLE else None
+
+
+def patience_s(interval_s: int) -> int:
+    return max(15 * interval_s, 60)
 
 
 def index_at(windows: Sequence[Window], start_s: int) -> int | None:

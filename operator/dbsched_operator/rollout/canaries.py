@@ -5,35 +5,26 @@ fleet. A canary that goes silent keeps its candidate with a revoked lease, which
 """
 
 import hashlib
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 
-from dbsched_api.database import Database, Mode
-from dbsched_api.revision import Resolved
 from dbsched_api.rollout import Canary
 from dbsched_api.schedule import Role
+from dbsched_operator.analysis import Traffic, Work
 from dbsched_operator.fleet import Fleet, Node
 
 REVOKED_S = 0.0
+_BUSY_SHARE = 0.5
+"""Of the busiest node's traffic. It is well above what keeps a canary one, so canaries stay put."""
 
 
 @dataclass(frozen=True, slots=True)
 class Choice:
     canaries: Sequence[Node]
+    eligible: Sequence[Node]
     lost: Sequence[Node]
     wanted: int
     """How many canaries the step calls for."""
-
-
-def changed_entries(stable: Resolved, candidate: Resolved) -> list[Database]:
-    """The entries that the candidate would treat differently, the most urgent first."""
-    same_model = stable.model_digest == candidate.model_digest
-    changed = (
-        new
-        for old, new in zip(stable.databases, candidate.databases, strict=True)
-        if new.mode is Mode.ENFORCE and not (same_model and old == new)
-    )
-    return sorted(changed, key=lambda entry: entry.work_class.rank)
 
 
 def hosted(fleet: Fleet, node: Node) -> set[str]:
@@ -44,36 +35,53 @@ def hosted(fleet: Fleet, node: Node) -> set[str]:
     return {entry.name for entry in report.databases if entry.pods}
 
 
-def choose(fleet: Fleet, step: Canary, changed: Sequence[str], trial: str) -> Choice:
-    """Keep the canaries that there are, and make up the number from nodes that the change affects.
-
-    `changed` names those entries in order of urgency. Each gets a canary while the number allows.
-    """
-    selected = [
+def selected(fleet: Fleet, step: Canary) -> list[Node]:
+    return [
         node
         for node in fleet.nodes
         if not node.off and (step.node_selector is None or step.node_selector.matches(node.labels))
     ]
-    entries = {node.name: hosted(fleet, node).intersection(changed) for node in selected}
-    tried = [node for node in selected if _was_given(node, trial)]
+
+
+def choose(
+    fleet: Fleet,
+    step: Canary,
+    changed: Collection[str],
+    trial: str,
+    traffic: Callable[[], Traffic],
+    judged: Collection[str],
+) -> Choice:
+    """Keep the canaries that there are, and make up the number from where the work to judge is."""
+    nodes = selected(fleet, step)
+    affected = {node.name for node in nodes if not hosted(fleet, node).isdisjoint(changed)}
+    tried = [node for node in nodes if _was_given(node, trial)]
     lost = [node for node in tried if fleet.lost(node) or _revoked_and_silent(fleet, node)]
     gone = {node.name for node in lost}
     holders = [node for node in tried if node.name not in gone and not _revoked(node)]
     holding = {node.name for node in holders}
 
     # A holder that is silent but not yet lost keeps its place.
-    kept = [node for node in holders if entries[node.name] or not fleet.report(node)]
-    spare = [node for node in selected if entries[node.name] and node.name not in holding]
-    wanted = step.count(len(kept) + len(spare))
-    canaries = _in_order(kept)[:wanted] if len(kept) > wanted else kept
-    if len(canaries) < wanted:
-        covered = set().union(*(entries[node.name] for node in canaries))
-        ranked = _in_order(spare)
-        first = _covering([name for name in changed if name not in covered], ranked, entries)
-        ranked.sort(key=lambda node: first.get(node.name, len(first)))
-        canaries = canaries + ranked[: wanted - len(canaries)]
+    canaries = [node for node in holders if node.name in affected or not fleet.report(node)]
+    spare = [node for node in nodes if node.name in affected and node.name not in holding]
+    eligible = canaries + spare
+    wanted = step.count(len(eligible))
+    if len(canaries) > wanted:
+        canaries = _ranked(_pending(traffic(), judged), canaries, traffic())[:wanted]
+    elif len(canaries) < wanted:
+        ranked = _ranked(_pending(traffic(), judged, canaries), spare, traffic())
+        canaries += ranked[: wanted - len(canaries)]
     # While its only pod is being replaced a canary stays one, or that restart would go unseen.
-    return Choice(canaries or holders, lost, wanted)
+    return Choice(canaries or holders, eligible, lost, wanted)
+
+
+def move(choice: Choice, traffic: Traffic, judged: Collection[str]) -> Choice:
+    """Exchange the canaries that no pending work needs for nodes that carry some."""
+    needed = _covering(_pending(traffic, judged), choice.canaries, traffic)
+    newcomers = _covering(_pending(traffic, judged, needed), choice.eligible, traffic)
+    if not newcomers:
+        return choice
+    by_name = {n.name: n for n in (*needed, *newcomers, *_ranked([], choice.canaries, traffic))}
+    return replace(choice, canaries=list(by_name.values())[: len(choice.canaries)])
 
 
 def _was_given(node: Node, trial: str) -> bool:
@@ -98,14 +106,35 @@ def _in_order(nodes: Collection[Node]) -> list[Node]:
     return sorted(nodes, key=rank)
 
 
-def _covering(
-    uncovered: Sequence[str], ranked: Sequence[Node], entries: dict[str, set[str]]
-) -> dict[str, int]:
-    """For each entry in turn the first node that has it, with the place at which it was picked."""
-    places: dict[str, int] = {}
-    for name in uncovered:
-        if not any(name in entries[picked] for picked in places):
-            host = next((node.name for node in ranked if name in entries[node.name]), None)
-            if host:
-                places[host] = len(places)
-    return places
+def _covering(pending: Sequence[Work], nodes: Sequence[Node], traffic: Traffic) -> list[Node]:
+    """For each work in turn that those before do not carry, one of its busiest nodes."""
+    picked: list[Node] = []
+    left, ordered = list(pending), _in_order(nodes)
+
+    def merit(node: Node) -> tuple[bool, int]:
+        busy = [traffic.shares[work].get(node.name, 0.0) >= _BUSY_SHARE for work in left]
+        return busy[0], sum(busy)
+
+    while left:
+        carriers = traffic.carriers(left[0])
+        if best := max((n for n in ordered if n.name in carriers), key=merit, default=None):
+            picked.append(best)
+            left = [work for work in left if not traffic.carries(best.name, work)]
+        else:
+            del left[0]
+    return picked
+
+
+def _ranked(pending: Sequence[Work], nodes: Sequence[Node], traffic: Traffic) -> list[Node]:
+    """Those that cover the pending work, then the others with traffic, then the idle."""
+    others = sorted(_in_order(nodes), key=lambda node: node.name not in traffic.busy)
+    return list({n.name: n for n in (*_covering(pending, nodes, traffic), *others)}.values())
+
+
+def _pending(traffic: Traffic, judged: Collection[str], beside: Sequence[Node] = ()) -> list[Work]:
+    """The work that has yet to pass, less what these nodes carry."""
+    return [
+        work
+        for work in traffic.shares
+        if str(work) not in judged and not any(traffic.carries(n.name, work) for n in beside)
+    ]

@@ -1,16 +1,20 @@
 """What a shadow or a canary step gives the nodes, and what their reports say about it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cache
 
 from dbsched_api.analysis import AnalysisStatus, Design, Verdict
-from dbsched_api.database import Mode
 from dbsched_api.revision import Resolved
 from dbsched_api.rollout import Analysis, Canary, Shadow
 from dbsched_api.schedule import Role
-from dbsched_operator.analysis import Reading, Trial, judge
-from dbsched_operator.fleet import Fleet
+from dbsched_api.schedule_status import Window
+from dbsched_operator.analysis import Traffic, Trial, is_due, judge
+from dbsched_operator.analysis.coverage import MAX_UNDECIDED
+from dbsched_operator.analysis.trial import patience_s
+from dbsched_operator.fleet import window_s
 from dbsched_operator.rollout import canaries
+from dbsched_operator.rollout.contest import Contest
 
 MIN_LOST = 3
 """A candidate that silences each node that it is given must not be handed round the fleet."""
@@ -29,16 +33,6 @@ class Exposure:
 
 
 @dataclass(frozen=True, slots=True)
-class Contest:
-    """A candidate against the stable revision, both as the nodes would run them."""
-
-    stable: Resolved
-    candidate: Resolved
-    fleet: Fleet
-    readings: Mapping[str, Reading]
-
-
-@dataclass(frozen=True, slots=True)
 class Result:
     verdict: Verdict
     message: str
@@ -46,22 +40,30 @@ class Result:
     analysis: AnalysisStatus | None = None
 
 
-def in_shadow(step: Shadow, contest: Contest, trial: str, since_s: float) -> Result:
+def in_shadow(
+    step: Shadow, contest: Contest, trial: str, since_s: float, settings: Analysis
+) -> Result:
     """A shadow passes once its time is up, provided that it has really been deciding."""
     fleet, revision = contest.fleet, contest.candidate.revision
     names = frozenset(node.name for node in fleet.nodes)
     exposure = Exposure(trial, Role.SHADOW, contest.candidate, names)
-    deciding = sum(
-        report.candidate_revision == report.shadow.revision == revision and report.shadow.ticks > 0
+    shadows = [
+        report.shadow
         for node in fleet.nodes
         if (report := fleet.report(node)) and report.shadow and canaries.hosted(fleet, node)
-    )
-    if not deciding:
+        if report.candidate_revision == report.shadow.revision == revision and report.shadow.ticks
+    ]
+    if not shadows:
         message = "waiting for an agent that has selected pods to report a decision"
         return Result(Verdict.INCONCLUSIVE, message, exposure)
-    time_is_up = fleet.now_s >= since_s + step.duration.seconds
-    message = f"deciding in shadow on {deciding} of {len(names)} nodes for {step.duration}"
-    return Result(Verdict.PASSED if time_is_up else Verdict.INCONCLUSIVE, message, exposure)
+    overtime_s = fleet.now_s - since_s - step.duration.seconds
+    undecided = sum(each.fallback_ticks for each in shadows) / sum(each.ticks for each in shadows)
+    if contest.new_model and undecided > MAX_UNDECIDED:
+        message = f"the model failed, or was late or uncertain, in {undecided:.0%} of its decisions"
+        hopeless = overtime_s >= patience_s(window_s(settings))
+        return Result(Verdict.FAILED if hopeless else Verdict.INCONCLUSIVE, message, exposure)
+    message = f"deciding in shadow on {len(shadows)} of {len(names)} nodes for {step.duration}"
+    return Result(Verdict.PASSED if overtime_s >= 0 else Verdict.INCONCLUSIVE, message, exposure)
 
 
 def as_canary(
@@ -72,13 +74,21 @@ def as_canary(
     previous: AnalysisStatus | None,
     settings: Analysis,
 ) -> Result:
-    fleet, policy = contest.fleet, _limited_to(step.databases, contest)
-    changed = [entry.name for entry in canaries.changed_entries(contest.stable, policy)]
+    contest = contest.limited_to(step.databases)
+    fleet, policy, changed = contest.fleet, contest.candidate, contest.changed
     if not changed:
         return Result(Verdict.PASSED, "the candidate changes nothing for this step's databases")
     if step.databases:
         changed = [name for name in changed if name in step.databases] or changed
-    choice = canaries.choose(fleet, step, changed, trial)
+
+    @cache
+    def traffic() -> Traffic:
+        # What a nodeSelector leaves out is for a later step to judge.
+        essential = () if step.node_selector else contest.essential.intersection(changed)
+        return contest.traffic(canaries.selected(fleet, step), changed, essential)
+
+    judged = previous.judged if previous else ()
+    choice = canaries.choose(fleet, step, changed, trial, traffic, judged)
     if len(choice.lost) >= max(MIN_LOST, choice.wanted + 1):
         message = f"{len(choice.lost)} canary nodes went silent, {choice.lost[0].name} among them"
         return Result(Verdict.FAILED, message, analysis=previous)
@@ -86,7 +96,7 @@ def as_canary(
         message = f"waiting for an eligible node whose agent reports pods of {_few(changed)}"
         return Result(Verdict.INCONCLUSIVE, message)
 
-    names = frozenset(node.name for node in choice.canaries)
+    names = {node.name for node in choice.canaries}
     windows = {
         node.name: report.windows if (report := fleet.report(node)) else ()
         for node in fleet.nodes
@@ -99,21 +109,55 @@ def as_canary(
         canary={name: windows.pop(name) for name in sorted(names)},
         controls=windows,
         settings=settings,
-        watched={entry.name for entry in policy.databases if entry.mode is not Mode.ENFORCE},
+        watched=contest.watched,
+        new_model=contest.new_model,
     )
-    analysis = judge(previous, evidence, contest.readings, fleet.now_s)
-    lost = frozenset(node.name for node in choice.lost)
+    analysis = previous
+    if analysis is None or is_due(analysis, evidence, fleet.now_s):
+        # The analysis comes first, so that it sees which work the canaries have ceased to carry.
+        evidence = _focused(evidence, traffic(), changed)
+        analysis = judge(previous, evidence, contest.readings, fleet.now_s)
+        choice = canaries.move(choice, traffic(), analysis.judged)
+    given, lost = (frozenset(n.name for n in nodes) for nodes in (choice.canaries, choice.lost))
     switchback = analysis.design is Design.SWITCHBACK
-    exposure = Exposure(trial, Role.CANARY, policy, names, lost, switchback)
+    exposure = Exposure(trial, Role.CANARY, policy, given, lost, switchback)
     return Result(analysis.verdict, analysis.message, exposure, analysis)
 
 
-def _limited_to(names: tuple[str, ...] | None, contest: Contest) -> Resolved:
-    if names is None:
-        return contest.candidate
-    pairs = zip(contest.stable.databases, contest.candidate.databases, strict=True)
-    databases = tuple(new if new.name in names else old for old, new in pairs)
-    return contest.candidate.model_copy(update={"databases": databases})
+def proven(step: Canary, contest: Contest, judged: Collection[str]) -> set[str]:
+    """What of a step's judged work holds for the whole candidate and the whole fleet."""
+    if not (step.databases or step.node_selector):
+        return set(judged)
+    unapplied = set(contest.changed).difference(step.databases) if step.databases else ()
+    names = {node.name for node in canaries.selected(contest.fleet, step)}
+    traffic = contest.whole_traffic()
+    return {
+        str(work)
+        for work in traffic.shares
+        if str(work) in judged and work.database not in unapplied and names & traffic.carriers(work)
+    }
+
+
+def untried(contest: Contest, judged: Collection[str]) -> list[str]:
+    """The work, and the idle entries, that promotion would change with no evidence."""
+    traffic = contest.whole_traffic()
+    work = [str(work) for work in traffic.shares if str(work) not in judged]
+    known = {subject.split()[0] for subject in (*judged, *work)}
+    return work + sorted(set(traffic.essential) - known)
+
+
+def _focused(trial: Trial, traffic: Traffic, changed: Collection[str]) -> Trial:
+    """Where the changed entries are idle, their neighbours say nothing about the change."""
+
+    def own(window: Window) -> Window:
+        rows = tuple(counts for counts in window.databases if counts.database in changed)
+        return window.model_copy(update={"databases": rows})
+
+    canary = {
+        node: windows if node in traffic.busy else [own(window) for window in windows]
+        for node, windows in trial.canary.items()
+    }
+    return replace(trial, canary=canary, traffic=traffic)
 
 
 def _few(names: list[str]) -> str:

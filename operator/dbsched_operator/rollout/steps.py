@@ -8,8 +8,16 @@ from dbsched_api import latch
 from dbsched_api.analysis import Verdict
 from dbsched_api.database import Mode
 from dbsched_api.policy_status import Progress
-from dbsched_api.rollout import Pause, Rollout, Step, next_request
-from dbsched_operator.rollout.exposure import Contest, Exposure, Result, as_canary, in_shadow
+from dbsched_api.rollout import DEFAULT_NODES, Canary, Pause, Rollout, Step, next_request
+from dbsched_operator.rollout.contest import Contest
+from dbsched_operator.rollout.exposure import (
+    Exposure,
+    Result,
+    as_canary,
+    in_shadow,
+    proven,
+    untried,
+)
 from dbsched_operator.rollout.requests import pending
 from dbsched_operator.rollout.state import State, moment
 
@@ -54,13 +62,15 @@ def _run_step(state: State, rollout: Rollout, contest: Contest) -> Transition:
     assert progress
     if harm := _abandoned(contest, progress.trial):
         return Transition(state.rolled_back(revision, harm, now_s))
-    if key := _latch(contest):
-        # Windows in which nothing was enforced would pass any candidate, so the step starts over.
+    key, upgrading = _latch(contest), _upgrading(contest)
+    if key or upgrading:
+        # Windows in which the candidate did not decide would pass it, so the step starts over.
         progress = progress.model_copy(update={"exposed_since": None})
+        state = replace(state, progress=progress, analysis=None)
+        if upgrading and not key:
+            return Transition(state, upgrading)
         message = f"dbsched stop holds the rollout ({key}), and the step starts again afterwards"
-        return Transition(
-            replace(state, progress=progress, analysis=None), message, None, "Stopped"
-        )
+        return Transition(state, message, None, "Stopped")
 
     result = _expose(state, progress, rollout, contest)
     if result.exposure and progress.exposed_since is None:
@@ -69,7 +79,7 @@ def _run_step(state: State, rollout: Rollout, contest: Contest) -> Transition:
     if result.verdict is Verdict.FAILED:
         return Transition(state.rolled_back(revision, result.message, now_s))
 
-    step = rollout.effective_steps[progress.step]
+    step = _steps(rollout)[progress.step]
     title, passed = _title(progress, step), result.verdict is Verdict.PASSED
     if rollout.paused:
         message = f"{title}: rollout.paused is set; {result.message}"
@@ -89,9 +99,9 @@ def _run_step(state: State, rollout: Rollout, contest: Contest) -> Transition:
 def _expose(state: State, progress: Progress, rollout: Rollout, contest: Contest) -> Result:
     """A pause leaves the step before it in force, and goes on judging it."""
     since_s = (progress.exposed_since or moment(contest.fleet.now_s)).timestamp()
-    for step in reversed(rollout.effective_steps[: progress.step + 1]):
+    for step in reversed(_steps(rollout)[: progress.step + 1]):
         if step.shadow:
-            return in_shadow(step.shadow, contest, progress.trial, since_s)
+            return in_shadow(step.shadow, contest, progress.trial, since_s, rollout.analysis)
         if step.canary:
             return as_canary(
                 step.canary, contest, progress.trial, since_s, state.analysis, rollout.analysis
@@ -102,11 +112,18 @@ def _expose(state: State, progress: Progress, rollout: Rollout, contest: Contest
 def _next_step(state: State, why: str, rollout: Rollout, contest: Contest) -> Transition:
     progress, revision, now_s = state.progress, contest.candidate.revision, contest.fleet.now_s
     assert progress
-    steps = rollout.effective_steps
+    steps = _steps(rollout)
     passed = f"{_title(progress, steps[progress.step])} passed: {why}"
-    if progress.step + 1 == len(steps):
-        return Transition(state.promoted(revision, passed, now_s))
+    judged = set(progress.judged)
+    if state.analysis and (canary := _last_canary(steps[: progress.step + 1])):
+        judged |= proven(canary, contest, state.analysis.judged)
     update: dict[str, object] = {"step": progress.step + 1, "step_started_at": moment(now_s)}
+    update["judged"] = tuple(sorted(judged))
+    if progress.step + 1 == progress.steps:
+        if progress.steps == len(steps) or not (left := untried(contest, judged)):
+            return Transition(state.promoted(revision, passed, now_s))
+        update["steps"] = len(steps)
+        passed += f"; a step is added, as none has judged {left[0]}"
     if not steps[progress.step + 1].pause:
         state, update["exposed_since"] = replace(state, analysis=None), None
     progress = progress.model_copy(update=update)
@@ -115,10 +132,22 @@ def _next_step(state: State, why: str, rollout: Rollout, contest: Contest) -> Tr
     return _run_step(state, rollout, contest)
 
 
+def _steps(rollout: Rollout) -> tuple[Step, ...]:
+    """The user's, and one more in case their canaries leave some of the changed work untried."""
+    steps = rollout.effective_steps
+    if (last := _last_canary(steps)) is None:
+        return steps
+    return *steps, Step(canary=Canary(nodes=last.nodes or DEFAULT_NODES, duration=last.duration))
+
+
+def _last_canary(steps: tuple[Step, ...]) -> Canary | None:
+    return next((step.canary for step in reversed(steps) if step.canary), None)
+
+
 def _upgrading(contest: Contest) -> str | None:
     """An upgrade's model is there before its agents are. An old one might refuse it, and so fail
-    a good candidate."""
-    if contest.candidate.model_digest in (None, contest.stable.model_digest):
+    a good candidate, or not tell that it never decides."""
+    if not contest.new_model:
         return None
     if not (outdated := contest.fleet.outdated()):
         return None
