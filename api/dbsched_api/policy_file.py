@@ -40,10 +40,8 @@ def read_policies(data: bytes | str) -> list[SchedulingPolicy]:
                 continue
             if policies.setdefault(policy.metadata.name, policy) is not policy:
                 errors.append(f"{_line(node, ())}a second policy is named {policy.metadata.name}")
-    except yaml_file.Refused as error:
+    except (yaml_file.Refused, yaml_file.NotYaml) as error:
         raise PolicyError(str(error)) from None
-    except yaml.YAMLError as error:
-        raise PolicyError(_syntax(error, data)) from error
     if errors or not policies:
         raise PolicyError("\n".join(errors) or f"the file has no {KIND}")
     return list(policies.values())
@@ -87,15 +85,6 @@ class _Loader(yaml_file.Loader):
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 for _tag, _pattern in (("bool", "[yYnN]$"), ("float", r"[-+]?(\.\d+|\d+(\.\d*)?)[eE][-+]?\d+$")):
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), None)
-
-
-def _syntax(error: yaml.YAMLError, data: bytes | str) -> str:
-    where, what = yaml_file.describe(error)
-    text = data if isinstance(data, str) else data.decode(json.detect_encoding(data), "replace")
-    # It comes with text pasted from a page, looks like a space, and upsets a later line.
-    before, found, _ = text.partition("\N{NO-BREAK SPACE}")
-    hint = f"; line {len(f'{before}.'.splitlines())} has a no-break space" if found else ""
-    return f"{where}not valid YAML: {what}{hint}"
 
 
 def _objects(data: bytes | str) -> Iterator[tuple[Mapping[str, Any], yaml.Node]]:

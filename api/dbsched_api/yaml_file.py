@@ -1,6 +1,7 @@
 """Reads YAML in time and memory that grow no faster than the file, whatever its aliases say."""
 
-from collections.abc import Iterator
+import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,11 +18,18 @@ MAX_DEPTH = 100
 _SIZE = f"{MAX_BYTES >> 20} MiB"
 _MAX_DIGITS = 400
 """Converting a longer number takes quadratic time."""
+_ESCAPES = re.compile(r"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 _NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 
 
 class Refused(ValueError):
     """It may be valid YAML, but it is over a limit or ambiguous."""
+
+
+class NotYaml(ValueError):
+    def __init__(self, what: str, line: int | None = None) -> None:
+        self.where, self.what = f"line {line}: " if line else "", what
+        super().__init__(f"{self.where}not valid YAML: {what}")
 
 
 class _Extent(NamedTuple):
@@ -90,25 +98,43 @@ def _check(node: yaml.Node) -> None:
         raise _refused(node, f"a number may have {_MAX_DIGITS} digits; if it is text, quote it")
 
 
-def documents(data: bytes | str, kind: type[Loader] = Loader) -> Iterator[tuple[Any, yaml.Node]]:
-    """Each with its node, for line numbers. Raises `Refused` or a `yaml.YAMLError`."""
+def documents(data: bytes | str, kind: type[Loader] = Loader) -> list[tuple[Any, yaml.Node]]:
+    """Each with its node, for line numbers. Raises `Refused` or `NotYaml`."""
     if len(data) > MAX_BYTES:
         raise Refused(f"the file is too large: the limit is {_SIZE}")
-    # All is composed first, so that a file over a limit costs no more than that.
-    for root in list(yaml.compose_all(data, kind)):  # type: ignore[arg-type]
-        try:
-            document = kind("").construct_document(root)
-        except (ValueError, LookupError, AttributeError, OverflowError) as error:
-            problem = f"a value is not of its tag's type: {error!s:.200}"
-            raise ConstructorError(problem=problem, problem_mark=root.start_mark) from None
-        yield document, root
+    try:
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise NotYaml("save it as UTF-8", error.object.count(b"\n", 0, error.start) + 1) from None
+    if text.lstrip().startswith("{"):
+        # JSON escapes an emoji as a surrogate pair, which libyaml refuses.
+        text = _ESCAPES.sub(lambda at: json.loads(f'"{at[1]}"') if at[1] else at[0], text)
+    try:
+        # All is composed first, so that a file over a limit costs no more than that.
+        roots = list(yaml.compose_all(text, kind))  # type: ignore[arg-type]
+        return [(_construct(root, kind), root) for root in roots]
+    except yaml.YAMLError as error:
+        raise _not_yaml(error, text) from None
 
 
-def describe(error: yaml.YAMLError) -> tuple[str, str]:
-    """Where, as `line 3: ` if that is known, and what."""
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1}: ", f"{error.problem!s:.300}"
-    return "", " ".join(str(error).split())
+def _construct(root: yaml.Node, kind: type[Loader]) -> Any:
+    try:
+        return kind("").construct_document(root)
+    except (ValueError, LookupError, AttributeError, OverflowError) as error:
+        problem = f"a value is not of its tag's type: {error!s:.200}"
+        raise ConstructorError(problem=problem, problem_mark=root.start_mark) from None
+
+
+def _not_yaml(error: yaml.YAMLError, text: str) -> NotYaml:
+    if not (isinstance(error, yaml.MarkedYAMLError) and (mark := error.problem_mark)):
+        return NotYaml(" ".join(str(error).split()))
+    what = f"{error.problem!s:.300}".replace(
+        "character that", f"character {text[mark.index : mark.index + 1]!r} that"
+    )
+    # It comes with text pasted from a page, looks like a space, and upsets a later line.
+    before, found, _ = text.partition("\N{NO-BREAK SPACE}")
+    hint = f"; line {len(f'{before}.'.splitlines())} has a no-break space" if found else ""
+    return NotYaml(what + hint, mark.line + 1)
 
 
 def read_mapping(path: Path) -> dict[Any, Any]:
@@ -121,8 +147,8 @@ def read_mapping(path: Path) -> dict[Any, Any]:
         raise ValueError(f"cannot read {path}: {error.strerror}") from None
     except Refused as error:
         raise ValueError(f"{path}: {error}") from None
-    except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not YAML: {''.join(describe(error))}") from None
+    except NotYaml as error:
+        raise ValueError(f"{path} is not YAML: {error.where}{error.what}") from None
     if len(found) > 1 or not isinstance(found[0], dict):
         raise ValueError(f"{path} must hold a mapping, and nothing else")
     return found[0]
