@@ -229,3 +229,33 @@ def test_a_mirror_gives_up_on_a_silent_watch_and_learns_what_was_deleted_meanwhi
             eventually(lambda: list(mirror.items()) == ["new"], "another list")
         finally:
             stop.set()
+
+
+def test_the_operator_outlives_the_revocation_of_its_token(rig, tmp_path):
+    """A token that is bound to a Secret is revoked with it."""
+    home, token = ("--namespace", "dbsched"), tmp_path / "token"
+    account = {"apiVersion": "v1", "kind": "ServiceAccount"}
+    rig.plane.apply(account | {"metadata": {"name": "dbsched-operator", "namespace": "dbsched"}})
+
+    def issue(name):
+        rig.plane.kubectl("create", "secret", "generic", name, *home)
+        bound = ("--bound-object-kind=Secret", f"--bound-object-name={name}")
+        issued = rig.plane.kubectl("create", "token", "dbsched-operator", *home, *bound)
+        token.write_text(issued.strip())
+
+    issue("first")
+    login = yaml.safe_load(rig.account.read_text())
+    login["users"][0]["user"] = {"tokenFile": str(token)}
+    (kubeconfig := tmp_path / "kubeconfig").write_text(yaml.safe_dump(login))
+    rig.start(kubeconfig=kubeconfig)
+    rig.apply(policy())
+    rig.until(rig.status, "a status")
+
+    rig.plane.kubectl("delete", "secret", "first", *home)
+    rig.until(lambda: "Unauthorized" in rig.log.read_text(), "a refusal")
+    issue("second")
+    rig.apply(policy(mode="Shadow"))
+    rig.until(rig.status, "a status of the edit")
+    assert rig.process.poll() is None
+    rig.plane.kubectl("delete", "secret", "second", *home)
+    rig.start()

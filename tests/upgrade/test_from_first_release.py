@@ -6,13 +6,15 @@ from bench.rig.cgroups import Node, why_unavailable
 from bench.rig.cluster.control_plane import control_plane
 from bench.rig.cluster.kube import eventually
 from bench.rig.janitor import Janitor
+from dbsched_api.live import read_history
+from dbsched_api.trace import read_trace
 from tests.upgrade import releases
 from tests.upgrade.site import HOME, NODE, POLICY, Site, Workload, stop
 
 pytestmark = pytest.mark.slow
 
 FIRST_RELEASE = "5186ab1"
-ARCHIVES = ("/history", "/trace")
+ARCHIVES = {"/history": read_history, "/trace": read_trace}
 
 
 @pytest.fixture
@@ -102,6 +104,8 @@ def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(si
     site.until_enforcing(stable)
     for path, records in filed.items():
         assert site.records(path)[: len(records)] == records
+        read = ARCHIVES[path](site.get(path))[: len(records)]
+        assert [each.model_dump(mode="json", exclude_unset=True) for each in read] == records
     assert stable in site.dbsched("status")
 
     site.dbsched("rollback", "--to", earlier, "--timeout=2m")
