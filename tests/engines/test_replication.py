@@ -1,13 +1,16 @@
 """Standbys, other readers of WAL, and archiving, on real PostgreSQL."""
 
+import os
 import subprocess
 
 import pytest
 
+from bench.monitoring.observed import entry
+from bench.rig.agent import Agent
 from bench.rig.cluster.kube import eventually
 from bench.rig.postgres import Postgres
 from tests.engines.builders import table, words
-from tests.engines.watched import Watched
+from tests.engines.watched import ANALYST, Watched
 from tests.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -60,6 +63,24 @@ async def test_a_report_that_holds_up_replay_is_its_blocker(db, standby):
             await bystander.execute("COMMIT")
             await report.execute("COMMIT")
             await until(lambda: not pod.blocks())
+
+
+@pytest.mark.parametrize("db", [18], indirect=True)
+async def test_the_agent_lifts_a_report_while_replay_waits_for_it(db, standby, node):
+    connection = {"secretName": "monitor", "port": standby.port}
+    database = entry("postgresql", connection=connection, rules=[ANALYST]).wire()
+    database["podSelector"] = {"matchLabels": {"app": "standby"}}
+    with Agent(node, {"mode": "Enforce", "databases": [database]}) as agent:
+        standby.write_secret(agent.secrets / "monitor")
+        agent.start()
+        async with Watched(standby) as pod:
+            report, app = await pod.client("analyst"), await pod.client()
+            pod.start(app, "DO $$ BEGIN LOOP END LOOP; END $$")
+            pod.start(report, "DO $$ BEGIN PERFORM FROM pgbench_history; LOOP END LOOP; END $$")
+            tid = await until(lambda: pod.tid(report))
+            await until(lambda: os.sched_getscheduler(tid) == os.SCHED_IDLE)
+            db.sql("TRUNCATE pgbench_history")
+            await until(lambda: os.sched_getscheduler(tid) == os.SCHED_OTHER)
 
 
 @pytest.mark.parametrize(

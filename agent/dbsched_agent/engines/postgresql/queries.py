@@ -65,6 +65,8 @@ SELECT set_config('idle_session_timeout', '10s', false),
                            least(current_setting('max_connections')::int + 100, 8000)))
 """
 
+_LEADING_COMMENTS = r"^(?:[\s(]|--[^\n]*\n|/\*(?:[^*]|\*+[^*/])*\*+/)+"
+
 # A statement is in its own database's encoding, which need not be ours, so it is made ASCII first.
 _SESSIONS = f"""
 SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
@@ -96,9 +98,14 @@ SELECT pid, leader_pid, backend_type, date_part('epoch', backend_start),
 FROM (
     SELECT *, upper(substr(ltrim(sql, E' \\t\\r\\n('), 1, 4) COLLATE "C") AS verb
     FROM (
-        SELECT backend.*, encode(replace(query, '\\', '')::bytea, 'escape') AS sql
-        FROM {{}} OFFSET 0
-    ) AS chosen
+        SELECT *, CASE WHEN left(ltrim(ascii, E' \\t\\r\\n('), 2) IN ('/*', '--')
+                       THEN regexp_replace(ascii, '{_LEADING_COMMENTS}', '') ELSE ascii END AS sql
+        FROM (
+            SELECT backend.*, encode(replace(query, '\\', '')::bytea, 'escape') AS ascii
+            FROM {{}} OFFSET 0
+        ) AS chosen
+        OFFSET 0
+    ) AS bare
     OFFSET 0
 ) AS backends
 """
