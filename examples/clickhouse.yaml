@@ -14,11 +14,11 @@ spec:
         matchLabels: {clickhouse.altinity.com/app: chop, clickhouse.altinity.com/chi: events}
       engine: clickhouse
       class: olap
-      connection: {secretName: events-monitor, port: 8123}
+      connection: {secretName: events-monitor} # TLS on 8443 if the server offers it, else 8123
       rules:
         - {class: oltp, user: dashboard}
         - {class: background, user: exporter}
       slo:
         oltp: {p99: 500ms}
         olap: {p99: 1m}
-      floor: 10% # merges that fall too far behind make inserts fail
+      floor: 10% # what merges and exports get even while dashboards fill the node

@@ -1,6 +1,8 @@
 """ClickHouse's HTTP interface, as far as the agent uses it, in front of the real engine in chdb.
 
 Takes a folder, and writes its port there. The engine has no users, so logins are checked here.
+It has no cluster either: a query whose log_comment is USER/AGENT shows in system.processes as a
+shard's part of that user's Distributed query would, by ClickHouse's source.
 """
 
 import re
@@ -14,7 +16,14 @@ LOGINS = {("monitor", "swordfish"): 2, ("strict", "swordfish"): 1, ("app", "app"
 """The setting readonly that each user's requests run under."""
 _CONFIG = """<clickhouse><query_log>
 <table>query_log</table><flush_interval_milliseconds>{}</flush_interval_milliseconds>
-</query_log></clickhouse>"""
+</query_log><os_threads_nice_value_merge_mutate>3</os_threads_nice_value_merge_mutate>
+</clickhouse>"""
+_PROCESSES = """FROM (
+WITH splitByChar('/', Settings['log_comment']) AS origin, origin[1] != '' AS on_shard
+SELECT * REPLACE (if(on_shard, origin[1], p.initial_user) AS initial_user,
+                  if(on_shard, 'ClickHouse server', p.client_name) AS client_name,
+                  origin[2] AS http_user_agent)
+FROM system.processes AS p)"""
 
 
 def command(folder: Path, log_flush_ms: int) -> list[str]:
@@ -27,11 +36,14 @@ class _Front(BaseHTTPRequestHandler):
     engine_address: str
 
     def do_GET(self) -> None:
+        if self.path == "/ping":
+            return self._answer(200, "Ok.\n")
         settings = dict(parse_qsl(urlsplit(self.path).query))
         login = self.headers["X-ClickHouse-User"], self.headers["X-ClickHouse-Key"]
         if login not in LOGINS:
             return self._answer(403, f"Code: 516. Authentication failed for {login}")
         query, form = settings.pop("query"), settings.pop("default_format", "TSV")
+        query = query.replace("FROM system.processes", _PROCESSES)
         settings.pop("wait_end_of_query", None)
         parameters = {key[6:]: settings.pop(key) for key in list(settings) if key[:6] == "param_"}
         with chdb.connect(self.engine_address) as engine:
@@ -40,7 +52,8 @@ class _Front(BaseHTTPRequestHandler):
                     engine.query("SET log_queries = 0")
                 engine.query(f"SET readonly = {LOGINS[login]}")
                 for name, value in settings.items():
-                    engine.query(f"USE {value}" if name == "database" else f"SET {name} = {value}")
+                    setting = f"SET {name} = '{value}'"
+                    engine.query(f"USE {value}" if name == "database" else setting)
                 return self._answer(200, str(engine.query(query, form, params=parameters)))
             except RuntimeError as error:
                 return self._answer(500, str(error))

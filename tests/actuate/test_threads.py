@@ -79,6 +79,23 @@ def test_a_renice_is_kept_and_the_rest_of_the_pod_is_let_go(world, pod, tid):
     assert world.kernel.priority(neighbour) == NORMAL
 
 
+def test_a_database_that_renices_itself_keeps_its_nice_and_no_policy_of_ours(world, pod, tid):
+    world.sensor.threads(pod.uid).own_nices.update([0, 2])
+    demoted = plan(rungs=[(tid, Rung.NICE_10)])
+    world.kernel.set_nice(tid, 2)
+    world.tick(demoted)
+    heir = world.beget(tid, "thread")
+    world.kernel.set_nice(heir, 0)
+    for nice in (0, 2):
+        world.kernel.set_nice(tid, nice)
+        assert not world.tick(demoted).outside_writes
+        assert world.kernel.priority(tid) == (os.SCHED_BATCH, 10 + nice)
+        assert world.kernel.priority(heir) == NORMAL
+    world.kernel.set_nice(tid, 0)
+    assert not world.actuator.restore().outside_writes
+    assert world.kernel.priority(tid) == NORMAL
+
+
 def test_a_pin_that_replaces_ours_is_kept(world, pod, tid):
     world.tick(confine(world, pod, tid))
     world.kernel.set_affinity(tid, world.cpus(pod)[1:2])

@@ -1,6 +1,8 @@
 """The engine against the real ClickHouse engine, in a PID namespace and under the real sensor."""
 
 import asyncio
+import os
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 import aiohttp
@@ -8,6 +10,7 @@ import pytest
 
 from bench.monitoring.observed import Observed, entry
 from bench.rig import chdb_front
+from bench.rig.agent import Agent
 from bench.rig.cgroups import Node
 from bench.rig.cluster.kube import eventually
 from dbsched_api.classes import WorkClass
@@ -18,16 +21,19 @@ from tests.waiting import until
 pytestmark = pytest.mark.slow
 
 LOGIN = {"username": b"monitor", "password": b"swordfish"}
+ENDLESS = "SELECT sum(sipHash64(number)) FROM numbers_mt(1e14)"
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("clickhouse")
     with Node() as node:
-        pod, port = node.add_pod("clickhouse"), folder / "port"
+        pod, port = node.add_pod("clickhouse", labels={"app": "db"}), folder / "port"
         pod.spawn(chdb_front.command(folder, log_flush_ms=100), own_pids=True)
         yield SimpleNamespace(
-            pod=pod, port=int(eventually(lambda: port.exists() and port.read_text(), "chdb"))
+            node=node,
+            pod=pod,
+            port=int(eventually(lambda: port.exists() and port.read_text(), "chdb")),
         )
 
 
@@ -36,6 +42,20 @@ async def run(server, query, **settings):
     url, parameters = f"http://127.0.0.1:{server.port}/", {"query": query, **settings}
     async with aiohttp.request("GET", url, params=parameters, headers=login) as response:
         assert response.status == 200, await response.text()
+
+
+@asynccontextmanager
+async def running(server, query=ENDLESS, **settings):
+    task = asyncio.create_task(run(server, query, max_threads=2, **settings))
+    try:
+        yield
+    finally:
+        while not task.done():
+            await run(
+                server, "KILL QUERY WHERE query_kind != 'KillQuery' AND query LIKE '%numbers_mt%'"
+            )
+            await asyncio.wait([task], timeout=1)
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def watched(server, secret=LOGIN, **fields):
@@ -55,12 +75,82 @@ async def test_a_querys_threads_take_its_class_for_as_long_as_it_runs(server):
     rules = [{"class": "olap", "database": "exports", "cpuTimeOver": "200ms"}]
     async with watched(server, rules=rules) as pod:
         await until(lambda: ("MergeMutate", "background writer") in by_name(pod))
-        endless = "SELECT sum(sipHash64(number)) FROM numbers_mt(1e14)"
-        export = asyncio.create_task(run(server, endless, database="exports", max_threads=2))
-        await until(lambda: ("QueryPipelineEx", "olap writer") in by_name(pod))
-        await run(server, "KILL QUERY WHERE current_database = 'exports'")
-        await asyncio.gather(export, return_exceptions=True)
+        async with running(server, database="exports"):
+            await until(lambda: ("QueryPipelineEx", "olap writer") in by_name(pod))
         await until(lambda: {verdict for _, verdict in by_name(pod)} == {"background writer"})
+
+
+async def test_a_shards_part_of_a_query_is_classed_by_who_sent_the_whole(server):
+    rules = [{"class": "olap", "user": "exporter", "application": "airflow*"}]
+    shard = running(server, log_comment="exporter/Airflow 3")
+    async with watched(server, rules=rules) as pod, shard:
+        await until(lambda: ("QueryPipelineEx", "olap writer") in by_name(pod))
+
+
+async def test_the_threads_that_format_a_querys_result_take_its_class(server):
+    export = "INSERT INTO FUNCTION file('/dev/null', JSONEachRow) SELECT * FROM numbers_mt(1e14)"
+    rules = [{"class": "olap", "cpuTimeOver": "200ms"}]
+    async with watched(server, rules=rules) as pod, running(server, export):
+        await until(lambda: ("Formatter", "olap writer") in by_name(pod))
+
+
+async def test_the_servers_own_nice_is_no_persons_write_and_any_other_is(server):
+    """Altinity's default profile sets os_thread_priority = 2."""
+    rules = [{"class": "olap", "user": "exporter"}]
+    connection = {"secretName": "monitor", "port": server.port}
+    database = entry("clickhouse", connection=connection, rules=rules).wire()
+    cgroup = server.pod.main.cgroup
+
+    def priorities():
+        found = {}
+        for tid in cgroup.tids():
+            with suppress(ProcessLookupError):
+                found[tid] = os.sched_getscheduler(tid), os.getpriority(os.PRIO_PROCESS, tid)
+        return found
+
+    def demoted():
+        return [tid for tid, each in priorities().items() if each == (os.SCHED_BATCH, 12)]
+
+    def persons():
+        return agent.metric("dbsched_outside_writes_total", writer="Person")
+
+    with Agent(server.node, {"mode": "Enforce", "databases": [database]}) as agent:
+        (agent.secrets / "monitor").mkdir()
+        for key, value in LOGIN.items():
+            (agent.secrets / "monitor" / key).write_bytes(value)
+        agent.start()
+        for by_hand in (False, False, True):
+            async with (
+                running(server, os_thread_priority=2),
+                running(server, os_thread_priority=2, log_comment="exporter"),
+            ):
+                tids = await until(demoted, every_s=0.2)
+                assert not persons()
+                if by_hand:
+                    os.setpriority(os.PRIO_PROCESS, tids[0], 7)
+                    await until(persons, every_s=0.2)
+    assert {policy for policy, _ in priorities().values()} == {os.SCHED_OTHER}
+
+
+async def test_the_nice_of_merges_and_of_brief_queries_is_known_as_the_servers_own(server):
+    async with watched(server) as pod:
+        await until(lambda: not pod.view.stale())
+        await run(server, "SELECT 1", os_thread_priority=1)
+        await until(lambda: pod.threads.own_nices == {0, 1, 3})
+
+
+async def test_merges_are_not_demoted_while_inserts_wait_for_them(server, monkeypatch):
+    settings = "parts_to_delay_insert = 1, min_delay_to_insert_ms = 1"
+    await run(
+        server, f"CREATE TABLE hot (id UInt64) ENGINE MergeTree ORDER BY id SETTINGS {settings}"
+    )
+    async with watched(server) as pod:
+        await until(lambda: not pod.view.stale())
+        for _ in range(2):
+            await run(server, "INSERT INTO hot SELECT 1")
+        await until(lambda: ("MergeMutate", "background fixed") in by_name(pod))
+        monkeypatch.setattr("dbsched_agent.engines.clickhouse.engine.CATCH_UP_S", 0)
+        await until(lambda: ("MergeMutate", "background writer") in by_name(pod))
 
 
 async def test_latency_comes_from_the_query_log_and_counts_each_query_once(server):

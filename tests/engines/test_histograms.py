@@ -109,6 +109,14 @@ async def test_a_bad_page_is_a_problem_and_gives_no_latency(pod, answer, reason)
     assert (view.stale(), set(pod.paths)) == ({OLTP}, {"/metrics"})
 
 
+@pytest.mark.parametrize("row", ['["a","b","c",0,-1,[],[]]', '["a","b","c",0,"1",[[]],[]]', "7"])
+async def test_rows_that_clickhouse_would_not_send_are_refused(pod, row):
+    pod.answer = lambda: asyncio.sleep(0, web.Response(text=row))
+    spec = entry("clickhouse", connection={"secretName": "monitor", "port": pod.port})
+    pod.engines.append(engine_of(spec, pod_of(), {"username": b"a", "password": b"b"}))
+    await problem(pod.engines[-1], "NotThisServer")
+
+
 async def test_neither_a_redirect_nor_a_proxy_takes_a_request_elsewhere(pod, monkeypatch):
     visits = []
     async with await asyncio.start_server(lambda *_: visits.append(1), "127.0.0.1", 0) as other:

@@ -1,6 +1,8 @@
 """Secrets as people save them, the pace of refused logins, and what stays inside the agent."""
 
+import socket
 import ssl
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -57,32 +59,91 @@ async def test_an_unforeseen_error_is_reported_without_its_text(caplog):
     assert "swordfish" not in told
 
 
-@pytest.mark.parametrize(
-    ("server_name", "reason", "logins"),
-    [("events.rig.test", "QueryFailed", {"swordfish"}), ("other.rig.test", "TlsFailed", set())],
-)
-async def test_clickhouse_gets_the_password_only_under_the_right_name(
-    tmp_path, server_name, reason, logins
-):
-    authority, seen = Authority(tmp_path / "pki"), set()
+@pytest.fixture
+async def ports(tmp_path):
+    """Ports that refuse every query as ClickHouse would, and note which of them got a password."""
+    authority, runners, engines = Authority(tmp_path / "pki"), [], []
     issued = authority.issue("events.rig.test", hostnames=["events.rig.test"])
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(issued.certificate, issued.key)
 
-    async def refuse(request):
-        seen.add(request.headers["X-ClickHouse-Key"])
-        headers = {"X-ClickHouse-Exception-Code": "241"}
-        return web.Response(status=500, headers=headers, text="while running SELECT salary")
+    async def serve(kind, port=0):
+        async def answer(request):
+            if "X-ClickHouse-Key" not in request.headers:
+                return web.Response(text="Ok.\n" if kind != "sidecar" else "hello")
+            state.logins.add(kind)
+            headers = {"X-ClickHouse-Exception-Code": "241"}
+            return web.Response(status=500, headers=headers, text="while running SELECT salary")
 
-    runner = web.ServerRunner(web.Server(refuse))
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=context).start()
+        runners.append(web.ServerRunner(web.Server(answer)))
+        await runners[-1].setup()
+        tls = None if kind == "plain" else context
+        await web.TCPSite(runners[-1], "127.0.0.1", port, ssl_context=tls).start()
+        return runners[-1].addresses[0][1]
+
+    async def stop():
+        while runners:
+            await runners.pop().cleanup()
+
+    def observe(**connection):
+        spec = entry("clickhouse", connection={"secretName": "monitor", **connection})
+        secret = LOGIN | {"ca.crt": authority.certificate.read_bytes()}
+        engines.append(engine_of(spec, pod_of(), secret))
+        return engines[-1]
+
+    state = SimpleNamespace(logins=set(), serve=serve, stop=stop, observe=observe)
+    yield state
+    for engine in engines:
+        await engine.close()
+    await stop()
+
+
+@pytest.mark.parametrize(
+    ("server_name", "reason", "logins"),
+    [("events.rig.test", "QueryFailed", {"tls"}), ("other.rig.test", "TlsFailed", set())],
+)
+async def test_clickhouse_gets_the_password_only_under_the_right_name(
+    ports, server_name, reason, logins
+):
     tls = {"mode": "verify-full", "serverName": server_name}
-    connection = {"secretName": "monitor", "port": runner.addresses[0][1], "tls": tls}
-    secret = LOGIN | {"ca.crt": authority.certificate.read_bytes()}
-    engine = engine_of(entry("clickhouse", connection=connection), pod_of(), secret)
-    message = await problem(engine, reason)
-    await engine.close()
-    await runner.cleanup()
-    assert seen == logins
+    message = await problem(ports.observe(port=await ports.serve("tls"), tls=tls), reason)
+    assert ports.logins == logins
     assert "salary" not in message
+
+
+async def test_preferred_tls_follows_what_a_named_port_offers(ports):
+    port = await ports.serve("plain")
+    engine = ports.observe(port=port)
+    await problem(engine, "QueryFailed")
+    await ports.stop()
+    await problem(engine, "Unreachable")
+    await ports.serve("tls", port)
+    await problem(engine, "QueryFailed")
+    assert ports.logins == {"plain", "tls"}
+
+
+@pytest.mark.parametrize(
+    ("beside", "reason", "logins"),
+    [
+        ("tls", "QueryFailed", {"tls"}),
+        ("sidecar", "QueryFailed", {"plain"}),
+        ("closed", "QueryFailed", {"plain"}),
+        ("slow", "Timeout", set()),
+    ],
+)
+async def test_preferred_tls_tries_the_secure_port_first(
+    ports, monkeypatch, beside, reason, logins
+):
+    module = "dbsched_agent.engines.clickhouse.connection"
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        port = silent.getsockname()[1]
+        if beside == "slow":
+            monkeypatch.setattr("dbsched_agent.engines.web.TIMEOUT_S", 0.5)
+            silent.listen()
+        elif beside != "closed":
+            port = await ports.serve(beside)
+        monkeypatch.setattr(f"{module}.HTTPS_PORT", port)
+        monkeypatch.setattr(f"{module}.HTTP_PORT", await ports.serve("plain"))
+        await problem(ports.observe(), reason)
+    assert ports.logins == logins

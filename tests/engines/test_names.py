@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from bench.monitoring.observed import entry
 from dbsched_agent.engines import Target, open_engine
+from dbsched_agent.engines.clickhouse.queries import Running
 from dbsched_agent.engines.rules import fits
 from dbsched_agent.node import procfs
 from dbsched_agent.node.threads import REMEMBERED_CHANGES, describe
@@ -192,7 +193,7 @@ def test_a_standby_is_taken_as_synchronous_for_as_long_as_it_receives():
     assert not engine.instance.synchronous_replica
 
 
-def test_clickhouse_merges_yield_but_its_coordination_never_does():
+async def test_clickhouse_merges_yield_but_its_coordination_never_does():
     names = ["MergeMutate", "QueryPipelineEx", "ZooKeeperSend", "Fetch", "ThreadPool"]
     pod = pod_of(*(thread(tid, name, process=2) for tid, name in enumerate(names, 3)))
     pod.put(thread(2, "clickhouse-serv"))
@@ -201,6 +202,27 @@ def test_clickhouse_merges_yield_but_its_coordination_never_does():
     assert verdicts(engine.view(spec)) == {3: "background writer"}
     greedy = entry("clickhouse", rules=[{"class": "olap", "threadName": "*"}])
     assert verdicts(engine.view(greedy)) == {3: "olap writer", 4: "olap writer"}
+    await engine.close()
+
+
+async def test_every_helper_of_a_clickhouse_query_takes_its_class_but_no_shared_service_does():
+    """The names are those of ClickHouse's setThreadName.h."""
+    helpers = ["Formatter", "AggregatorPool", "ConcurrentJoin", "ChunkParser", "MergeTreeIndex"]
+    helpers += [
+        "ParquetDecoder",
+        "UniqExactMerger",
+        "gRPCServerCall",
+        "BackupWorker",
+        "NotYetKnown",
+    ]
+    others = ["ThreadPool", "ThreadPoolRead", "VFSRead", "BgDistSchPool", "ZooKeeperRecv"]
+    threads = [thread(tid, name, process=2) for tid, name in enumerate(helpers + others, 3)]
+    spec = entry("clickhouse", rules=[{"class": "olap", "user": "exporter"}])
+    engine = engine_of(spec, pod_of(*threads))
+    view, query = engine.view(spec), Running("exporter", "default", "", 5, 5, [], [])
+    view.take_running([(query, [each.tid for each in threads])])
+    assert verdicts(view) == dict.fromkeys(range(3, 3 + len(helpers)), "olap writer")
+    await engine.close()
 
 
 async def test_a_demoted_pool_thread_that_takes_another_job_is_noticed_between_ticks():

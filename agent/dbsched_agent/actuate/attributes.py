@@ -1,5 +1,6 @@
 """A thread's priority and affinity: whose they are, and the way from one value to another."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from dbsched_agent.actuate.kernel import Kernel
@@ -22,7 +23,7 @@ class Finding(NamedTuple):
     """Someone has changed it since we did."""
 
 
-def find_priority(found: Value, record: ThreadRecord | None) -> Finding:
+def find_priority(found: Value, record: ThreadRecord | None, own_nices: Collection[int]) -> Finding:
     """Policy and nice go back apart, each only if it still holds our write."""
     if record is None:
         return Finding(found, found)
@@ -31,7 +32,8 @@ def find_priority(found: Value, record: ThreadRecord | None) -> Finding:
         for part, value in enumerate(found)
     )
     halfway = len(record.written) > 1 and baseline == record.baseline
-    return Finding(found, baseline, found not in record.written and not halfway)
+    reniced_itself = found[1] in own_nices and any(each[0] == found[0] for each in record.written)
+    return Finding(found, baseline, not (found in record.written or halfway or reniced_itself))
 
 
 def find_affinity(found: Value, cpuset: str, record: ThreadRecord | None) -> Finding:
@@ -57,6 +59,18 @@ def at_rung(rung: Rung, baseline: Value) -> Value:
     if policy == "idle":
         return IDLE, IDLE_NICE
     return POLICIES[policy], min(baseline[1] + nice, 19)
+
+
+def reniced_heirs(record: ThreadRecord, own_nices: Collection[int]) -> list[ThreadRecord]:
+    """What an heir looks like once its database has reniced it: only the policy is still ours.
+
+    A nice that a demotion could give stands for that demotion instead.
+    """
+    return [
+        record._replace(baseline=(OTHER, nice), written=((OTHER, nice), (BATCH, nice)))
+        for nice in own_nices
+        if nice < LADDER[Rung.NICE_5].nice
+    ]
 
 
 def confined(cpus: Value, baseline: Value, cpuset: str) -> Value:

@@ -1,6 +1,7 @@
-"""Tells a resize from a person's write, and keeps us off a pod that a person has touched."""
+"""Tells a resize or a database's own write from a person's, and keeps us off a person's pod."""
 
 import math
+from collections.abc import Collection
 
 from dbsched_agent.actuate.report import OutsideWrite, Report, Writer
 from dbsched_agent.node.targets import Targets
@@ -15,6 +16,8 @@ VERDICT_S = 2.0
 class Outsiders:
     def __init__(self) -> None:
         self.now_s = 0.0
+        self._targets: tuple[Targets, Targets] = {}, {}
+        """Of this tick and the one before, since a pod is restored just after it is dropped."""
         self._sizes: dict[str, object] = {}
         self._resized_s: dict[str, float] = {}
         self._resizing_since_s: dict[str, float] = {}
@@ -23,7 +26,7 @@ class Outsiders:
 
     def follow(self, targets: Targets, report: Report) -> None:
         """Take in what the API server now says of the pods."""
-        now_s = self.now_s
+        now_s, self._targets = self.now_s, (targets, self._targets[0])
         infos = {uid: target.files.info for uid, target in targets.items()}
         self._resized_s = {uid: s for uid, s in self._resized_s.items() if now_s - s < RESIZE_S}
         for uid, info in infos.items():
@@ -37,6 +40,9 @@ class Outsiders:
         }
         self._held_until_s = {uid: s for uid, s in self._held_until_s.items() if s > now_s}
         self.judge(report, now_s - VERDICT_S)
+
+    def own_nices(self, pod_uid: str) -> Collection[int]:
+        return next((each[pod_uid].own_nices for each in self._targets if pod_uid in each), ())
 
     def resized(self, pod_uid: str) -> bool:
         return pod_uid in self._resized_s

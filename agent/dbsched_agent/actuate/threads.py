@@ -148,7 +148,8 @@ class ThreadWriter:
         """One knob as it is now, and as it would be without us."""
         record, found = self._records.get(subject.key), attributes.read(self._kernel, *subject.key)
         if subject.knob is Knob.PRIORITY:
-            cpuset, finding = "", attributes.find_priority(found, record)
+            own_nices = self._outsiders.own_nices(subject.pod_uid)
+            cpuset, finding = "", attributes.find_priority(found, record, own_nices)
         else:
             cpuset = record.cpuset if record else ""
             with suppress(OSError):
@@ -181,12 +182,17 @@ class ThreadWriter:
 
     def _take(self, steps: list[_Step], report: Report) -> set[tuple[int, Knob]]:
         """Journal the steps, then take them. Returns those to be tried again."""
-        now_s, failed = self._outsiders.now_s, set()
+        now_s, failed, demoted = self._outsiders.now_s, set(), {}
         for record, container, _ in steps:
             self._journal.threads.put(record)
             if container and record.written[1] != record.baseline:
                 self.heirs.expect(container, record)
+                if record.knob is Knob.PRIORITY and record.written[1][0] == attributes.BATCH:
+                    demoted[container.key] = container, record
             self.heirs.relate(record, now_s)
+        for container, record in demoted.values():
+            for heir in attributes.reniced_heirs(record, self._outsiders.own_nices(record.pod_uid)):
+                self.heirs.expect(container, heir)
         if any(record.written[1] != record.baseline for record, _, _ in steps):
             self._journal.save()
         for record, _, reason in steps:

@@ -103,6 +103,7 @@ class PodMeter:
             self.containers[0].threads.by_tid,
             exclusive={each.files.info.id for each in self.containers if each.exclusive},
             raisable=not (files.version.nests_quotas and limited and files.info.has_sidecars),
+            own_nices=self.containers[0].threads.own_nices,
         )
 
     def release(self, descriptors: Descriptors) -> None:

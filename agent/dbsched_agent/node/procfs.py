@@ -11,6 +11,7 @@ GONE = (FileNotFoundError, ProcessLookupError)
 """What any of these may raise: a thread can end at any moment."""
 
 TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+CAP_SYS_NICE = 23
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 TITLE_BYTES = 512
 
@@ -67,6 +68,12 @@ def ids(tid: int) -> tuple[int, int]:
     if not namespaces or namespaces[-1] == b"0":
         raise ProcessLookupError(tid)
     return int(_line(status, b"\nTgid:")[0]), int(namespaces[-1])
+
+
+def may_renice(tid: int) -> bool:
+    """Whether it has CAP_SYS_NICE."""
+    (capabilities,) = _line(read(f"/proc/{tid}/status", 65536), b"\nCapEff:") or [b"0"]
+    return bool(int(capabilities, 16) >> CAP_SYS_NICE & 1)
 
 
 def title(tid: int) -> str:

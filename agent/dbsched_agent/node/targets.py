@@ -46,6 +46,8 @@ class PodTarget(NamedTuple):
     """The ids of its containers to which the kubelet has given CPUs of their own."""
     raisable: bool = True
     """Whether a raised limit is sure not to obstruct a resize."""
+    own_nices: Collection[int] = ()
+    """Those that the database gives its own threads, which are therefore no person's writes."""
 
 
 Targets = Mapping[str, PodTarget]

@@ -49,6 +49,8 @@ class PodThreads:
         """Grows by one whenever a thread appears, is renamed or ends."""
         self.wanted = False
         """An engine asked for a thread that is not here: the sensor looks at its next tick."""
+        self.own_nices: set[int] = set()
+        """The nice values that its engine knows the database to give its own threads."""
         self._by_tid: dict[int, Thread] = {}
         self._by_ns_tid: dict[str, dict[int, Thread]] = {}
         self._changes: deque[int] = deque(maxlen=REMEMBERED_CHANGES)

@@ -1,16 +1,19 @@
 """Polls one ClickHouse server."""
 
 import time
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from math import inf
 
 from dbsched_agent.engines.clickhouse import queries
 from dbsched_agent.engines.clickhouse.connection import Link
-from dbsched_agent.engines.clickhouse.queries import Finished, Running
+from dbsched_agent.engines.clickhouse.queries import Finished, Running, Server, Setting
 from dbsched_agent.engines.clickhouse.view import ClickHouseView
 from dbsched_agent.engines.engine import RECHECK_S, Engine, Target
 from dbsched_agent.engines.findings import Instance, ProblemError
 from dbsched_agent.engines.login import Backoff, read_credentials
+from dbsched_agent.node import procfs
 from dbsched_api.database import Connection, Database
 from dbsched_control.snapshot import Sight
 
@@ -19,8 +22,11 @@ LOG_POLL_S = 4.0
 FLUSH_S = 7.5
 """How often a stock server writes out its query log."""
 BLIND_AFTER_S = 3.0
+CATCH_UP_S = 600.0
+"""For how long merges are left alone after an insert had to wait for them."""
 
 _OWN_THREADS = ("clickhouse-serv", "BgSchPool")
+_NICES = range(-20, 20)
 
 
 class ClickHouseEngine(Engine):
@@ -31,8 +37,12 @@ class ClickHouseEngine(Engine):
         self._backoff = Backoff()
         self._instance = Instance()
         self._container: str | None = None
-        self._answered_s = self._logged_s = -inf
+        self._renices = False
+        """The server may set its threads' nice. Without the capability it does not try."""
+        self._merges_read_by: Link | None = None
+        self._answered_s = self._logged_s = self._inserts_waited_s = -inf
         self._cursor_us: int | None = None
+        self._keep_polling("server", self._find_server)
         if self._spec.secret_name:
             self._keep_polling("running", self._poll_running)
 
@@ -60,6 +70,24 @@ class ClickHouseEngine(Engine):
     def _new_view(self, entry: Database) -> ClickHouseView:
         return ClickHouseView(self, entry, connected=bool(self._spec.secret_name))
 
+    async def _find_server(self) -> float | None:
+        own = (each for each in self.threads.by_tid.values() if each.name.startswith(_OWN_THREADS))
+        if not (thread := next(own, None)):
+            return POLL_S
+        self._container = thread.container
+        try:
+            self._renices = procfs.may_renice(thread.pid)
+        except procfs.GONE:
+            return POLL_S
+        if not self._spec.secret_name:
+            self._note_nices(_NICES)  # With its settings out of sight, any may be the server's.
+        return None
+
+    def _note_nices(self, nices: Iterable[int]) -> None:
+        """A thread takes its job's nice as it joins the job, and 0 as it leaves."""
+        if self._renices and (own := {each for each in nices if each and each in _NICES}):
+            self.threads.own_nices.update(own, [0])
+
     async def _poll_running(self) -> float:
         running: list[tuple[Running, list[int]]] = []
         self._keep_polling("log", self._poll_log)
@@ -70,8 +98,10 @@ class ClickHouseEngine(Engine):
             self._answered_s = -inf
             raise
         finally:
+            merges_behind = time.monotonic() - self._inserts_waited_s < CATCH_UP_S
             for view in self._own_views:
                 view.take_running(running)
+                view.spare_merges(merges_behind)
             self._signal()
         demoted = any(not self._demoted.isdisjoint(tids) for _, tids in running)
         return RECHECK_S if demoted else POLL_S
@@ -84,17 +114,15 @@ class ClickHouseEngine(Engine):
             await stale.close()
         self._link = self._link or Link(self.target.host, self._spec, credentials)
         try:
-            rows = await self._link.fetch(queries.RUNNING)
+            running = await self._link.fetch(queries.RUNNING, Running)
         except ProblemError as error:
             self._backoff.failed(credentials, error, time.monotonic())
             raise
         self._backoff.succeeded()
-        return list(map(Running._make, rows))
+        self._note_nices(nice for query in running for nice in query.nices)
+        return running
 
     def _tids(self, query: Running) -> list[int]:
-        if self._container is None:
-            own = (t for t in self.threads.by_tid.values() if t.name.startswith(_OWN_THREADS))
-            self._container = next((thread.container for thread in own), None)
         found = (self.threads.by_ns_tid(self._container or "", each) for each in query.thread_ids)
         return [thread.tid for thread in found if thread]
 
@@ -103,10 +131,16 @@ class ClickHouseEngine(Engine):
             # What piles up during an outage would afterwards be taken for the present.
             self._cursor_us = None
             return POLL_S
-        ((now_us, uptime_s, lag_s),) = await link.fetch(queries.SERVER)
+        ((now_us, uptime_s, lag_s),) = await link.fetch(queries.SERVER, Server)
         known_at, started_at = self._instance.started_at, now_us / 1e6 - uptime_s
         restarted = known_at is None or abs(started_at - known_at) > 5
         self._instance = Instance(None, False, lag_s, started_at if restarted else known_at)
+
+        if self._renices and self._merges_read_by is not link:
+            self._merges_read_by = link
+            with suppress(ProblemError):  # The grant is optional.
+                settings = await link.fetch(queries.MERGE_NICE, Setting)
+                self._note_nices(each.nice for each in settings)
 
         now_s = time.monotonic()
         if self._cursor_us is None:
@@ -115,19 +149,22 @@ class ClickHouseEngine(Engine):
         limits = (rule.cpu_time_over for entry in entries for rule in entry.rules)
         if link is not self._link:
             return POLL_S
-        rows = await link.fetch(
+        groups = await link.fetch(
             queries.FINISHED,
+            Finished,
             since_us=max(self._cursor_us, now_us - int(4 * FLUSH_S * 1e6)),
             cpu_limits_s=sorted({limit.seconds for limit in limits if limit}),
             slos_s=sorted({slo_s for entry in entries for slo_s in entry.slo.p99_s().values()}),
         )
-        groups = list(map(Finished._make, rows))
+        self._note_nices(nice for group in groups for nice in group.nices)
         end_s, span_s = now_s, 0.0
         if groups:
             self._cursor_us = max(group.newest_us for group in groups)
             end_s -= max(now_us - self._cursor_us, 0) / 1e6
             span_s = max(min(now_s - self._logged_s, 60.0), LOG_POLL_S)
             self._logged_s = now_s
+        if any(group.waited_for_merges for group in groups):
+            self._inserts_waited_s = now_s
         for view in self._own_views:
-            view.take_finished(groups, end_s, span_s)
+            view.take_finished([group for group in groups if group.initial], end_s, span_s)
         return LOG_POLL_S

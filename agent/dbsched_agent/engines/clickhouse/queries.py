@@ -1,6 +1,8 @@
 """Everything that the agent asks of ClickHouse. None of it selects query text."""
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
 
 SETTINGS = {
     "default_format": "JSONCompactEachRow",
@@ -12,27 +14,56 @@ SETTINGS = {
 }
 
 _CPU_S = "(ProfileEvents['UserTimeMicroseconds'] + ProfileEvents['SystemTimeMicroseconds']) / 1e6"
-_WHO = "user, current_database, if(client_name != '', client_name, http_user_agent) AS application"
+# A shard's part of a Distributed query runs as the cluster's own user, from the client name
+# "ClickHouse server". It keeps the first user and that one's user agent.
+_WHO = """
+if(initial_user != '', initial_user, user) AS first_user, current_database,
+substring(if(http_user_agent != '', http_user_agent, client_name), 1, 256) AS application"""
+_NICES = """
+arrayMap(nice -> toInt32OrZero(nice),
+         arrayFilter((nice, setting) -> startsWith(setting, 'os_thread'),
+                     mapValues(Settings), mapKeys(Settings)))"""
+
+Seconds = Annotated[float, Field(ge=0, lt=2**64)]
 
 
 class Running(NamedTuple):
     user: str
     database: str
     application: str
-    cpu_s: float
-    elapsed_s: float
+    cpu_s: Seconds
+    elapsed_s: Seconds
     thread_ids: list[int]
     """Every thread that has taken part, whether or not it still does."""
+    nices: list[int]
+    """What its settings have the server give its threads."""
 
 
 RUNNING = f"""
-SELECT {_WHO}, {_CPU_S}, elapsed, thread_ids
+SELECT {_WHO}, {_CPU_S}, elapsed, thread_ids, {_NICES}
 FROM system.processes WHERE query_id != queryID() ORDER BY elapsed DESC LIMIT 1000
 """
+
+
+class Server(NamedTuple):
+    now_us: int
+    uptime_s: Seconds
+    lag_s: Seconds | None
+
 
 SERVER = """
 SELECT toUnixTimestamp64Micro(now64(6)), uptime(),
        (SELECT maxOrNull(absolute_delay) FROM system.replicas)
+"""
+
+
+class Setting(NamedTuple):
+    nice: int
+
+
+MERGE_NICE = """
+SELECT toInt32OrZero(value) FROM system.server_settings
+WHERE name = 'os_threads_nice_value_merge_mutate'
 """
 
 
@@ -42,10 +73,14 @@ class Finished(NamedTuple):
     user: str
     database: str
     application: str
-    cpu_s: float
-    duration_s: float
-    queries: int
+    cpu_s: Seconds
+    duration_s: Seconds
+    queries: Annotated[int, Field(gt=0, lt=2**40)]
     newest_us: int
+    nices: list[int]
+    initial: bool
+    """They are whole queries, not shards' parts."""
+    waited_for_merges: bool
 
 
 # No group straddles a rule's CPU time or an SLO, so any of its members speaks for all.
@@ -53,12 +88,15 @@ FINISHED = f"""
 WITH {_CPU_S} AS cpu_s, query_duration_ms / 1e3 AS duration_s,
      fromUnixTimestamp64Micro({{since_us:Int64}}) AS since
 SELECT {_WHO}, min(cpu_s), max(duration_s), count(),
-       toUnixTimestamp64Micro(max(event_time_microseconds))
+       toUnixTimestamp64Micro(max(event_time_microseconds)), groupUniqArrayArray({_NICES}),
+       is_initial_query != 0,
+       max(ProfileEvents['DelayedInserts'] + ProfileEvents['RejectedInserts']) > 0
 FROM system.query_log
 WHERE event_date >= toDate(since) AND event_time >= toDateTime(since)
   AND event_time_microseconds > since
-  AND type IN ('QueryFinish', 'ExceptionWhileProcessing') AND is_initial_query
-GROUP BY user, current_database, application, floor(8 * log2(query_duration_ms + 1)),
+  AND type IN ('QueryFinish', 'ExceptionWhileProcessing')
+GROUP BY first_user, current_database, application, is_initial_query,
+         floor(8 * log2(query_duration_ms + 1)),
          arrayCount(limit_s -> cpu_s > limit_s, {{cpu_limits_s:Array(Float64)}}),
          arrayCount(slo_s -> duration_s > slo_s, {{slos_s:Array(Float64)}})
 ORDER BY count() DESC LIMIT 5000

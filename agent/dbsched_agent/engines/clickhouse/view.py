@@ -19,13 +19,18 @@ LOG_FRESH_FOR_S = 20.0
 SETTLED_S = 1.0
 """The threads of a younger query would be serving another by the time they were demoted."""
 
-_QUERY_THREADS = ("TCPHandler", "HTTPHandler", "MySQLHandler", "PostgresHandler", "Query")
 _MERGE_THREADS = ("MergeMutate", "Move")
 _NEVER_DEMOTED = (
     *("ZooKeeper", "Keeper", "nuraft", "Fetch", "BgSchPool", "IntersrvHandler"),
     *("ThreadPool", "clickhouse-serv"),
 )
 """Coordination and replication; the main thread, and idle ones that any job may pick up."""
+_SERVICES = (
+    *("VFSRead", "VFSWrite", "LoadMarks", "IoUring", "AsyncInsertQue", "UpdQueue"),
+    *("ExternalLoader", "DictReload", "DDLWorker", "BackupCoord", "RestoreCoord", "Bg", "Common"),
+    *("SystemLogFlush", "AsyncLog", "AsyncMetrics", "MemoryWorker", "Kafka", "PrometheusHndlr"),
+)
+"""They work for many queries at once, or for the server. Any other thread of a query is its own."""
 
 
 class ClickHouseView(View):
@@ -37,6 +42,7 @@ class ClickHouseView(View):
             applies=lambda rule: not (rule.thread_name or rule.process_name),
         )
         self._running: dict[int, Label] = {}
+        self._merges_spared = False
         self._ledgers = {
             each: Ledger("system.query_log", self.slo_s.get(each), LOG_FRESH_FOR_S)
             for each in CLASSES
@@ -58,6 +64,11 @@ class ClickHouseView(View):
                     self._running[tid] = label
         self._dirty.update(self._running)
 
+    def spare_merges(self, spared: bool) -> None:
+        if spared != self._merges_spared:
+            self._merges_spared = spared
+            self._relabel_all()
+
     def take_finished(self, groups: Iterable[Finished], end_s: float, span_s: float) -> None:
         by_class = defaultdict(list)
         for group in groups:
@@ -77,8 +88,11 @@ class ClickHouseView(View):
     def _label(self, thread: Thread) -> Label | None:
         if thread.name.startswith(_NEVER_DEMOTED):
             return None
+        merges = thread.name.startswith(_MERGE_THREADS)
+        if merges and self._merges_spared:
+            return Label(WorkClass.BACKGROUND, Standing.FIXED)
         if by_name := super()._label(thread):
             return by_name._replace(standing=min(by_name.standing, Standing.WRITER))
-        if thread.name.startswith(_MERGE_THREADS):
+        if merges:
             return Label(WorkClass.BACKGROUND, Standing.WRITER)
-        return self._running.get(thread.tid) if thread.name.startswith(_QUERY_THREADS) else None
+        return None if thread.name.startswith(_SERVICES) else self._running.get(thread.tid)
