@@ -1024,6 +1024,29 @@ spec:
                   type: object
                 maxItems: 16
                 type: array
+              warnings:
+                description: 'What may be a mistake in the policy: rules that match nothing on any node.'
+                items:
+                  description: Something that keeps dbsched from doing all that it was asked.
+                  properties:
+                    reason:
+                      description: One CamelCase word, such as LimitBound or AuthenticationFailed.
+                      type: string
+                    message:
+                      description: The cause and the cure.
+                      type: string
+                    database:
+                      type: string
+                      description: The entry, unless it concerns the whole node.
+                    pod:
+                      type: string
+                      description: As namespace/name.
+                  required:
+                  - reason
+                  - message
+                  type: object
+                maxItems: 16
+                type: array
               conditions:
                 description: For kubectl wait.
                 items:

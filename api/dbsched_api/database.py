@@ -1,6 +1,8 @@
 """One entry of a policy: which pods are a database, and what their work is."""
 
+import zlib
 from enum import StrEnum
+from functools import cached_property
 from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
@@ -101,6 +103,17 @@ class Rule(Spec):
     checks = (
         any_of("user", "database", "application", "thread_name", "process_name", "cpu_time_over"),
     )
+
+    @property
+    def conditions(self) -> str:
+        """As they are written in a policy."""
+        fields = self.wire().items()
+        return ", ".join(f"{name}: {value}" for name, value in fields if name != "class")
+
+    @cached_property
+    def key(self) -> str:
+        """Names its conditions in reports, wherever it stands in whichever revision."""
+        return f"{zlib.crc32(self.conditions.encode()):08x}"
 
     @property
     def needs_sessions(self) -> bool:

@@ -135,6 +135,8 @@ class PolicyStatus(Model):
     """Each entry's pods."""
     problems: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)
     """One example of each kind of problem that agents report."""
+    warnings: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)
+    """What may be a mistake in the policy: rules that match nothing on any node."""
     conditions: tuple[Condition, ...] = ()
     """For kubectl wait."""
     history: tuple[HistoryEntry, ...] = Field((), max_length=MAX_HISTORY)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 
 from dbsched_api.base import Spec
 from dbsched_api.database import Database, Mode
@@ -10,6 +11,9 @@ from dbsched_api.scalars import Digest
 
 KERNEL = "kernel"
 """The name of the revision that enforces nothing, which is stable until another is promoted."""
+
+MAX_TRANSFERS = 8
+"""Past this many, an entry that inherits pods is watched as a whole until its rollout passes."""
 
 # Hashes use letters only, so that YAML never reads one as a number.
 _LETTERS = str.maketrans("0123456789abcdef", "bcdfghjklmnpqrst")
@@ -57,24 +61,75 @@ class Revision(Spec):
         """This revision, enforcing no more than `spec` does now.
 
         An entry that `spec` has dropped is dropped. One that it has lowered, added or pointed at
-        other pods is taken from `spec`, and at most watched.
+        other pods is taken from `spec`, and at most watched. So are the pods that `spec` hands from
+        one entry to another, in an entry of their own: a transfer. Pods that are to be enforced
+        anew are watched by the classes and SLOs that they had, so that a rollout judges by those.
         """
         own = {entry.name: entry for entry in self.databases}
-        databases = []
-        for entry in spec.databases:
+        databases: list[Database] = []
+        for index, entry in enumerate(spec.databases):
             mode, old = spec.mode.capped(entry.mode), own.get(entry.name)
-            if mode is Mode.ENFORCE and old and _same_pods(old, entry):
-                update = {"mode": mode, "connection": entry.connection, "latency": entry.latency}
-                databases.append(old.model_copy(update=update))
+            watched = entry.model_copy(update={"mode": mode.capped(Mode.SHADOW)})
+            ahead = spec.databases[:index]
+            if mode is not Mode.ENFORCE:
+                databases.append(watched)
+            elif not (old and _same_pods(old, entry)):
+                databases.append(_classed_as(watched, old or self._kin_of(entry, ahead)))
             else:
-                databases.append(entry.model_copy(update={"mode": mode.capped(Mode.SHADOW)}))
+                update = {"mode": mode, "connection": entry.connection, "latency": entry.latency}
+                kept = old.model_copy(update=update)
+                transfers = self._transfers(old, watched, ahead)
+                room = len(databases) - index + len(transfers) <= MAX_TRANSFERS
+                if room and not any(each.pod_selector.is_too_long for each in transfers):
+                    databases += [*transfers, kept]
+                else:
+                    databases.append(_classed_as(watched, old))
         return Resolved(
             revision=self.name, model_digest=self.model_digest, databases=tuple(databases)
         )
 
+    def _kin_of(self, new: Database, ahead: Sequence[Database]) -> Database | None:
+        """The entry that a new one renames, widens or takes some of the pods of."""
+        for old in _displaced(self.databases, ahead):
+            ours, theirs = old.pod_selector, new.pod_selector
+            alike = (old.namespace, old.engine) == (new.namespace, new.engine)
+            if alike and (ours.is_within(theirs) or theirs.is_within(ours)):
+                return old
+        return None
 
-def _same_pods(a: Database, b: Database) -> bool:
+    def _transfers(
+        self, old: Database, watched: Database, ahead: Sequence[Database]
+    ) -> list[Database]:
+        """What an entry may inherit from those that stood ahead of it, and no longer do."""
+        transfers = []
+        for giver in _displaced(self.databases[: self.databases.index(old)], ahead):
+            selector = giver.pod_selector.intersection(old.pod_selector)
+            if selector and giver.namespace == old.namespace:
+                suffix = hashlib.sha256(f"{giver.name} {old.name}".encode()).hexdigest()[:4]
+                name = f"{giver.name[:26]}-to-{old.name[:26]}-{suffix}"
+                transfer = watched.model_copy(update={"name": name, "pod_selector": selector})
+                transfers.append(_classed_as(transfer, giver))
+        return transfers
+
+
+def _same_pods(a: Database, b: Database | None) -> bool:
+    if b is None:
+        return False
     return (a.namespace, a.pod_selector, a.engine) == (b.namespace, b.pod_selector, b.engine)
+
+
+def _displaced(entries: Sequence[Database], ahead: Sequence[Database]) -> list[Database]:
+    """Those of the entries that are not among `ahead`, with the same pods."""
+    kept = {each.name: each for each in ahead}
+    return [old for old in entries if not _same_pods(old, kept.get(old.name))]
+
+
+def _classed_as(entry: Database, old: Database | None) -> Database:
+    if old is None:
+        return entry
+    # One engine's rules may ask about what another does not have.
+    rules = old.rules if old.engine is entry.engine else ()
+    return entry.model_copy(update={"work_class": old.work_class, "rules": rules, "slo": old.slo})
 
 
 def resolve(spec: PolicySpec, model_digest: str | None) -> Resolved:

@@ -11,6 +11,7 @@ from dbsched_api.database import Mode
 MAX_WINDOWS = 12
 MAX_PROBLEMS = 16
 MAX_CHANGES = 8
+UNMATCHED_AFTER_S = 3600
 
 
 class Arm(StrEnum):
@@ -131,6 +132,17 @@ class DatabasePods(Model):
     """What is really done to them, after latches and annotations."""
 
 
+class RuleMatches(Model):
+    """What an entry's rules have matched since the agent started. Each is named by a hash."""
+
+    database: str
+    """The entry's name."""
+    matched: tuple[str, ...] = ()
+    """The rules, of the stable revision or the last candidate, that have matched some work."""
+    unmatched: tuple[str, ...] = ()
+    """Those that have not, in an hour or more of watching its pods."""
+
+
 class ScheduleStatus(Model):
     """Written by the node's agent: at once when anything but counts and time changes, after each
     window while it holds a candidate, and otherwise after every third."""
@@ -147,6 +159,8 @@ class ScheduleStatus(Model):
     """The candidate that it holds."""
     databases: tuple[DatabasePods, ...] = ()
     """The entries that have pods here."""
+    rules: tuple[RuleMatches, ...] = ()
+    """For the entries with rules that have had pods here."""
     windows: tuple[Window, ...] = Field((), max_length=MAX_WINDOWS)
     """The latest windows, oldest first."""
     shadow: ShadowReport | None = None

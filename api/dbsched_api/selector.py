@@ -8,6 +8,8 @@ from pydantic import Field, StringConstraints
 
 from dbsched_api.base import Check, Spec
 
+MAX_TERMS = 16
+
 _WORD = "[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _DOMAIN = "[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 
@@ -43,9 +45,9 @@ class Requirement(Spec):
 class Selector(Spec):
     """A label selector. An empty one selects everything."""
 
-    match_labels: dict[str, LabelValue] = Field({}, max_length=16)
+    match_labels: dict[str, LabelValue] = Field({}, max_length=MAX_TERMS)
     """Labels that must have these values."""
-    match_expressions: tuple[Requirement, ...] = Field((), max_length=16)
+    match_expressions: tuple[Requirement, ...] = Field((), max_length=MAX_TERMS)
     """Conditions that must all hold."""
 
     checks = (
@@ -60,3 +62,27 @@ class Selector(Spec):
         return self.match_labels.items() <= labels.items() and all(
             requirement.matches(labels) for requirement in self.match_expressions
         )
+
+    def intersection(self, other: "Selector") -> "Selector | None":
+        """What both select; None if that is nothing. It may have more terms than a policy takes."""
+        labels = self.match_labels | other.match_labels
+        terms = tuple(dict.fromkeys(self.match_expressions + other.match_expressions))
+        if not self.match_labels.items() <= labels.items():
+            return None
+        for key in {term.key for term in terms}:
+            own = [term for term in terms if term.key == key]
+            named = {value for term in own for value in term.values}
+            # A label is one of the named values, or some other, or absent.
+            cases = [labels] if key in labels else [*({key: v} for v in (*named, "*")), {}]
+            if not any(all(term.matches(case) for term in own) for case in cases):
+                return None
+        return Selector.model_construct(match_labels=labels, match_expressions=terms)
+
+    @property
+    def is_too_long(self) -> bool:
+        return max(len(self.match_labels), len(self.match_expressions)) > MAX_TERMS
+
+    def is_within(self, other: "Selector") -> bool:
+        """Whether it has all of the other's terms, and so selects no more."""
+        labels = other.match_labels.items() <= self.match_labels.items()
+        return labels and all(term in self.match_expressions for term in other.match_expressions)

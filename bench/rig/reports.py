@@ -1,6 +1,6 @@
 """A stand-in for an agent: it makes up plausible reports, for fleets too large to run."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import numpy as np
 
 from dbsched_api.classes import WorkClass
-from dbsched_api.database import Database, Mode
+from dbsched_api.database import Database, Mode, Rule
 from dbsched_api.schedule import Role, ScheduleSpec
 from dbsched_api.schedule_status import (
     MAX_WINDOWS,
@@ -16,6 +16,7 @@ from dbsched_api.schedule_status import (
     ClassCounts,
     DatabaseCounts,
     DatabasePods,
+    RuleMatches,
     ScheduleStatus,
     ShadowReport,
     Window,
@@ -32,6 +33,8 @@ class Instance:
     role: str
     operations_per_s: float
     harm: Mapping[str, float] = field(default_factory=dict)
+    users: Collection[str] = ()
+    """Rules on these match, and no others."""
 
 
 class SimulatedAgent:
@@ -52,6 +55,7 @@ class SimulatedAgent:
         self._harm, self._random = harm, np.random.default_rng(seed)
         self._windows: deque[Window] = deque(maxlen=MAX_WINDOWS)
         self._ticks = 0
+        self._rules_seen: dict[str, set[Rule]] = defaultdict(set)
 
     def fail_over(self) -> None:
         """Swap roles. The next window is tainted, and every operation in it is late."""
@@ -85,6 +89,7 @@ class SimulatedAgent:
                 DatabasePods(name=entry.name, pods=1, mode=entry.mode or Mode.SHADOW)
                 for entry, _ in self._pods(spec)
             ),
+            rules=self._rules(spec),
             windows=tuple(self._windows),
             shadow=shadow,
             capabilities={"cgroup": "v2", "write": "true"},
@@ -96,6 +101,20 @@ class SimulatedAgent:
             names = [entry.name for entry in entries] if self.hosts is None else self.hosts
             instances = dict.fromkeys(names, Instance(self.role, self.operations_per_s, self._harm))
         return [(entry, instances[entry.name]) for entry in entries if entry.name in instances]
+
+    def _rules(self, spec: ScheduleSpec) -> tuple[RuleMatches, ...]:
+        for policy in (spec.stable, *([spec.candidate.policy] if spec.candidate else [])):
+            for entry in policy.databases:
+                self._rules_seen[entry.name].update(entry.rules)
+        return tuple(
+            RuleMatches(
+                database=entry.name,
+                matched=tuple(rule.key for rule in rules if rule.user in pod.users),
+                unmatched=tuple(rule.key for rule in rules if rule.user not in pod.users),
+            )
+            for entry, pod in self._pods(spec)
+            if pod.users and (rules := self._rules_seen[entry.name])
+        )
 
     def _window(self, spec: ScheduleSpec, start_s: int) -> Window:
         arm, policy = Arm.STABLE, spec.stable

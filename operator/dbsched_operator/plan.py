@@ -50,7 +50,7 @@ def plan(inputs: Inputs) -> Plan:
     transition = Transition(state)
     if wanted and state.candidate and spec.mode is Mode.ENFORCE and not state.failure:
         stable = stored[state.stable].within(spec)
-        contest = Contest(stable, wanted.within(spec), fleet, inputs.readings)
+        contest = Contest.of(stable, wanted.within(spec), fleet, inputs.readings)
         transition = advance(state, spec.rollout, contest)
     state = transition.state
 

@@ -63,6 +63,7 @@ def describe(
         nodes=summary.nodes,
         databases=summary.databases,
         problems=summary.problems,
+        warnings=summary.warnings,
         conditions=_conditions(aspects, policy.status, policy.metadata.generation, fleet.now_s),
         history=state.history,
         handled=state.handled,
@@ -94,6 +95,9 @@ def changes(old: PolicyStatus, new: PolicyStatus) -> Iterator[Event]:
     if old.phase and (was := old.nodes.governed) != new.nodes.governed:
         reason = "NodesJoined" if new.nodes.governed > was else "NodesLeft"
         yield Event(reason, f"it governs {_counted(new.nodes.governed, 'node')}, and had {was}")
+    for warning in new.warnings:
+        if warning not in old.warnings:
+            yield Event(warning.reason, f"{warning.database}: {warning.message}", warning=True)
     before = {condition.type: (condition.status, condition.reason) for condition in old.conditions}
     for now in new.conditions:
         bad = now.status == _WARNING_WHEN.get(now.type)

@@ -26,6 +26,7 @@ class Summary:
     nodes: NodeCounts
     databases: tuple[DatabaseStatus, ...]
     problems: tuple[Problem, ...]
+    warnings: tuple[Problem, ...]
     shadow: ShadowReport | None
     unready: Problem | None
     """What is wrong with the worst of the nodes that are not ready."""
@@ -53,6 +54,7 @@ def summarise(
         nodes,
         _databases(spec, list(reports.values())),
         _problems(reports),
+        _unmatched_rules(spec, fleet),
         _shadow(reports, in_shadow),
         min(unready, key=lambda problem: problem.reason == "Updating", default=None),
         sum(not {"node", "restore"}.isdisjoint(report.latches) for report in reports.values()),
@@ -112,6 +114,29 @@ def _problems(reports: Mapping[str, ScheduleStatus]) -> tuple[Problem, ...]:
         message = f"{problem.message[:MAX_MESSAGE]} (node {node}{more})"
         examples.append(problem.model_copy(update={"message": message}))
     return tuple(examples)
+
+
+def _unmatched_rules(spec: PolicySpec, fleet: Fleet) -> tuple[Problem, ...]:
+    """A match counts however old its report is. Most of an entry's nodes must have looked."""
+    hosts, matched, unmatched = Counter[str](), set[tuple[str, str]](), Counter[tuple[str, str]]()
+    for report in filter(None, (node.last_report for node in fleet.nodes)):
+        hosts.update(entry.name for entry in report.databases)
+        for rules in report.rules:
+            matched.update((rules.database, key) for key in rules.matched)
+            unmatched.update((rules.database, key) for key in rules.unmatched)
+    return tuple(
+        Problem(
+            reason="RuleUnmatched",
+            database=entry.name,
+            message=f"rules[{index}] ({rule.conditions[:MAX_MESSAGE]}) has matched nothing on any "
+            "node for over an hour. Unless that work is rare, compare it with the names that the "
+            "database shows, and check that no earlier rule takes its work",
+        )
+        for entry in spec.databases
+        for index, rule in enumerate(entry.rules)
+        if unmatched[entry.name, rule.key] > hosts[entry.name] / 2
+        and (entry.name, rule.key) not in matched
+    )[:MAX_PROBLEMS]
 
 
 def _shadow(reports: Mapping[str, ScheduleStatus], revision: str | None) -> ShadowReport | None:

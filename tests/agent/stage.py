@@ -93,6 +93,7 @@ class ScriptedEngine:
 class ScriptedView:
     def __init__(self, actor, entry):
         self.actor, self.entry, self._counts = actor, entry, Counts(0, 0)
+        self.matched_rules = set()
         self._slo_s = entry.slo.p99_s().get(entry.work_class)
 
     def pass_a_second(self):

@@ -180,3 +180,28 @@ def test_half_a_line_left_by_a_crash_spoils_no_other(tmp_path):
     assert lines_in(archive) == [b"first"]
     archive.append(b"second\n", 2)
     assert lines_in(archive) == [b"first", b"second"]
+
+
+async def test_rules_are_reported_as_matched_for_good_or_as_unmatched_after_a_while(
+    stage, monkeypatch
+):
+    monkeypatch.setattr("dbsched_agent.tally.matches.UNMATCHED_AFTER_S", 40)
+    rules = [{"class": "olap", "processName": name} for name in ("report", "typo", "new")]
+    stable, candidate = (
+        revision(orders={"rules": rules[:2]}),
+        revision(orders={"rules": rules[::-1]}),
+    )
+    report, typo, new = (rule.key for rule in candidate.databases[0].rules[::-1])
+    stage.schedule(stable, candidate, role="Shadow")
+    await stage.run(5)
+    for view in stage.orders.engine.views:
+        view.matched_rules.add(0)
+    await stage.run(20)
+    (found,) = stage.status.rules
+    assert (set(found.matched), found.unmatched) == ({report, new}, ())
+
+    stage.schedule(stable)
+    stage.change_pod(stage.orders, ip="127.0.0.2")
+    await stage.run(60)
+    (found,) = stage.status.rules
+    assert (set(found.matched), found.unmatched) == ({report, new}, (typo,))

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from bench.rig.reports import Instance
-from tests.operator.builders import ETL, ORDERS, PAUSE, canary, policy
+from tests.operator.builders import ETL, ORDERS, PAUSE, canary, policy, shadow
 from tests.operator.world import World
 
 USERS = ORDERS | {"name": "users", "podSelector": {"matchLabels": {"app": "users"}}}
@@ -203,12 +203,37 @@ def test_a_job_that_finishes_on_its_canary_is_waited_for_and_fails_nothing():
     assert ending(world) == "Healthy"
 
 
+def test_a_rule_is_tried_where_it_matches_although_another_replica_is_busier():
+    checkouts = Instance("replica", BUSY / 10, users={"app"})
+    others = [{"orders": Instance("replica", BUSY, users={"search"})} for _ in range(3)]
+    world = placed(*others, {"orders": checkouts}, steps=[shadow(), canary()])
+    checkouts.harm[edit(world, "orders")] = 5
+    assert ending(world) == "RolledBack"
+
+
+def test_a_rule_that_matches_on_no_node_is_a_warning_and_nothing_worse():
+    here, there = Instance("primary", BUSY, users={"app"}), Instance("replica", BUSY, users={"bi"})
+    world = placed({"orders": here, "users": primary()}, {"orders": there})
+    edit(world, "orders", rules=[{"class": "olap", "user": user} for user in ("bi", "metabase")])
+    assert ending(world) == "Healthy"
+    (warning,) = world.status.warnings
+    assert (warning.reason, warning.database) == ("RuleUnmatched", "orders")
+    assert warning.message.startswith("rules[1] (user: metabase) has matched nothing")
+    assert (world.condition("Degraded").status, world.reasons().count("RuleUnmatched")) == (
+        "False",
+        1,
+    )
+    there.users = {"bi", "metabase"}
+    world.run(10)
+    assert not world.status.warnings
+
+
 def new_model(world):
     world.extra_inputs["model_digest"] = "sha256:" + "b" * 64
     return world.revision()
 
 
-@pytest.mark.parametrize("step", [canary("100%"), {"shadow": {"duration": "1m"}}])
+@pytest.mark.parametrize("step", [canary("100%"), shadow()])
 def test_a_model_that_does_not_decide_is_rolled_back(step):
     world = placed({"orders": primary()}, steps=[step])
     new_model(world)

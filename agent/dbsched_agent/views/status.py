@@ -10,6 +10,7 @@ from math import inf
 from dbsched_agent.rollout.shadow import Shadow
 from dbsched_agent.rollout.windows import Windows
 from dbsched_agent.scene import Scene
+from dbsched_agent.tally.matches import Matches
 from dbsched_api.database import Mode
 from dbsched_api.schedule_status import MAX_PROBLEMS, DatabasePods, Problem, ScheduleStatus
 from dbsched_control.plan import Fallback
@@ -26,6 +27,7 @@ class StatusClock:
 
     def __init__(self, capabilities: dict[str, str]) -> None:
         self._capabilities = capabilities
+        self._matches = Matches()
         self._news: object = None
         self._due_s = inf
         self._fallback: Fallback | None = None
@@ -37,6 +39,7 @@ class StatusClock:
         self, scene: Scene, windows: Windows, closed: bool, shadow: Shadow, now_s: float
     ) -> ScheduleStatus | None:
         inputs, fallback = scene.inputs, scene.fallback
+        self._matches.update(scene, now_s)
         if fallback and fallback is self._fallback:
             self._fallback_until_s = now_s + FALLBACK_SHOWN_S
         elif now_s >= self._fallback_until_s:
@@ -67,6 +70,7 @@ class StatusClock:
                 DatabasePods(name=name, pods=pods, mode=mode)
                 for name, (pods, mode) in modes.items()
             ),
+            rules=self._matches.report(),
             windows=tuple(windows.closed),
             shadow=shadow.report(),
             fallback=self._fallback,

@@ -40,6 +40,8 @@ def examine(facts: Facts) -> Iterator[Note]:
 
 def _obstacles(policy: SchedulingPolicy) -> Iterator[Note]:
     """What only the operator knows. Selectors and the agents' problems are checked first-hand."""
+    for warning in policy.status.warnings:
+        yield Note(Level.WARNING, warning.reason, f"database {warning.database}", warning.message)
     covered = {"NoPods", "CrdSkew", *(problem.reason for problem in policy.status.problems)}
     for each in policy.status.conditions:
         if (each.type, each.status) == ("Degraded", "True") and each.reason not in covered:

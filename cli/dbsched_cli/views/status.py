@@ -92,7 +92,7 @@ def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]
         and not any(condition.reason == problem.reason for problem in status.problems)
     ] + [
         (each.reason, each.pod or each.database, each.message)
-        for each in status.problems
+        for each in (*status.problems, *status.warnings)
         if each.reason != _FALLBACK
     ]
     if problems:

@@ -59,11 +59,13 @@ def survey(
     changed: Collection[str],
     essential: Collection[str] = (),
     watched: Collection[str] = (),
+    reach: Mapping[str, Collection[str]] | None = None,
 ) -> Traffic:
     """The changed entries' work, and the latency-bound work that shares a node with it.
 
     Other classes count while they are steady: a vacuum or a short Job would be over before it was
-    judged. They also count where they are all that an essential entry does.
+    judged. They also count where they are all that an essential entry does. `reach` has, for an
+    entry, the nodes on which its change is known to apply: they come first for any work they have.
     """
     rates: dict[Work, dict[str, list[_Rate]]] = defaultdict(dict)
     busy = set()
@@ -78,6 +80,11 @@ def survey(
             for work, history in found.items():
                 if work.database in changed or work.work_class.latency_bound:
                     rates[work][node] = history
+    for work, histories in rates.items():
+        reached = (reach or {}).get(work.database, ())
+        rates[work] = {
+            node: each for node, each in histories.items() if node in reached
+        } or histories
     lasting = {
         work
         for work, histories in rates.items()

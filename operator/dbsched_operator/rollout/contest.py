@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from difflib import SequenceMatcher
 from typing import Self
 
 from dbsched_api.database import Database, Mode
@@ -18,6 +19,21 @@ class Contest:
     candidate: Resolved
     fleet: Fleet
     readings: Mapping[str, Reading]
+    transfers: Collection[str] = ()
+    """The entries that stand for pods which pass from one entry to another, if there are any."""
+
+    @classmethod
+    def of(
+        cls, stable: Resolved, wanted: Resolved, fleet: Fleet, readings: Mapping[str, Reading]
+    ) -> Self:
+        """The candidate gets the stable revision's transfers, each as the entry it leads to."""
+        own = {entry.name: entry for entry in wanted.databases}
+        databases: list[Database] = []
+        for entry in reversed(stable.databases):
+            same = {"name": entry.name, "pod_selector": entry.pod_selector}
+            databases.insert(0, own.get(entry.name) or databases[0].model_copy(update=same))
+        candidate = wanted.model_copy(update={"databases": tuple(databases)})
+        return cls(stable, candidate, fleet, readings, {e.name for e in databases} - own.keys())
 
     @property
     def new_model(self) -> bool:
@@ -33,20 +49,33 @@ class Contest:
         return {entry.name for entry in self.candidate.databases if entry.mode is not Mode.ENFORCE}
 
     @property
+    def present(self) -> set[str]:
+        """The entries that have pods."""
+        reports = (node.last_report for node in self.fleet.nodes if node.last_report)
+        return {entry.name for report in reports for entry in report.databases if entry.pods}
+
+    @property
     def essential(self) -> set[str]:
         """The changed entries that are waited for while they have no traffic.
 
         An edited one always is. Any other needs pods, and a latency to lose: else a nightly Job
         would keep a new policy or model from every database.
         """
-        reports = (node.last_report for node in self.fleet.nodes if node.last_report)
-        present = {entry.name for report in reports for entry in report.databases if entry.pods}
+        present = self.present
         return {
             new.name
             for old, new in self._changes()
             if (old.mode is Mode.ENFORCE and old != new)
             or (new.name in present and (_has_latency(old) or _has_latency(new)))
         }
+
+    @property
+    def is_moot(self) -> bool:
+        """Whether all that it changes is transfers, and no pod turns out to be in one."""
+        changed = set(self.changed)
+        if not (changed and changed.issubset(self.transfers) and changed.isdisjoint(self.present)):
+            return False
+        return all(self.fleet.report(node) for node in self.fleet.nodes if node.last_report)
 
     def limited_to(self, names: Collection[str] | None) -> Self:
         """With a candidate in which only these entries differ."""
@@ -61,10 +90,22 @@ class Contest:
     ) -> Traffic:
         """A silent node's work is taken to be where it last was."""
         windows = {n.name: n.last_report.windows for n in nodes if n.last_report and not n.off}
-        return survey(windows, changed, essential, self.watched)
+        return survey(windows, changed, essential, self.watched, self._reach())
 
     def whole_traffic(self) -> Traffic:
         return self.traffic(self.fleet.nodes, self.changed, self.essential)
+
+    def _reach(self) -> dict[str, set[str]]:
+        """For each entry in which only some rules change, the nodes on which those have matched."""
+        if self.stable.model_digest != self.candidate.model_digest:
+            return {}
+        keys = {new.name: _changed_rules(old, new) for old, new in self._changes()}
+        reach: dict[str, set[str]] = {}
+        for node in self.fleet.nodes:
+            for rules in node.last_report.rules if node.last_report else ():
+                if not keys.get(rules.database, set()).isdisjoint(rules.matched):
+                    reach.setdefault(rules.database, set()).add(node.name)
+        return reach
 
     def _changes(self) -> list[tuple[Database, Database]]:
         same_model = self.stable.model_digest == self.candidate.model_digest
@@ -73,6 +114,19 @@ class Contest:
             for old, new in zip(self.stable.databases, self.candidate.databases, strict=True)
             if new.mode is Mode.ENFORCE and not (same_model and old == new)
         ]
+
+
+def _changed_rules(old: Database, new: Database) -> set[str]:
+    """The keys of those that were added, removed or moved; none if anything else has changed."""
+    if old.model_copy(update={"rules": new.rules}) != new:
+        return set()
+    edits = SequenceMatcher(a=old.rules, b=new.rules).get_opcodes()
+    return {
+        rule.key
+        for kind, old_from, old_to, new_from, new_to in edits
+        if kind != "equal"
+        for rule in (*old.rules[old_from:old_to], *new.rules[new_from:new_to])
+    }
 
 
 def _has_latency(entry: Database) -> bool:

@@ -62,6 +62,9 @@ def _run_step(state: State, rollout: Rollout, contest: Contest) -> Transition:
     assert progress
     if harm := _abandoned(contest, progress.trial):
         return Transition(state.rolled_back(revision, harm, now_s))
+    # By now every report that is not stale was made with the transfers in place.
+    if now_s - progress.step_started_at.timestamp() > contest.fleet.silence_s and contest.is_moot:
+        return Transition(state.promoted(revision, "it enforces nothing new", now_s))
     key, upgrading = _latch(contest), _upgrading(contest)
     if key or upgrading:
         # Windows in which the candidate did not decide would pass it, so the step starts over.

@@ -745,6 +745,28 @@ spec:
                   - mode
                   type: object
                 type: array
+              rules:
+                description: For the entries with rules that have had pods here.
+                items:
+                  description: What an entry's rules have matched since the agent started. Each is named by a hash.
+                  properties:
+                    database:
+                      description: The entry's name.
+                      type: string
+                    matched:
+                      description: The rules, of the stable revision or the last candidate, that have matched some work.
+                      items:
+                        type: string
+                      type: array
+                    unmatched:
+                      description: Those that have not, in an hour or more of watching its pods.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - database
+                  type: object
+                type: array
               windows:
                 description: The latest windows, oldest first.
                 items:
