@@ -121,6 +121,10 @@ DEFAULT_STEPS = (
 )
 
 
+def last_canary(steps: tuple[Step, ...]) -> Canary | None:
+    return next((step.canary for step in reversed(steps) if step.canary), None)
+
+
 class PrometheusCheck(Spec):
     """A PromQL query whose every result must stay within bounds during a canary."""
 
@@ -188,3 +192,12 @@ class Rollout(Spec):
     @property
     def effective_steps(self) -> tuple[Step, ...]:
         return DEFAULT_STEPS if self.steps is None else self.steps
+
+    @property
+    def possible_steps(self) -> tuple[Step, ...]:
+        """With one more at the end, which is taken if canaries leave some changed work untried."""
+        steps = self.effective_steps
+        if (last := last_canary(steps)) is None:
+            return steps
+        closing = Canary(nodes=last.nodes or DEFAULT_NODES, duration=last.duration)
+        return *steps, Step(canary=closing)

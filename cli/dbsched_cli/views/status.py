@@ -127,7 +127,7 @@ def _steps(policy: SchedulingPolicy, now: datetime) -> RenderableType:
     progress = policy.status.progress
     assert progress
     rows = []
-    for index, step in enumerate(policy.spec.rollout.effective_steps):
+    for index, step in enumerate(policy.spec.rollout.possible_steps[: progress.steps]):
         if index == progress.step:
             state = text(f"running for {_age(progress.step_started_at, now)}", "yellow")
         else:

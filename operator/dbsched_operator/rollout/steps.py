@@ -8,7 +8,7 @@ from dbsched_api import latch
 from dbsched_api.analysis import Verdict
 from dbsched_api.database import Mode
 from dbsched_api.policy_status import Progress
-from dbsched_api.rollout import DEFAULT_NODES, Canary, Pause, Rollout, Step, next_request
+from dbsched_api.rollout import Pause, Rollout, Step, last_canary, next_request
 from dbsched_operator.rollout.contest import Contest
 from dbsched_operator.rollout.exposure import (
     Exposure,
@@ -82,7 +82,7 @@ def _run_step(state: State, rollout: Rollout, contest: Contest) -> Transition:
     if result.verdict is Verdict.FAILED:
         return Transition(state.rolled_back(revision, result.message, now_s))
 
-    step = _steps(rollout)[progress.step]
+    step = rollout.possible_steps[progress.step]
     title, passed = _title(progress, step), result.verdict is Verdict.PASSED
     if rollout.paused:
         message = f"{title}: rollout.paused is set; {result.message}"
@@ -102,7 +102,7 @@ def _run_step(state: State, rollout: Rollout, contest: Contest) -> Transition:
 def _expose(state: State, progress: Progress, rollout: Rollout, contest: Contest) -> Result:
     """A pause leaves the step before it in force, and goes on judging it."""
     since_s = (progress.exposed_since or moment(contest.fleet.now_s)).timestamp()
-    for step in reversed(_steps(rollout)[: progress.step + 1]):
+    for step in reversed(rollout.possible_steps[: progress.step + 1]):
         if step.shadow:
             return in_shadow(step.shadow, contest, progress.trial, since_s, rollout.analysis)
         if step.canary:
@@ -115,10 +115,10 @@ def _expose(state: State, progress: Progress, rollout: Rollout, contest: Contest
 def _next_step(state: State, why: str, rollout: Rollout, contest: Contest) -> Transition:
     progress, revision, now_s = state.progress, contest.candidate.revision, contest.fleet.now_s
     assert progress
-    steps = _steps(rollout)
+    steps = rollout.possible_steps
     passed = f"{_title(progress, steps[progress.step])} passed: {why}"
     judged = set(progress.judged)
-    if state.analysis and (canary := _last_canary(steps[: progress.step + 1])):
+    if state.analysis and (canary := last_canary(steps[: progress.step + 1])):
         judged |= proven(canary, contest, state.analysis.judged)
     update: dict[str, object] = {"step": progress.step + 1, "step_started_at": moment(now_s)}
     update["judged"] = tuple(sorted(judged))
@@ -133,18 +133,6 @@ def _next_step(state: State, why: str, rollout: Rollout, contest: Contest) -> Tr
     message = f"{revision} is at {_title(progress, steps[progress.step])}, since {passed}"
     state = replace(state, progress=progress).noting("StepPassed", message)
     return _run_step(state, rollout, contest)
-
-
-def _steps(rollout: Rollout) -> tuple[Step, ...]:
-    """The user's, and one more in case their canaries leave some of the changed work untried."""
-    steps = rollout.effective_steps
-    if (last := _last_canary(steps)) is None:
-        return steps
-    return *steps, Step(canary=Canary(nodes=last.nodes or DEFAULT_NODES, duration=last.duration))
-
-
-def _last_canary(steps: tuple[Step, ...]) -> Canary | None:
-    return next((step.canary for step in reversed(steps) if step.canary), None)
 
 
 def _upgrading(contest: Contest) -> str | None:
