@@ -41,7 +41,7 @@ class Finding(Model):
     database: str | None = None
     """The entry."""
     role: str | None = None
-    """primary or replica."""
+    """primary, replica or job."""
     work_class: WorkClass | None = None
     """The class."""
     verdict: Verdict

@@ -12,6 +12,7 @@ MAX_WINDOWS = 12
 MAX_PROBLEMS = 16
 MAX_CHANGES = 8
 UNMATCHED_AFTER_S = 3600
+JOB = "job"
 
 
 class Arm(StrEnum):
@@ -50,7 +51,7 @@ class DatabaseCounts(Model):
     database: str
     """The entry's name."""
     role: str = ""
-    """primary or replica, where the engine knows."""
+    """primary or replica, where the engine knows; else job, for pods that run to completion."""
     classes: tuple[ClassCounts, ...] = ()
     """The classes that are present."""
     throttled_s: float | None = None

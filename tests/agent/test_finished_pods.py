@@ -144,3 +144,9 @@ async def test_a_job_that_will_be_tried_again_has_not_finished(kubelet):
     kubelet.exited(job, code=1)
     await kubelet.run(3)
     assert [each.pods for each in kubelet.status.databases] == [2]
+
+
+async def test_a_job_is_counted_apart_from_the_servers_of_its_entry(kubelet):
+    kubelet.start("job", "Never")
+    await kubelet.run(25)
+    assert [row.role for row in kubelet.windows[-1].databases] == ["", "job"]

@@ -48,6 +48,15 @@ def test_no_traffic_holds_for_as_long_as_it_lasts_although_batch_work_runs():
     assert canary.decide(limit_s=3600).verdict == "Passed"
 
 
+def test_nor_do_a_databases_reports_stand_in_for_its_transactions():
+    report = database(work("oltp", 0, 0, cpu_s=0.5), work("olap", None, None))
+    assert Canary(lambda *_: [report]).decide().reason == "NoTraffic"
+
+
+def test_a_job_that_runs_no_server_is_not_missing_data():
+    assert Canary(lambda *_: [database(), database(HUNG, role="job")]).decide().verdict == "Passed"
+
+
 def test_an_idle_pod_with_no_latency_source_is_no_traffic():
     idle = work("oltp", None, None, cpu_s=0.01, wait_s=0)
     assert Canary(lambda node, on, s: [database(idle)]).run(400).reason == "NoTraffic"

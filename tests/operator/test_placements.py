@@ -22,7 +22,7 @@ def replica(operations_per_s=0.0):
 
 
 def job():
-    return Instance("", BUSY)
+    return Instance("job", BUSY)
 
 
 def placed(*nodes, steps=None):
@@ -228,6 +228,28 @@ def test_a_rule_that_matches_on_no_node_is_a_warning_and_nothing_worse():
     assert not world.status.warnings
 
 
+def test_a_job_under_a_databases_entry_does_not_stand_in_for_the_database():
+    server = Instance("", 0)
+    world = placed({"orders": server}, {"orders": job()})
+    server.harm[edit(world, "orders")] = 5
+    world.run(1200)
+    assert "no traffic on orders" in world.status.message
+    server.operations_per_s = BUSY / 10
+    assert ending(world) == "RolledBack"
+
+
+def test_short_jobs_that_move_between_nodes_are_not_chased():
+    others = [{}, {}, {}]
+    world = placed({"orders": primary()}, *others)
+    edit(world, "orders")
+    for minute in range(6):
+        others[minute % 3]["orders"] = job()
+        world.run(40)
+        others[minute % 3].clear()
+        world.run(20)
+    assert world.status.phase == "Healthy"
+
+
 def new_model(world):
     world.extra_inputs["model_digest"] = "sha256:" + "b" * 64
     return world.revision()
@@ -269,7 +291,7 @@ def random_placement(rng):
         for node in others:
             node[name] = replica(rng.choice(loads))
     for node in rng.sample(nodes, rng.randint(0, len(nodes))):
-        node["etl"] = job()
+        node.setdefault(rng.choice(["etl", "orders"]), job())
     return nodes
 
 
@@ -282,7 +304,7 @@ def test_harm_to_one_busy_role_is_never_promoted_on_other_traffic(seed, harmful)
     changed = rng.choice([["orders"], ["orders", "users"], "the model"])
     new = new_model(world) if changed == "the model" else edit(world, *changed)
 
-    instances = [node["orders"] for node in nodes if "orders" in node]
+    instances = [node["orders"] for node in nodes if node.get("orders", job()).role != "job"]
     role = rng.choice(sorted({each.role for each in instances if each.operations_per_s > LIGHT}))
     for each in instances:
         # Nothing competes on an instance with little traffic, so no harm shows there.
@@ -290,7 +312,9 @@ def test_harm_to_one_busy_role_is_never_promoted_on_other_traffic(seed, harmful)
             each.harm[new] = 5
 
     for node in nodes:
-        if rng.random() < 0.2 and node.pop("etl", None):
-            world.run(10)
+        for name in [name for name, each in node.items() if each.role == "job"]:
+            if rng.random() < 0.2:
+                world.run(10)
+                del node[name]
     most = count if isinstance(count, int) else None
     assert ending(world, most) == ("RolledBack" if harmful else "Healthy")

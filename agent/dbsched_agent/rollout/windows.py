@@ -11,9 +11,18 @@ from typing import NamedTuple
 from dbsched_agent.models import RULES
 from dbsched_agent.roster import DISABLED
 from dbsched_agent.scene import Scene
-from dbsched_agent.tally.amounts import Amounts, Measure, Reading, Totals, by_class, known, whole
+from dbsched_agent.tally.amounts import (
+    Amounts,
+    Measure,
+    PodKey,
+    Reading,
+    Totals,
+    by_class,
+    known,
+    whole,
+)
 from dbsched_api.classes import WorkClass
-from dbsched_api.schedule_status import MAX_WINDOWS, Arm, ClassCounts, DatabaseCounts, Window
+from dbsched_api.schedule_status import JOB, MAX_WINDOWS, Arm, ClassCounts, DatabaseCounts, Window
 
 SETTLING = 0.2
 """The part of a window's length that is left out after the revision in force changes."""
@@ -78,11 +87,11 @@ class Windows:
         if self._undecided is not None:
             self._undecided_s = (self._undecided_s or 0.0) + self._undecided * reading.length_s
         for pod, taint in reading.taints.items():
-            self._taints.setdefault((pod.database, pod.role), taint)
+            self._taints.setdefault(_row_of(pod), taint)
         self._stopped.update(each.database for each in scene.spared if each.switch != DISABLED)
 
     def _close(self, terms: _Terms) -> Window:
-        groups = self._totals.by(lambda pod: (pod.database, pod.role))
+        groups = self._totals.by(_row_of)
         databases = [self._counts(*key, amounts) for key, amounts in sorted(groups.items())]
         unwatched = self._stopped.difference(database for database, _ in groups)
         databases += [
@@ -127,6 +136,11 @@ class Windows:
             failed_probes=int(whole(amounts, Measure.FAILED_PROBES)),
             tainted=self._taints.get((database, role)),
         )
+
+
+def _row_of(pod: PodKey) -> tuple[str, str]:
+    """A backup that carries its database's labels must not pass for that database."""
+    return pod.database, pod.role or (JOB if pod.finite else "")
 
 
 def _exact(count: float) -> float | None:

@@ -68,6 +68,8 @@ class PodKey(NamedTuple):
     tier: Tier | None
     """None while the pod's cgroups are not found."""
     request_cores: float
+    finite: bool
+    """It runs to completion, as a Job's pod does."""
 
 
 @dataclass(frozen=True, slots=True)

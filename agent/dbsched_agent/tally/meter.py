@@ -105,7 +105,14 @@ def _key(seat: Seat, tier: Tier | None, past: _Past) -> PodKey:
         past.seat, past.key = (
             seat,
             PodKey(
-                info.uid, entry.name, past.role, entry.engine, entry.work_class, tier, request_cores
+                info.uid,
+                entry.name,
+                past.role,
+                entry.engine,
+                entry.work_class,
+                tier,
+                request_cores,
+                info.finite,
             ),
         )
     return past.key

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dbsched_api.analysis import Metric
-from dbsched_api.schedule_status import Arm, DatabaseCounts, Window
+from dbsched_api.schedule_status import JOB, Arm, DatabaseCounts, Window
 from dbsched_operator.analysis.ledger import Ledger, Series, Turn
 from dbsched_operator.analysis.looks import MIN_UNITS
 from dbsched_operator.analysis.measures import Key
@@ -68,7 +68,8 @@ def _node_flaw(trial: Trial, recent: Sequence[Window], overdue: bool) -> str | N
 
 def _flaws(counts: DatabaseCounts) -> Iterator[str]:
     for work in counts.classes:
-        if work.stale:
+        # A Job need not run the server that its entry names.
+        if work.stale and counts.role != JOB:
             yield f"{counts.database}: the latency source of {work.work_class} has failed or hung"
     if counts.tainted:
         yield f"{counts.database}: windows are being discarded ({counts.tainted})"

@@ -1,13 +1,14 @@
 """Which work a candidate has to be judged on, and on which nodes that work is."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from dbsched_api.classes import WorkClass
-from dbsched_api.schedule_status import ClassCounts, Window
+from dbsched_api.schedule_status import JOB, ClassCounts, Window
 
 Nodes = Mapping[str, Sequence[Window]]
 """By node, the windows in its NodeSchedule, oldest first."""
@@ -22,6 +23,15 @@ _RECENT = 5
 """Windows. Two of them are the stable revision's, however a switchback is ordered."""
 
 
+class Kind(IntEnum):
+    """No kind of work can stand in for one that is listed before it."""
+
+    SERVING = auto()
+    """A server's latency-bound work."""
+    BATCH = auto()
+    JOB = auto()
+
+
 class Work(NamedTuple):
     database: str
     role: str
@@ -30,6 +40,17 @@ class Work(NamedTuple):
     def __str__(self) -> str:
         return " ".join(filter(None, self))
 
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        database, *role, work_class = text.split()
+        return cls(database, "".join(role), WorkClass(work_class))
+
+    @property
+    def kind(self) -> Kind:
+        if self.role == JOB:
+            return Kind.JOB
+        return Kind.SERVING if self.work_class.latency_bound else Kind.BATCH
+
 
 @dataclass(frozen=True, slots=True)
 class Traffic:
@@ -37,8 +58,12 @@ class Traffic:
     """The work to judge, most urgent first. By node, its traffic as a share of the busiest's."""
     busy: Collection[str]
     """The nodes on which a changed entry has traffic."""
-    essential: Collection[str]
-    """The entries that have to be judged even if that means waiting for their traffic."""
+    essential: Mapping[str, Kind]
+    """The entries whose traffic is waited for, each with the first kind of work that it has."""
+
+    def lacking(self, work: Iterable[Work]) -> list[str]:
+        """The essential entries that none of this work speaks for."""
+        return _lacking(self.essential, work)
 
     def carries(self, node: str, work: Work) -> bool:
         return self.shares[work].get(node, 0.0) >= _CARRIER_SHARE
@@ -63,22 +88,27 @@ def survey(
 ) -> Traffic:
     """The changed entries' work, and the latency-bound work that shares a node with it.
 
-    Other classes count while they are steady: a vacuum or a short Job would be over before it was
-    judged. They also count where they are all that an essential entry does. `reach` has, for an
+    Other work counts while it is steady: a vacuum or a short Job would be over before it was
+    judged. It also counts where it is all that an essential entry does. `reach` has, for an
     entry, the nodes on which its change is known to apply: they come first for any work they have.
     """
     rates: dict[Work, dict[str, list[_Rate]]] = defaultdict(dict)
     busy = set()
+    kinds = dict.fromkeys(essential, Kind.JOB)
     for node, windows in nodes.items():
+        present = _histories(windows)
+        for work in present:
+            if work.database in kinds:
+                kinds[work.database] = min(kinds[work.database], work.kind)
         found = {
             work: history
-            for work, history in _histories(windows).items()
+            for work, history in present.items()
             if work.database not in watched and _has_traffic(work, history)
         }
         if any(work.database in changed for work in found):
             busy.add(node)
             for work, history in found.items():
-                if work.database in changed or work.work_class.latency_bound:
+                if work.database in changed or work.kind is Kind.SERVING:
                     rates[work][node] = history
     for work, histories in rates.items():
         reached = (reach or {}).get(work.database, ())
@@ -88,12 +118,23 @@ def survey(
     lasting = {
         work
         for work, histories in rates.items()
-        if work.work_class.latency_bound or any(_is_steady(work, h) for h in histories.values())
+        if work.kind is Kind.SERVING or any(_is_steady(work, h) for h in histories.values())
     }
-    lacking = set(essential).difference(work.database for work in lasting)
-    chosen = [work for work in rates if work in lasting or work.database in lacking]
-    chosen.sort(key=lambda work: (work.database not in changed, work.work_class.rank, work))
-    return Traffic({work: _shares(work, rates[work]) for work in chosen}, busy, essential)
+    lacking = _lacking(kinds, lasting)
+    chosen = [
+        work
+        for work in rates
+        if work in lasting or (work.database in lacking and work.kind is kinds[work.database])
+    ]
+    chosen.sort(
+        key=lambda work: (work.database not in changed, work.kind, work.work_class.rank, work)
+    )
+    return Traffic({work: _shares(work, rates[work]) for work in chosen}, busy, kinds)
+
+
+def _lacking(essential: Mapping[str, Kind], work: Iterable[Work]) -> list[str]:
+    met = {each.database for each in work if each.kind <= essential.get(each.database, Kind.JOB)}
+    return sorted(essential.keys() - met)
 
 
 def _histories(windows: Sequence[Window]) -> dict[Work, list[_Rate]]:

@@ -8,7 +8,7 @@ from dbsched_api.analysis import Design
 from dbsched_operator.analysis import designs
 from dbsched_operator.analysis.coverage import GONE
 from dbsched_operator.analysis.ledger import Case, Ledger, Turn
-from dbsched_operator.analysis.traffic import Traffic
+from dbsched_operator.analysis.traffic import Kind, Traffic
 from dbsched_operator.analysis.trial import Trial
 
 
@@ -29,8 +29,7 @@ def follow(ledger: Ledger, trial: Trial, traffic: Traffic, now_s: float) -> None
     arrived = {
         work
         for work in ledger.work(Turn.ON_TRIAL)
-        if before.get(work) is Turn.WAITING
-        or (work not in before and work.work_class.latency_bound)
+        if before.get(work) is Turn.WAITING or (work not in before and work.kind is Kind.SERVING)
     }
     designs.start_over(ledger, trial, arrived, now_s)
 
@@ -49,11 +48,10 @@ def without_traffic(ledger: Ledger, traffic: Traffic) -> list[str]:
     gone = [
         c.work for c in ledger.cases if c.turn is not Turn.JUDGED and c.work not in traffic.shares
     ]
-    idle = set(traffic.essential).difference(case.work.database for case in ledger.cases)
-    return [*map(str, gone), *sorted(idle)]
+    return [*map(str, gone), *traffic.lacking(case.work for case in ledger.cases)]
 
 
 def _is_open(case: Case, trial: Trial, now_s: float) -> bool:
     """Latency-bound work is waited for when it goes, since a failover or a restart looks so."""
     lately = now_s - case.seen_at_s <= GONE * trial.interval_s
-    return case.turn is Turn.JUDGED or (lately and case.work.work_class.latency_bound)
+    return case.turn is Turn.JUDGED or (lately and case.work.kind is Kind.SERVING)

@@ -9,7 +9,7 @@ from dbsched_api.revision import Resolved
 from dbsched_api.rollout import Analysis, Canary, Shadow
 from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import Window
-from dbsched_operator.analysis import Traffic, Trial, is_due, judge
+from dbsched_operator.analysis import Traffic, Trial, Work, is_due, judge
 from dbsched_operator.analysis.coverage import MAX_UNDECIDED
 from dbsched_operator.analysis.trial import patience_s
 from dbsched_operator.fleet import window_s
@@ -142,8 +142,7 @@ def untried(contest: Contest, judged: Collection[str]) -> list[str]:
     """The work, and the idle entries, that promotion would change with no evidence."""
     traffic = contest.whole_traffic()
     work = [str(work) for work in traffic.shares if str(work) not in judged]
-    known = {subject.split()[0] for subject in (*judged, *work)}
-    return work + sorted(set(traffic.essential) - known)
+    return work + traffic.lacking([*traffic.shares, *map(Work.parse, judged)])
 
 
 def _focused(trial: Trial, traffic: Traffic, changed: Collection[str]) -> Trial:

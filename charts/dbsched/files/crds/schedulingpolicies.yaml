@@ -881,7 +881,7 @@ spec:
                           description: The entry.
                         role:
                           type: string
-                          description: primary or replica.
+                          description: primary, replica or job.
                         class:
                           description: The class.
                           enum:
