@@ -96,7 +96,7 @@ async def test_the_threads_that_format_a_querys_result_take_its_class(server):
 
 async def test_the_servers_own_nice_is_no_persons_write_and_any_other_is(server):
     """Altinity's default profile sets os_thread_priority = 2."""
-    rules = [{"class": "olap", "user": "exporter"}]
+    rules = [{"class": "olap", "database": "system"}]
     connection = {"secretName": "monitor", "port": server.port}
     database = entry("clickhouse", connection=connection, rules=rules).wire()
     cgroup = server.pod.main.cgroup
@@ -122,7 +122,7 @@ async def test_the_servers_own_nice_is_no_persons_write_and_any_other_is(server)
         for by_hand in (False, False, True):
             async with (
                 running(server, os_thread_priority=2),
-                running(server, os_thread_priority=2, log_comment="exporter"),
+                running(server, os_thread_priority=2, database="system"),
             ):
                 tids = await until(demoted, every_s=0.2)
                 assert not persons()
