@@ -12,10 +12,10 @@ from rich.progress import Progress, TaskID
 from rich.table import Table
 
 from bench.inside.cases import LOCK_HOLDER, PAYMENTS, REPORTS, SCHEMA
-from bench.rig.cgroups import why_unavailable
-from bench.rig.load import Load
 from bench.stage import SLO_S, Stage
 from dbsched_api.classes import WorkClass
+from testbed.cgroups import why_unavailable
+from testbed.load import Load
 
 WARM_UP_S = 4
 MODES = ("Shadow", "Enforce")
@@ -99,7 +99,7 @@ def _pass(progress: Progress, task: TaskID, seconds: float) -> None:
 
 
 def in_the_twin() -> Story:
-    from dbsched_control.model import load
+    from dbsched_control.model.onnx import load
     from dbsched_training.twin.families import demo
     from dbsched_training.twin.outcomes import Outcomes
     from dbsched_training.twin.run import run

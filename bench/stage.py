@@ -7,10 +7,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node, Pod
-from bench.rig.load import Load, Operations, Pgbench, spin
-from bench.rig.postgres import Postgres
+from testbed.agent import Agent
+from testbed.cgroups import Node, Pod
+from testbed.load import Load, Operations, Pgbench, spin
+from testbed.postgres import Postgres
 
 CPUS = 2
 """Everything runs on this many, so that the same load means the same on any machine."""

@@ -3,7 +3,7 @@
 import ctypes
 import gc
 
-from dbsched_agent.views.recorder import INTERVAL_S
+from dbsched_agent.telemetry.recorder import INTERVAL_S
 
 WORTH_PODS = 20
 AFTER_S = INTERVAL_S + 5

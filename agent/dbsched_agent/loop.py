@@ -1,32 +1,33 @@
 """The tick, each second, and the fast path between ticks.
 
-A tick is: read the inputs, measure, decide, write, report. Only the revision in force decides
-before the write. Every plan is complete, so whatever leaves the roster, for any reason, is restored
-by the same tick with no code of its own.
+Every plan is complete, so a pod that is no longer selected, for any reason, is restored by the same
+tick with no code of its own.
 """
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
-from dbsched_agent.decider import Outcome
-from dbsched_agent.enforcer import Enforcer
-from dbsched_agent.models import Models
-from dbsched_agent.node.sensor import Sensor
-from dbsched_agent.rollout.revisions import Revisions
-from dbsched_agent.roster import Roster
-from dbsched_agent.scene import Scene, Side
-from dbsched_agent.sources.source import Inputs, Source
+from dbsched_agent.accounting.meter import Meter
+from dbsched_agent.actuators.enforcer import Enforcer
+from dbsched_agent.canary import Canary
+from dbsched_agent.engines.pool import EnginePool
+from dbsched_agent.inputs.source import Inputs, Source
+from dbsched_agent.registry import ManagedPod, select_pods
+from dbsched_agent.result import RevisionResult, TickResult, turn_of
+from dbsched_agent.revisions.models import Models
+from dbsched_agent.revisions.runner import Runner
+from dbsched_agent.revisions.selector import Selector
+from dbsched_agent.sensors.sensor import Sensor
 from dbsched_agent.state import StateDir
-from dbsched_agent.views.board import Board
+from dbsched_agent.telemetry.reporter import Reporter
 from dbsched_api.schedule_status import Problem
-from dbsched_control.groups import IDLE_NODE
 from dbsched_control.plan import Limit, Plan
+from dbsched_control.signals.groups import IDLE_NODE
 
 log = logging.getLogger(__name__)
 
-TICK_S = 1.0
 STAND_DOWN_S = 10.0
 
 _LIMITS = {
@@ -43,24 +44,23 @@ class Loop:
         self,
         source: Source,
         sensor: Sensor,
-        board: Board,
+        enforcer: Enforcer,
+        reporter: Reporter,
         state: StateDir,
-        writes: bool,
-        supervised: Callable[[], bool],
     ) -> None:
-        self._source, self._sensor, self._board = source, sensor, board
-        self._state, self._writes = state, writes
-        self.models = Models(source)
-        self._roster = Roster(sensor, source, self.stir)
-        self._revisions = Revisions(sensor, self.models, state)
-        self._enforcer = Enforcer(state, board.audit, supervised)
-        self._inputs, self._latches = Inputs(), frozenset[str]()
+        self.models, self.woken = Models(source), asyncio.Event()
+        self._source, self._sensor, self._enforcer = source, sensor, enforcer
+        self._reporter, self._state = reporter, state
+        self._engines = EnginePool(sensor.threads, source.secret, self.wake)
+        self._revisions = Selector(sensor, self._engines, self.models, state)
+        self._meter, self._canary = Meter(), Canary()
+        self._inputs, self._off_switches = Inputs(), frozenset[str]()
+        self._selected: list[ManagedPod] = []
+        self._enforced: RevisionResult | None = None
+        """The decision that the node has now."""
+        self._writing = asyncio.Lock()
         self._failure: Problem | None = None
         self._resume_s = 0.0
-        self._writing = asyncio.Lock()
-        self.stirred = asyncio.Event()
-        self._changed_pods: set[str] = set()
-        self._watching = False
 
     def prepare(self) -> bool:
         """Begin to load the models. False while the source knows nothing yet."""
@@ -68,152 +68,134 @@ class Loop:
         self.models.want(inputs.model_digests if inputs else ())
         return inputs is not None
 
-    async def tick(self, now_s: float, time_s: float) -> None:
+    async def step(self, now_s: float, time_s: float) -> None:
         """`now_s` is on a clock that never goes back. `time_s` is the same moment in Unix time."""
         if now_s >= self._resume_s:
             self._failure = None
         try:
-            await self._tick(now_s, time_s)
+            result = await self.tick(now_s, time_s)
+            sample = self._meter.read(result)
+            evidence = self._canary.update(result, sample)
+            if evidence.harm and result.trial:
+                self._revisions.abandon(result.trial.trial, evidence.harm)
+            self._reporter.update(result, sample, evidence, now_s, whole=not self._failure)
         except Exception as error:
             self._stand_down(error, now_s)
-        if not self._failure:
-            self._board.ticked()
 
-    def idle(self) -> bool:
-        """Whether nothing is changed or on trial, and nothing has happened since the last tick."""
-        run = self._revisions.stable
-        return bool(
-            run
-            and run.quiet
-            and not (self._revisions.candidate or self._failure)
-            and self._source.inputs() is self._inputs
-            and self._sensor.busy_share() < IDLE_NODE
+    async def tick(self, now_s: float, time_s: float) -> TickResult:
+        sensor, revisions, enforcer = self._sensor, self._revisions, self._enforcer
+        async with self._writing:
+            self._read_inputs()
+            pods = {pod.info.uid: pod for pod in self._selected if not pod.off_switch}
+            enforcer.begin_tick(now_s, stopped="restore" in self._off_switches)
+
+            running = [pod.info for pod in pods.values() if pod.info.running]
+            sensor.measure(running, now_s, enforcer.in_force)
+            self._engines.connect(pods, sensor.problems.keys() | sensor.ending, now_s)
+
+            held_off, turn_s = enforcer.held_off(now_s), turn_of(time_s)
+            revisions.update(self._inputs.spec, pods, held_off, enforcer.can_write, turn_s)
+            in_force = revisions.in_force
+            decided = await in_force.decide(hurry=self.woken.is_set) if in_force else None
+
+            plan, revision = self._enforce(decided)
+            enforcer.apply(plan, sensor.targets, revision, now_s)
+
+        # What is not in force decides only now, so that it never delays a write.
+        results: dict[Runner | None, RevisionResult] = {}
+        for runner in filter(None, (revisions.stable, revisions.candidate)):
+            own = decided if decided and runner is in_force else await runner.decide()
+            results[runner] = await runner.with_preview(own)
+        stable = results.get(revisions.stable)
+        revisions.note_model_error(stable, time_s)
+        return TickResult(
+            time_s=time_s,
+            inputs=self._inputs,
+            off_switches=self._off_switches,
+            switched_off=[pod for pod in self._selected if pod.off_switch],
+            stable=stable,
+            candidate=results.get(revisions.candidate),
+            trial=revisions.trial,
+            arm=revisions.arm,
+            whole_revision=revisions.whole_revision,
+            abandoned=revisions.abandoned,
+            written=enforcer.end_tick(sensor.targets, pods.keys(), now_s),
+            problems=list(self._problems(pods, decided)),
         )
 
     async def react(self, now_s: float) -> None:
         """Place threads again by what engines and the source have said since the tick."""
         async with self._writing:
-            self.stirred.clear()
+            self.woken.clear()
+            runner = self._revisions.in_force
+            if self._failure or not (runner and self._enforced):
+                return
             try:
-                self._react(now_s)
+                pods = (self._source.inputs() or self._inputs).pods
+                terminating = {pod.uid for pod in pods if pod.terminating}
+                decided = runner.react(self._enforced, terminating)
+                # A session that has only just connected can already be waiting for a lock.
+                if self._sensor.find_wanted_threads():
+                    decided = runner.react(decided, terminating)
+                plan, revision = self._enforce(decided)
+                self._enforcer.adjust(plan, self._sensor.targets, revision, now_s)
             except Exception as error:
                 self._stand_down(error, now_s)
 
-    def stir(self, uid: str | None = None) -> None:
-        """Something has changed, in this pod or outside, that may bear on a demotion."""
-        if self._watching:
-            self._changed_pods.update([uid] if uid else [])
-            self.stirred.set()
+    def wake(self) -> None:
+        """Something has changed that may bear on a demotion."""
+        if self._enforced and self._enforced.decision.plan.threads:
+            self.woken.set()
+
+    def idle(self) -> bool:
+        """Whether nothing is changed or on trial, and nothing has happened since the last tick."""
+        stable, unsettled = self._revisions.stable, self._revisions.candidate or self._failure
+        if not (stable and stable.idle) or unsettled:
+            return False
+        return self._source.inputs() == self._inputs and self._sensor.busy_share() < IDLE_NODE
 
     async def close(self) -> None:
         self._enforcer.close()
-        self._board.close()
-        await self._roster.close()
+        self._reporter.close()
+        await self._engines.close()
 
-    async def _tick(self, now_s: float, time_s: float) -> None:
-        revisions, roster, enforcer = self._revisions, self._roster, self._enforcer
-        turn_s = time_s + TICK_S / 2
-        async with self._writing:
-            self._read_inputs(now_s)
-            self._sensor.measure(roster.running, now_s, enforcer.in_force)
-            roster.connect(now_s)
-            held_off, writes = enforcer.held_off(now_s), enforcer.can_write
-            revisions.update(self._inputs.spec, roster.members, held_off, writes, turn_s)
-            in_force = revisions.in_force
-            self._write(await in_force.decide(self.stirred.is_set) if in_force else None, now_s)
-        for run in revisions.runs:
-            if run is not in_force:
-                await run.decide()
-        if in_force:
-            await in_force.decide_preview()
-
-        scene = self._scene(time_s, now_s)
-        harm = self._board.post(scene, turn_s, now_s)
-        if harm and scene.trial:
-            revisions.abandon(scene.trial.trial, harm)
-
-    def _read_inputs(self, now_s: float) -> None:
+    def _read_inputs(self) -> None:
         inputs = self._source.inputs() or self._inputs
         if self._failure:
             inputs = replace(inputs, spec=None)
-        latched = self._state.latch.exists()
-        switches = {"node": inputs.node_off, "restore": latched}
-        latches = inputs.latches.union(name for name, on in switches.items() if on)
-        if inputs is not self._inputs or latches != self._latches:
-            self._inputs, self._latches = inputs, latches
-            self._board.audit.know({pod.uid: f"{pod.namespace}/{pod.name}" for pod in inputs.pods})
-            self._roster.select(inputs.spec.stable if inputs.spec else None, inputs.pods, latches)
+        local = {"node": inputs.node_off, "restore": self._state.stopped.exists()}
+        off_switches = inputs.latches.union(name for name, on in local.items() if on)
+        if (inputs, off_switches) != (self._inputs, self._off_switches):
+            self._inputs, self._off_switches = inputs, off_switches
+            policy = inputs.spec.stable if inputs.spec else None
+            self._selected = select_pods(policy, inputs.pods, off_switches)
+            self._enforcer.audit.know({pod.uid: pod.full_name for pod in inputs.pods})
             self.models.want(inputs.model_digests)
-        if latched:
-            self._enforcer.close()
-        elif self._writes:
-            self._enforcer.open(now_s)
 
-    def _react(self, now_s: float) -> None:
-        changed, self._changed_pods = self._changed_pods, set()
-        run = self._revisions.in_force
-        if self._failure or run is None or not run.enforced:
-            return
-        for uid in changed & run.seats.keys():
-            member, entry, _ = run.seats[uid]
-            member.see(run.policy.revision, entry)
-            # A session that has only just connected can already be waiting for a lock.
-            if member.engine and member.engine.threads.wanted:
-                self._sensor.look(uid)
-        pods = (self._source.inputs() or self._inputs).pods
-        if outcome := run.react({pod.uid for pod in pods if pod.terminating}):
-            self._write(outcome, now_s)
-
-    def _write(self, outcome: Outcome | None, now_s: float) -> None:
-        """Put the decision of the revision in force into effect, if it enforces anything."""
-        run = self._revisions.in_force
-        if not (run and run.enforced):
-            outcome = None
-        plan = outcome.decision.plan if outcome else Plan()
-        revision = run.policy.revision if run and outcome else None
-        self._enforcer.apply(plan, self._sensor.targets, revision, now_s)
-        if plan.threads or self._watching:
-            self._watching = bool(plan.threads)
-            for uid, member in self._roster.members.items():
-                if member.engine:
-                    member.engine.watch(outcome.watched_tids(uid) if outcome else ())
+    def _enforce(self, decided: RevisionResult | None) -> tuple[Plan, str | None]:
+        """Take a decision as the one in force, and give the plan to write and its revision."""
+        self._enforced = enforced = decided if decided and decided.enforced else None
+        self._engines.watch(enforced.demoted_tids if enforced else lambda _: ())
+        return (enforced.decision.plan, enforced.revision) if enforced else (Plan(), None)
 
     def _stand_down(self, error: Exception, now_s: float) -> None:
         """After a fault of our own, restore, and start again from nothing after a pause."""
         self._enforcer.close()
         log.error("a tick failed; everything is restored", exc_info=error)
-        self._board.failed()
+        self._reporter.failed()
         message = f"a bug raised {type(error).__name__}, so all is restored; see the agent's log"
         self._failure = Problem(reason="TickFailed", message=message)
         self._resume_s = now_s + STAND_DOWN_S
 
-    def _scene(self, time_s: float, now_s: float) -> Scene:
-        revisions, members = self._revisions, self._roster.members
-        return Scene(
-            time_s=time_s,
-            inputs=self._inputs,
-            stable=Side.of(revisions.stable),
-            candidate=Side.of(revisions.candidate),
-            trial=revisions.trial,
-            arm=revisions.arm,
-            whole_revision=revisions.whole_revision,
-            abandoned=revisions.abandoned,
-            latches=self._latches,
-            spared=self._roster.spared,
-            problems=list(self._problems(now_s)),
-            written=self._enforcer.written(self._sensor.targets),
-            taints=self._enforcer.taints(members, now_s),
-        )
-
-    def _problems(self, now_s: float) -> Iterator[Problem]:
-        members, run = self._roster.members, self._revisions.in_force
-        if self._failure:
-            yield self._failure
-        if problem := self._sensor.node_problem:
-            yield Problem(reason=problem.reason, message=problem.message)
+    def _problems(
+        self, pods: dict[str, ManagedPod], decided: RevisionResult | None
+    ) -> Iterator[Problem]:
+        yield from filter(None, (self._failure, self._sensor.node_problem))
         yield from self._inputs.problems
         yield from self._revisions.problems
-        yield from self._enforcer.problems(members, now_s)
-        yield from self._roster.problems()
-        for uid, limit in run.outcome.decision.limits.items() if run and run.outcome else ():
-            yield members[uid].problem(limit, _LIMITS[limit])
+        yield from self._enforcer.problems(pods)
+        for uid, problem in self._sensor.problems.items():
+            yield pods[uid].problem(problem.reason, problem.message)
+        yield from self._engines.problems()
+        for uid, limit in decided.decision.limits.items() if decided else ():
+            yield pods[uid].problem(limit, _LIMITS[limit])

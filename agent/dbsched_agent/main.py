@@ -6,7 +6,7 @@ import time
 from contextlib import closing
 
 from dbsched_agent import logs, restore
-from dbsched_agent.actuate.journal import JournalError
+from dbsched_agent.actuators.journal import JournalError
 from dbsched_agent.options import CannotStart, Options
 from dbsched_agent.state import Lock, Party, StateDir
 from dbsched_agent.supervisor import Supervision

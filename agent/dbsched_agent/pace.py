@@ -1,27 +1,28 @@
-"""When the loop acts: a tick each second, and a reaction whenever something stirs it."""
+"""When the loop acts: a tick each second, and a reaction whenever something wakes it."""
 
 import asyncio
 import time
 from collections.abc import Callable
 
 from dbsched_agent.heap import Heap
-from dbsched_agent.loop import TICK_S, Loop
-from dbsched_agent.views.board import Board
+from dbsched_agent.loop import Loop
+from dbsched_agent.result import TICK_S
+from dbsched_agent.telemetry.reporter import Reporter
 
 REACT_EVERY_S = 0.04
 """Changes that come sooner after a reaction are taken together, which bounds the cost."""
 FIRST_MODEL_S = 30.0
 IDLE_TICKS = 10
-"""After this many ticks on an idle node, every other one is left out until it stirs."""
+"""After this many ticks on an idle node, every other one is left out until something happens."""
 
 
-async def drive(loop: Loop, board: Board, beat: Callable[[], None]) -> None:
+async def drive(loop: Loop, reporter: Reporter, beat: Callable[[], None]) -> None:
     """Run the loop until cancelled, and then restore."""
     try:
         await _await_inputs(loop, beat)
         async with asyncio.TaskGroup() as group:
             group.create_task(_keep_reacting(loop))
-            await _keep_ticking(loop, board, beat)
+            await _keep_ticking(loop, reporter, beat)
     finally:
         await loop.close()
 
@@ -37,15 +38,15 @@ async def _await_inputs(loop: Loop, beat: Callable[[], None]) -> None:
         beat()
 
 
-async def _keep_ticking(loop: Loop, board: Board, beat: Callable[[], None]) -> None:
+async def _keep_ticking(loop: Loop, reporter: Reporter, beat: Callable[[], None]) -> None:
     due_s, idle_ticks, heap = time.monotonic() - TICK_S / 2, 0, Heap()
     while True:
         began_s = time.monotonic()
         idle_ticks = idle_ticks + 1 if loop.idle() else 0
         if idle_ticks <= IDLE_TICKS or idle_ticks % 2:
-            await loop.tick(began_s, time.time())
-            board.tick_durations.observe(time.monotonic() - began_s)
-            heap.follow(len(board.scene.inputs.pods), began_s)
+            await loop.step(began_s, time.time())
+            reporter.tick_durations.observe(time.monotonic() - began_s)
+            heap.follow(len(reporter.result.inputs.pods), began_s)
         beat()
         # Rates over a very short time are noise, so a late tick is not made up for.
         due_s = max(due_s + TICK_S, time.monotonic() + TICK_S / 2)
@@ -54,6 +55,6 @@ async def _keep_ticking(loop: Loop, board: Board, beat: Callable[[], None]) -> N
 
 async def _keep_reacting(loop: Loop) -> None:
     while True:
-        await loop.stirred.wait()
+        await loop.woken.wait()
         await loop.react(time.monotonic())
         await asyncio.sleep(REACT_EVERY_S)

@@ -7,21 +7,22 @@ from contextlib import suppress
 
 from aiohttp import web
 
+from dbsched_agent.actuators.audit import Audit
+from dbsched_agent.actuators.enforcer import Enforcer
+from dbsched_agent.inputs.client import Client
+from dbsched_agent.inputs.cluster import ClusterSource
+from dbsched_agent.inputs.files import BadFiles, FileSource
+from dbsched_agent.inputs.source import Source
+from dbsched_agent.inputs.watch import Patience
 from dbsched_agent.loop import Loop
-from dbsched_agent.node.sensor import Sensor
 from dbsched_agent.options import CannotStart, Files, Options
 from dbsched_agent.pace import drive
-from dbsched_agent.sources.client import Client
-from dbsched_agent.sources.cluster import ClusterSource
-from dbsched_agent.sources.files import BadFiles, FileSource
-from dbsched_agent.sources.source import Source
-from dbsched_agent.sources.watch import Patience
+from dbsched_agent.sensors.sensor import Sensor
 from dbsched_agent.state import StateDir
 from dbsched_agent.supervisor import Supervision
-from dbsched_agent.views.audit import Audit
-from dbsched_agent.views.board import Board
-from dbsched_agent.views.server import application
-from dbsched_agent.views.status import VERSION
+from dbsched_agent.telemetry.reporter import Reporter
+from dbsched_agent.telemetry.server import application
+from dbsched_agent.telemetry.status import VERSION
 from dbsched_agent.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
@@ -46,15 +47,16 @@ async def _serve(
 
     source, sensor = _source(options, state), Sensor(options.cgroup_root)
     capabilities = sensor.capabilities | {"writes": str(not options.shadow_only).lower()}
-    board = Board(options.node, source, state, Audit(), capabilities)
-    loop = Loop(source, sensor, board, state, not options.shadow_only, supervision.ensure)
-    server = web.AppRunner(application(board), access_log=None, shutdown_timeout=0.5)
+    reporter = Reporter(options.node, source, state, Audit(), capabilities)
+    enforcer = Enforcer(state, reporter.audit, not options.shadow_only, supervision.ensure)
+    loop = Loop(source, sensor, enforcer, reporter, state)
+    server = web.AppRunner(application(reporter), access_log=None, shutdown_timeout=0.5)
     await server.setup()
     try:
         await _listen(server, options)
         async with asyncio.TaskGroup() as group:
-            group.create_task(source.run(loop.stir))
-            await drive(loop, board, watchdog.beat)
+            group.create_task(source.run(loop.wake))
+            await drive(loop, reporter, watchdog.beat)
     finally:
         await server.cleanup()
         sensor.close()

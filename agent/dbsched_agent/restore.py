@@ -6,16 +6,16 @@ import time
 from pathlib import Path
 
 from dbsched_agent import logs
-from dbsched_agent.actuate import actuator
-from dbsched_agent.actuate.journal import JournalBusy
-from dbsched_agent.actuate.report import Report
+from dbsched_agent.actuators import actuator
+from dbsched_agent.actuators.audit import Audit
+from dbsched_agent.actuators.journal import JournalBusy
+from dbsched_agent.actuators.report import Report
 from dbsched_agent.state import StateDir
-from dbsched_agent.views.audit import Audit
 
 log = logging.getLogger(__name__)
 
 PATIENCE_S = 3.0
-"""A live agent sees the latch within a tick. One that has not let go by now is stuck."""
+"""A live agent sees the off switch within a tick. One that has not let go by now is stuck."""
 
 
 def from_journal(state: StateDir) -> Report:

@@ -1,4 +1,4 @@
-"""The state folder on the host: its lock, its latch and where everything in it lives."""
+"""The state folder on the host: its lock, and where everything in it lives."""
 
 import fcntl
 import os
@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 
-from dbsched_agent.actuate.journal import COPIES
-
+JOURNAL_COPIES = ("journal.a", "journal.b")
 _FLOCK = struct.Struct("hhqqi0q")
 
 
@@ -17,7 +16,7 @@ class StateDir:
     path: Path
 
     @property
-    def latch(self) -> Path:
+    def stopped(self) -> Path:
         """While this file exists the agent changes nothing. Empty, so that a full disk takes it."""
         return self.path / "stopped"
 
@@ -42,7 +41,7 @@ class StateDir:
         return self.path / "trace"
 
     def holds_journal(self) -> bool:
-        return any((self.path / name).exists() for name in COPIES)
+        return any((self.path / name).exists() for name in JOURNAL_COPIES)
 
 
 class Party(IntEnum):

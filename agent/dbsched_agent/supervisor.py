@@ -16,8 +16,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from dbsched_agent import logs, restore
-from dbsched_agent.actuate.journal import JournalBusy, JournalError
-from dbsched_agent.node import procfs, reservation
+from dbsched_agent.actuators.journal import JournalBusy, JournalError
+from dbsched_agent.linux import procfs, reservation
 from dbsched_agent.state import Lock, Party, StateDir
 
 log = logging.getLogger("dbsched_agent.supervisor")

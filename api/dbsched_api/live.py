@@ -117,7 +117,7 @@ class Process(Record):
     work_class: WorkClass
     activity: str
     priority: str
-    """Its rung, such as `idle`, `nice_10` or `normal`."""
+    """Its level, such as `idle`, `nice_10` or `normal`."""
     reason: str | None
     usage_cores: float | None
     wait_cores: float | None

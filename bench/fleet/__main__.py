@@ -13,10 +13,10 @@ import psutil
 import yaml
 
 from bench.fleet.agents import Agent, session_for
-from bench.rig import operator
-from bench.rig.cluster.control_plane import ControlPlane, control_plane
 from dbsched_api.revision import KERNEL
 from dbsched_operator.kube.client import POLICIES
+from testbed import operator
+from testbed.cluster.control_plane import ControlPlane, control_plane
 
 PATIENCE_S = 600
 

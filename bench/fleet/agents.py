@@ -15,12 +15,12 @@ from http import HTTPStatus
 
 import aiohttp
 
-from bench.rig.cluster.control_plane import ControlPlane
-from bench.rig.reports import SimulatedAgent
-from dbsched_agent.views.status import QUIET_WINDOWS
+from dbsched_agent.telemetry.status import QUIET_WINDOWS
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import MAX_WINDOWS
 from dbsched_operator.kube.client import SCHEDULES
+from testbed.cluster.control_plane import ControlPlane
+from testbed.reports import SimulatedAgent
 
 
 @asynccontextmanager

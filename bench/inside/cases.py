@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from bench.rig.load import TRANSACTION, Load, report
+from testbed.load import TRANSACTION, Load, report
 
 SCHEMA = """
 CREATE TABLE staging AS SELECT n AS id, 0 AS version FROM generate_series(1, 200000) AS n;

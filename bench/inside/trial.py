@@ -8,8 +8,8 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 import psutil
 
 from bench.inside.cases import SCHEMA, Case
-from bench.rig.agent import Agent
 from bench.stage import SLO_S, Stage
+from testbed.agent import Agent
 
 KERNEL = "kernel"
 WARM_UP_S = 5

@@ -10,7 +10,7 @@ import numpy as np
 
 from bench.intervals import interval
 from dbsched_api.bundle import WEIGHTS
-from dbsched_control.model import read
+from dbsched_control.model.onnx import read
 from dbsched_training.collectors import Collect, collectors
 from dbsched_training.config import ADAPTING, PRESETS, Config
 from dbsched_training.networks.hdrl import Weights, weights_from_bytes

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from dbsched_control.model import OnnxModel, load
-from dbsched_control.observation import Correction, Observation
+from dbsched_control.model.observation import Correction, Observation
+from dbsched_control.model.onnx import OnnxModel, load
 from dbsched_training.twin.families import Family, families
 from dbsched_training.twin.run import run
 

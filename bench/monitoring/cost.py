@@ -15,10 +15,10 @@ import asyncpg
 import numpy as np
 
 from bench.monitoring.observed import Observed, entry
-from bench.rig.cgroups import Node
-from bench.rig.load import TRANSACTION, Load, Pgbench, report
-from bench.rig.postgres import Postgres
-from dbsched_control.snapshot import Sight, Standing
+from dbsched_control.snapshot import DemotionLimit, Visibility
+from testbed.cgroups import Node
+from testbed.load import TRANSACTION, Load, Pgbench, report
+from testbed.postgres import Postgres
 
 PAYMENTS = Load(((TRANSACTION, 1),), clients=486, rate_per_s=500)
 REPORTS = Load(((report(300_000), 1),), clients=12, rate_per_s=4, user="analyst")
@@ -34,7 +34,7 @@ async def cores(observed: Observed, backend: int, work: Awaitable[object]) -> st
 
     def clocks() -> tuple[float, float, float]:
         cpu_s = observed.threads.cpu_s(backend)
-        if cpu_s is None or observed.engine.sight is not Sight.LOCKS:
+        if cpu_s is None or observed.engine.visibility is not Visibility.LOCKS:
             raise RuntimeError(f"the engine lost its connection: {observed.engine.problem}")
         return time.monotonic(), cpu_s, time.process_time()
 
@@ -79,7 +79,7 @@ async def run(db: Postgres, node: Node, duration_s: int) -> str:
     async with Observed(pod, spec, db.secret) as observed:
         await asyncio.sleep(WARM_UP_S)
         labels = observed.view.labels()
-        observed.engine.watch(labels.tid[labels.standing == Standing.READER].tolist())
+        observed.engine.watch(labels.tid[labels.demotion_limit == DemotionLimit.READER].tolist())
         backend, connections = (int(db.sql(each, "postgres")) for each in (BACKEND, CONNECTIONS))
         waits = asyncio.create_task(time_waits(observed, holder, waiter, duration_s))
         steady = await cores(observed, backend, waits)

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bench.monitoring.observed import Observed, entry
-from bench.rig.cgroups import Node
-from bench.rig.load import TRANSACTION, Load, Pgbench, report, spin
-from bench.rig.postgres import Postgres
 from dbsched_api.classes import WorkClass
+from testbed.cgroups import Node
+from testbed.load import TRANSACTION, Load, Pgbench, report, spin
+from testbed.postgres import Postgres
 
 WARM_UP_S = 4
 

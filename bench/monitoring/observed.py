@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from bench.rig.cgroups import Pod
 from dbsched_agent.engines import Target, open_engine
-from dbsched_agent.node.sensor import Sensor
-from dbsched_agent.sources.pods import parse_pod
+from dbsched_agent.inputs.pods import parse_pod
+from dbsched_agent.sensors.sensor import Sensor
 from dbsched_api.database import Database
+from testbed.cgroups import Pod
 
 
 def entry(engine: str, **fields: Any) -> Database:

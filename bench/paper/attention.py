@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from bench.paper.detectors import shipped_networks
-from dbsched_control.observation import Observation
+from dbsched_control.model.observation import Observation
 from dbsched_training.batch import Batch
 from dbsched_training.networks.attention import AttentionLayer
 

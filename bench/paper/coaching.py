@@ -13,11 +13,12 @@ import numpy as np
 import torch
 from scipy.signal import lfilter
 
-from bench.paper.allocation import PERIOD_S, Allocating
+from bench.paper.allocation import PERIOD_S, BudgetPolicy
 from bench.paper.baselines.baseline import Baseline, Step
 from bench.paper.play import Scheduler
-from dbsched_control.controller import Controller
-from dbsched_control.observation import Correction, Observation
+from dbsched_control.model.observation import Correction, Observation
+from dbsched_control.model.observer import Observer
+from dbsched_control.policies.hdrl import Hdrl as HdrlPolicy
 from dbsched_training.acting import choose
 from dbsched_training.collect import Episode, Job
 from dbsched_training.collectors import collect_here
@@ -51,10 +52,10 @@ class TorchModel:
 
 
 def train_hdrl(
-    ticks: int, changes: dict[str, Any], new_controller: Callable[[], Controller]
+    ticks: int, changes: dict[str, Any], new_observer: Callable[[], Observer]
 ) -> Trained:
     def collect(work: Sequence[Job]) -> list[Episode]:
-        return collect_here([replace(job, new_controller=new_controller) for job in work])
+        return collect_here([replace(job, new_observer=new_observer) for job in work])
 
     explored = CONFIG.forks * CONFIG.replicas * CONFIG.fork_ticks
     a_round = int(CONFIG.scenarios * (EPISODE_TICKS + explored))
@@ -65,13 +66,14 @@ def train_hdrl(
     while not trainer.finished:
         if (rate := trainer.step().get("scores/model")) is not None:
             curve.append((trainer.round * a_round, rate))
-    return Trained(Scheduler(new_controller, TorchModel(trainer.learner.networks.cpu())), curve)
+    model = TorchModel(trainer.learner.networks.cpu())
+    return Trained(Scheduler(lambda: HdrlPolicy(model, new_observer())), curve)
 
 
 def train_baseline(ticks: int, kind: type[Baseline]) -> Trained:
     torch.manual_seed(SEED)
     baseline, random, pool = kind(), np.random.default_rng(SEED), families("training")
-    scheduler = Scheduler(partial(Allocating, baseline.choose))
+    scheduler = Scheduler(partial(BudgetPolicy, baseline.choose))
     an_update = _SCENARIOS_AN_UPDATE * CONFIG.replicas * EPISODE_TICKS
     updates, curve = max(round(ticks / an_update), 1), []
     for update in range(1, updates + 1):
@@ -93,13 +95,13 @@ def validation_rate(scheduler: Scheduler) -> float:
 
 def explore(baseline: Baseline, scenario: Scenario) -> Iterator[Step]:
     """Several episodes with the same arrivals, each rewarded for beating their mean."""
-    controllers = [Allocating(baseline.choose) for _ in range(CONFIG.replicas)]
-    scheduler = Scheduler(iter(controllers).__next__)
-    late = np.array([scheduler.play(scenario).late[1:].sum(1) for _ in controllers])
+    policies = [BudgetPolicy(baseline.choose) for _ in range(CONFIG.replicas)]
+    scheduler = Scheduler(iter(policies).__next__)
+    late = np.array([scheduler.play(scenario).late[1:].sum(1) for _ in policies])
     costs = np.add.reduceat(late, range(0, late.shape[1], PERIOD_S), axis=1) / PERIOD_S
     rewards = (costs.mean(0) - costs) / (CONFIG.reward_floor + costs.mean())
     gains = lfilter([1], [1, -DISCOUNT], rewards[:, ::-1])[:, ::-1]
-    for each, earned, gained in zip(controllers, rewards.tolist(), gains.tolist(), strict=True):
+    for each, earned, gained in zip(policies, rewards.tolist(), gains.tolist(), strict=True):
         for at, tilt in enumerate(each.tilts):
             following = each.seen[: at + 2] if at + 1 < len(each.seen) else None
             yield Step(each.seen[: at + 1], tilt, earned[at], gained[at], following)

@@ -15,8 +15,8 @@ from torch import Tensor, nn
 from bench.paper.play import TANGLED
 from bench.paper.scenes import Scene, Solved, solved_scenes
 from dbsched_api.bundle import WEIGHTS
-from dbsched_control.model import read
-from dbsched_control.observation import NODE_FEATURES
+from dbsched_control.model.observation import NODE_FEATURES
+from dbsched_control.model.onnx import read
 from dbsched_control.snapshot import Bools, Floats
 from dbsched_training.config import Config
 from dbsched_training.networks.attention import AttentionLayer

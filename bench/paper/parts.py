@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -11,15 +12,16 @@ from pydantic import BaseModel
 from sklearn.metrics import balanced_accuracy_score, precision_recall_fscore_support
 
 from bench.paper import coaching
-from bench.paper.allocation import Allocating
+from bench.paper.allocation import BudgetPolicy
 from bench.paper.attention import attention_by_kind
 from bench.paper.baselines import BASELINES
 from bench.paper.detectors import DETECTORS, detector, scenes
 from bench.paper.play import STEADY, Scheduler, Scores, day, steady_scores
 from bench.paper.variants import ABLATIONS, FRONTIER
 from bench.twin.foresight import Foresight
-from dbsched_control.controller import Controller
-from dbsched_control.model import load
+from dbsched_control.model.onnx import load
+from dbsched_control.policies.hdrl import Hdrl
+from dbsched_control.policies.rules import Rules
 
 CFS, PLAN, RULES, SHIPPED = "CFS", "Resource Manager plan", "`rules`", "`hdrl`, as shipped"
 FORESIGHT, REPORTED, ATTENTION = "Knows the future", "The database's own views", "Attention"
@@ -52,8 +54,9 @@ def run(folder: Path, budget: Budget, name: str) -> str:
 
 
 def _unlearned(name: str) -> Scheduler:
-    controllers = {CFS: None, PLAN: Allocating, RULES: Controller, SHIPPED: Controller}
-    return Scheduler(controllers[name], load("hdrl") if name == SHIPPED else None)
+    if name == SHIPPED:
+        return Scheduler(partial(Hdrl, load("hdrl")))
+    return Scheduler({CFS: None, PLAN: BudgetPolicy, RULES: Rules}[name])
 
 
 def _fixed(name: str, budget: Budget) -> Part:
@@ -67,7 +70,7 @@ def _learned(name: str, budget: Budget) -> Part:
         scheduler, curve = coaching.train_baseline(budget.ticks, BASELINES[name])
     else:
         each = (ABLATIONS | FRONTIER)[name]
-        scheduler, curve = coaching.train_hdrl(budget.ticks, each.changes, each.new_controller)
+        scheduler, curve = coaching.train_hdrl(budget.ticks, each.changes, each.new_observer)
     return Part(scores=scheduler.scores(budget.seeds), curve=curve)
 
 

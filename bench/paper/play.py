@@ -9,8 +9,7 @@ import numpy as np
 from bench.intervals import Samples
 from bench.suite.figures import recovery_s
 from dbsched_api.classes import VIOLATION_WEIGHTS, WorkClass
-from dbsched_control.controller import Controller
-from dbsched_control.observation import Model
+from dbsched_control.policies import Policy
 from dbsched_training.twin.families import read_family
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.run import ticks
@@ -35,15 +34,14 @@ class Trace(NamedTuple):
 
 
 class Scheduler(NamedTuple):
-    """With no controller, the kernel alone."""
+    """With no policy, the kernel alone."""
 
-    new_controller: Callable[[], Controller] | None
-    model: Model | None = None
+    new_policy: Callable[[], Policy] | None
 
     def play(self, scenario: Scenario) -> Trace:
         simulator = Simulator(scenario)
-        controller = self.new_controller() if self.new_controller else None
-        late = np.array([tally.late for tally in ticks(simulator, controller, self.model)])
+        policy = self.new_policy() if self.new_policy else None
+        late = np.array([tally.late for tally in ticks(simulator, policy)])
         return Trace(simulator.outcomes(), late)
 
     def scores(self, seeds: int) -> Scores:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dbsched_control.allocation import Allocation
 from dbsched_control.controller import Controller
-from dbsched_control.memory import carry
-from dbsched_control.observation import NODE_FEATURES, Observation
-from dbsched_control.snapshot import Bools, Floats, Ints
+from dbsched_control.model.observation import NODE_FEATURES, Observation
+from dbsched_control.model.observer import Observer
+from dbsched_control.policies.rules import Rules
+from dbsched_control.signals import Signals
+from dbsched_control.snapshot import Bools, Floats, Ints, align
 from dbsched_training.twin.scenario import Scenario
 from dbsched_training.twin.simulator import Simulator
 
@@ -32,7 +35,7 @@ class Scene:
         return np.isin(self.pairs[0] * size + self.pairs[1], edges[0] * size + edges[1])
 
 
-class Watching(Controller):
+class Watching(Observer):
     """Keeps what a detector needs beside each observation."""
 
     scene: Scene
@@ -42,15 +45,16 @@ class Watching(Controller):
         self._tids: Ints = np.empty(0, np.int64)
         self._usage: Floats = np.empty((0, HISTORY_TICKS), np.float32)
 
-    def observe(self) -> Observation:
-        observation, tasks = super().observe(), self._census.snapshot.tasks
-        assert self._graph
+    def observe(
+        self, signals: Signals, rules: Allocation, move: int = 0, meta_due: bool = True
+    ) -> Observation:
+        observation, tasks = super().observe(signals, rules, move, meta_due), signals.snapshot.tasks
         blank = np.zeros((len(tasks), HISTORY_TICKS), np.float32)
-        before = carry(self._tids, self._usage, tasks.tid, blank)
+        before = align(self._tids, self._usage, tasks.tid, blank)
         self._tids, self._usage = tasks.tid, np.c_[before[:, 1:], np.fmax(tasks.usage_cores, 0)]
         usage = np.zeros((len(observation.nodes), HISTORY_TICKS), np.float32)
-        np.add.at(usage, self._graph.task_node, self._usage)
-        container = tasks.container[self._graph.first_task]
+        np.add.at(usage, self.graph.task_vertex, self._usage)
+        container = tasks.container[self.graph.first_task]
         together = (container[:, None] == container) & ~np.eye(len(container), dtype=np.bool_)
         nodes = observation.nodes.copy()
         nodes[:, WAITERS] = 0
@@ -59,9 +63,8 @@ class Watching(Controller):
 
     def pairs_of(self, tids: Ints) -> Bools:
         """Which pairs of the scene stand for these [n, 2] pairs of threads."""
-        assert self._graph
         known = tids[np.isin(tids, self._tids).all(1)]
-        return self.scene.among(self._graph.task_node[self._tids.searchsorted(known)].T)
+        return self.scene.among(self.graph.task_vertex[self._tids.searchsorted(known)].T)
 
 
 @dataclass(frozen=True)
@@ -74,14 +77,15 @@ class Solved:
 
 def solved_scenes(scenario: Scenario) -> Iterator[Solved]:
     """Each second of a scenario under `rules`."""
-    simulator, controller = Simulator(scenario), Watching()
+    simulator, controller, observer = Simulator(scenario), Controller(), Watching()
     while not simulator.finished:
         simulator.tick(controller.react if simulator.time_s else None)
         snapshot, tasks = simulator.snapshot, simulator.snapshot.tasks
-        controller.advance(snapshot)
-        controller.observe()
+        signals = controller.sense(snapshot)
+        allocation = Rules().allocate(signals)
+        observer.observe(signals, allocation)
         workers = (tasks.leader >= 0).nonzero()[0]
         reported = tasks.tid[np.r_[snapshot.blocks, np.c_[tasks.leader[workers], workers]]]
         truth = np.concatenate(list(simulator.true_edges().values()))
-        yield Solved(controller.scene, controller.pairs_of(truth), controller.pairs_of(reported))
-        simulator.apply(controller.decide(None).plan)
+        yield Solved(observer.scene, observer.pairs_of(truth), observer.pairs_of(reported))
+        simulator.apply(controller.decide(signals, allocation).plan)

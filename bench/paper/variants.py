@@ -7,8 +7,10 @@ import numpy as np
 
 from bench.paper.detectors import detector
 from bench.paper.scenes import WAITERS, Watching
-from dbsched_control.controller import Controller
-from dbsched_control.observation import Observation
+from dbsched_control.allocation import Allocation
+from dbsched_control.model.observation import Observation
+from dbsched_control.model.observer import Observer
+from dbsched_control.signals import Signals
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,8 @@ class Variant:
     by_class: bool = True
     """If not, one sub-controller serves every class."""
 
-    def new_controller(self) -> Controller:
-        return Controller() if self.graph and self.meta_controller else _Lacking(self)
+    def new_observer(self) -> Observer:
+        return Observer() if self.graph and self.meta_controller else _Lacking(self)
 
 
 class _Lacking(Watching):
@@ -31,8 +33,10 @@ class _Lacking(Watching):
         super().__init__()
         self._variant = variant
 
-    def observe(self) -> Observation:
-        seen, variant = super().observe(), self._variant
+    def observe(
+        self, signals: Signals, rules: Allocation, move: int = 0, meta_due: bool = True
+    ) -> Observation:
+        seen, variant = super().observe(signals, rules, move, meta_due), self._variant
         if not variant.graph:
             seen = self._without_graph(seen)
         if not variant.meta_controller:

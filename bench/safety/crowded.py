@@ -5,10 +5,10 @@ import os
 import signal
 import time
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node
 from bench.safety.settings import seconds_until_restored, settings
 from bench.scale import cost, crowd
+from testbed.agent import Agent
+from testbed.cgroups import Node
 
 AGENT_CORES = 0.1
 WINDOW_S = 20

@@ -13,11 +13,11 @@ from contextlib import ExitStack
 
 import numpy as np
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Pod
-from bench.rig.load import TRANSACTION, Load, Pgbench, report, spin
 from bench.safety.settings import Setting, seconds_until_restored, settings
 from bench.stage import CPUS, Stage
+from testbed.agent import Agent
+from testbed.cgroups import Pod
+from testbed.load import TRANSACTION, Load, Pgbench, report, spin
 
 PROMISE_S = 1.0
 LONGEST_RUN_S = 3.0

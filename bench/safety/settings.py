@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from bench.rig.cgroups import Pod
+from testbed.cgroups import Pod
 
 Setting = tuple[str, object]
 

@@ -5,10 +5,10 @@ import os
 import time
 from collections import deque
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node, Pod
 from bench.scale import crowd
 from dbsched_agent.heap import AFTER_S
+from testbed.agent import Agent
+from testbed.cgroups import Node, Pod
 
 WAVE = 100
 """Pods that arrive together."""

@@ -4,11 +4,11 @@ import argparse
 import os
 import time
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node
 from bench.scale import crowd
-from dbsched_agent.node.roster import NEWBORN_S
+from dbsched_agent.sensors.thread_tracker import NEWBORN_S
 from dbsched_api import bundle
+from testbed.agent import Agent
+from testbed.cgroups import Node
 
 PODS = 50
 WARM_UP_TICKS = 25

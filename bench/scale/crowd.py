@@ -4,9 +4,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node, Pod
 from dbsched_api.classes import CLASSES
+from testbed.agent import Agent
+from testbed.cgroups import Node, Pod
 
 WAKE_EVERY_S = 10
 

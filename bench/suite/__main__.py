@@ -4,7 +4,6 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from bench.rig.machine import describe
 from bench.suite import report
 from bench.suite.peers import CANDIDATES
 from bench.suite.peers.peer import Peer
@@ -12,6 +11,7 @@ from bench.suite.play import ALONE, KERNEL, MODELS, play, why_unplayable
 from bench.suite.results import Key, Result, Results, Stage
 from bench.suite.scenarios import SCENARIOS
 from bench.suite.site import site
+from testbed.machine import describe
 
 SECONDS, ROUNDS = 60, 5
 QUICK_SECONDS = 12

@@ -6,13 +6,13 @@ import sys
 import time
 from pathlib import Path
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import why_unavailable
 from bench.suite.figures import Figures
 from bench.suite.peers.peer import Peer
 from bench.suite.run import Run
 from bench.suite.scenarios import MAIN
 from bench.suite.site import Site
+from testbed.agent import Agent
+from testbed.cgroups import why_unavailable
 
 KERNEL, ALONE = "kernel", "alone"
 MODELS = ("rules", "hdrl")

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from bench.rig.hierarchy import Cgroup
 from bench.suite.arrivals import Log
 from bench.suite.peers.peer import Peer
 from bench.suite.scenarios import Stream
 from bench.suite.seat import Seat
+from testbed.hierarchy import Cgroup
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.rig.hierarchy import Cgroup
 from bench.suite.scenarios import Size
 from dbsched_api.classes import WorkClass
+from testbed.hierarchy import Cgroup
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,6 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from bench.rig import chdb_front
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node, Pod
-from bench.rig.cluster.kube import eventually
-from bench.rig.janitor import Janitor
-from bench.rig.postgres import Postgres
 from bench.stage import CPUS
 from bench.suite import operations as ops
 from bench.suite import worker
@@ -21,6 +15,12 @@ from bench.suite.costs import cost_s
 from bench.suite.peers.peer import AGENT_REQUEST_CORES
 from bench.suite.scenarios import PODS, Scenario, Size
 from bench.suite.seat import Seat
+from testbed import chdb_front
+from testbed.agent import Agent
+from testbed.cgroups import Node, Pod
+from testbed.cluster.kube import eventually
+from testbed.janitor import Janitor
+from testbed.postgres import Postgres
 
 _SETTINGS = {
     "shared_buffers": "256MB",

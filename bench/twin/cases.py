@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from dbsched_control.plan import Rung
+from dbsched_control.plan import PriorityLevel
 
 RECORDING = Path(__file__).with_name("recording.json")
 CLIENTS = 16
@@ -36,7 +36,7 @@ class Static:
     weight_times: int = 1
     """PostgreSQL's weight over its baseline."""
     neighbour_cap_cores: float | None = None
-    reports_rung: Rung = Rung.NORMAL
+    reports_level: PriorityLevel = PriorityLevel.NORMAL
     reports_cpus: tuple[int, ...] | None = None
 
 
@@ -49,12 +49,12 @@ CALIBRATION: Cases = {
     ),
     "payments, four reports": (
         Mix("payment", 300, reports=4),
-        {"kernel": Static(), "idle": Static(reports_rung=Rung.IDLE)},
+        {"kernel": Static(), "idle": Static(reports_level=PriorityLevel.IDLE)},
     ),
     "lookups, two neighbours": (Mix("lookup", 250, neighbours=(2, 2)), {"kernel": Static()}),
     "lookups, five reports, a neighbour": (
         Mix("lookup", 250, reports=5, neighbours=(2,)),
-        {"kernel": Static(), "nice 15": Static(reports_rung=Rung.NICE_15)},
+        {"kernel": Static(), "nice 15": Static(reports_level=PriorityLevel.NICE_15)},
     ),
     "lookups, three reports, limit 1.2": (
         Mix("lookup", 200, reports=3, limit_cores=1.2),
@@ -76,18 +76,18 @@ HELD_OUT: Cases = {
         Mix("payment", 200, reports=10),
         {
             "kernel": Static(),
-            "nice 5": Static(reports_rung=Rung.NICE_5),
-            "nice 10": Static(reports_rung=Rung.NICE_10),
-            "idle": Static(reports_rung=Rung.IDLE),
+            "nice 5": Static(reports_level=PriorityLevel.NICE_5),
+            "nice 10": Static(reports_level=PriorityLevel.NICE_10),
+            "idle": Static(reports_level=PriorityLevel.IDLE),
         },
     ),
     "lookups, six reports, limit 1.5": (
         Mix("lookup", 300, reports=6, limit_cores=1.5),
         {
             "kernel": Static(),
-            "nice 10": Static(reports_rung=Rung.NICE_10),
+            "nice 10": Static(reports_level=PriorityLevel.NICE_10),
             "pinned": Static(reports_cpus=(0,)),
-            "idle, pinned": Static(reports_rung=Rung.IDLE, reports_cpus=(0,)),
+            "idle, pinned": Static(reports_level=PriorityLevel.IDLE, reports_cpus=(0,)),
         },
     ),
     "payments, four reports, two neighbours": (
@@ -95,8 +95,8 @@ HELD_OUT: Cases = {
         {
             "kernel": Static(),
             "weight x8": Static(8),
-            "nice 19": Static(reports_rung=Rung.NICE_19),
-            "weight x8, idle": Static(8, reports_rung=Rung.IDLE),
+            "nice 19": Static(reports_level=PriorityLevel.NICE_19),
+            "weight x8, idle": Static(8, reports_level=PriorityLevel.IDLE),
         },
     ),
 }

@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.intervals import Samples, change, interval
 from bench.twin.foresight import Foresight
-from dbsched_control.model import load
+from dbsched_control.model.onnx import load
 from dbsched_training.twin.evaluation import evaluate
 from dbsched_training.twin.families import Split, families
 from dbsched_training.twin.outcomes import Outcomes

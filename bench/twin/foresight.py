@@ -16,7 +16,8 @@ import numpy as np
 
 from dbsched_api.classes import CLASSES
 from dbsched_control.controller import Controller
-from dbsched_control.observation import GROUP_FEATURES, MOVES, Correction, Observation
+from dbsched_control.model.observation import GROUP_FEATURES, MOVES, Correction, Observation
+from dbsched_control.policies.hdrl import Hdrl
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.scenario import Scenario
 from dbsched_training.twin.simulator import Simulator
@@ -57,16 +58,18 @@ class Foresight:
         """What each kind of change has won in rehearsal."""
 
     def play(self, scenario: Scenario) -> Outcomes:
-        simulator, controller, intent = Simulator(scenario), Controller(), Intent()
+        simulator, control, intent = Simulator(scenario), (Controller(), Hdrl()), Intent()
         simulator.tick()
         while not simulator.finished:
-            intent = self._search(simulator, controller, intent)
-            _hold(simulator, controller, intent, PERIOD_S)
+            intent = self._search(simulator, control, intent)
+            _hold(simulator, *control, intent, PERIOD_S)
         return simulator.outcomes()
 
-    def _search(self, simulator: Simulator, controller: Controller, held: Intent) -> Intent:
+    def _search(
+        self, simulator: Simulator, control: tuple[Controller, Hdrl], held: Intent
+    ) -> Intent:
         def rehearse(intent: Intent) -> tuple[float, Observation]:
-            return _hold(simulator.copy(), copy.deepcopy(controller), intent, HORIZON_S)
+            return _hold(simulator.copy(), *copy.deepcopy(control), intent, HORIZON_S)
 
         best = Intent()
         least, worst_moment = rehearse(best)
@@ -88,14 +91,15 @@ class Foresight:
 
 
 def _hold(
-    simulator: Simulator, controller: Controller, intent: Intent, ticks: int
+    simulator: Simulator, controller: Controller, policy: Hdrl, intent: Intent, ticks: int
 ) -> tuple[float, Observation]:
     """Returns what was late, and what a model would have seen before the worst tick."""
     seen = []
     for _ in range(min(ticks, simulator.scenario.duration_s - simulator.time_s)):
-        controller.advance(simulator.snapshot)
-        observation = controller.observe()
-        simulator.apply(controller.decide(intent.act(observation)).plan)
+        signals = controller.sense(simulator.snapshot)
+        observation = policy.observe(signals)
+        allocation = policy.correct(signals, intent.act(observation))
+        simulator.apply(controller.decide(signals, allocation).plan)
         seen.append((sum(simulator.tick(controller.react).late), observation))
     return sum(late for late, _ in seen), max(seen, key=lambda pair: pair[0])[1]
 

@@ -10,7 +10,7 @@ from bench.twin import cases
 from bench.twin.cases import Figures, Mix, Recording, Static
 from dbsched_api.classes import WorkClass
 from dbsched_control.plan import Plan, Reason, Setting, ThreadSetting
-from dbsched_control.snapshot import Snapshot, Tier
+from dbsched_control.snapshot import QosClass, Snapshot
 from dbsched_training.twin.scenario import Kernel, PodSpec, Scenario, Workload
 from dbsched_training.twin.simulator import Simulator
 
@@ -94,7 +94,7 @@ class Mirror:
             work_class=WorkClass.OLTP,
             workloads=(wakeups,),
             managed=False,
-            tier=Tier.GUARANTEED,
+            tier=QosClass.GUARANTEED,
             request=cases.CLIENT_REQUEST_CORES / cores,
         )
         neighbours = [
@@ -151,7 +151,7 @@ def _plan(static: Static, snapshot: Snapshot) -> Plan:
     orders, *neighbours = snapshot.pods
     reports = snapshot.tasks.tid[snapshot.tasks.rank == WorkClass.OLAP.rank].tolist()
     cap = static.neighbour_cap_cores
-    demoted = ThreadSetting(static.reports_rung, static.reports_cpus, Reason.YIELD)
+    demoted = ThreadSetting(static.reports_level, static.reports_cpus, Reason.YIELD)
     return Plan(
         weights={orders.uid: Setting(orders.baseline_weight * static.weight_times, Reason.SHARE)},
         quotas={pod.uid: Setting(cap, Reason.SLO_AT_RISK) for pod in neighbours if cap},

@@ -5,13 +5,13 @@ import os
 import time
 from pathlib import Path
 
-from bench.rig.cgroups import Node, Pod
-from bench.rig.load import TRANSACTION, Load, Pgbench, report, spin
-from bench.rig.machine import describe
-from bench.rig.postgres import Postgres
 from bench.twin import cases
 from bench.twin.cases import Figures, Mix, Recording, Static
-from dbsched_control.plan import LADDER
+from dbsched_control.plan import ATTRIBUTES
+from testbed.cgroups import Node, Pod
+from testbed.load import TRANSACTION, Load, Pgbench, report, spin
+from testbed.machine import describe
+from testbed.postgres import Postgres
 
 _SCRIPTS = {"payment": TRANSACTION, "lookup": report(4000)}
 _REPORT = report(200_000)
@@ -39,7 +39,7 @@ def record(node: Node, db: Postgres, mix: Mix, static: Static, seconds: int) -> 
         for name, load in loads.items()
     }
     sessions = {name: _sessions(db, load) for name, load in loads.items()}
-    policy, nice, _ = LADDER[static.reports_rung]
+    policy, nice, _ = ATTRIBUTES[static.reports_level]
     for pid in sessions.get("reports", ()):
         os.sched_setscheduler(pid, _POLICIES[policy], os.sched_param(0))
         os.setpriority(os.PRIO_PROCESS, pid, nice)

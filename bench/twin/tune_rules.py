@@ -12,7 +12,6 @@ from statistics import fmean
 
 import optuna
 
-from dbsched_control.controller import Controller
 from dbsched_control.tuning import Tuning
 from dbsched_training.twin.families import families
 from dbsched_training.twin.run import run
@@ -97,7 +96,7 @@ def _scenarios(seeds: range) -> list[Scenario]:
 
 
 def _violation_rate(scenario: Scenario, tuning: Tuning) -> float:
-    return run(scenario, "rules", lambda: Controller(tuning)).weighted_violation_rate
+    return run(scenario, "rules", tuning).weighted_violation_rate
 
 
 def _rounded(value: float) -> float:

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from dbsched_api.classes import WorkClass
 
 
-class Rung(IntEnum):
+class PriorityLevel(IntEnum):
     """A thread's priority among the threads of its container."""
 
     IDLE = -5
@@ -22,22 +22,22 @@ class Rung(IntEnum):
 
 
 class Attributes(NamedTuple):
-    """A rung in the kernel's terms."""
+    """A priority level in the kernel's terms."""
 
     policy: Literal["idle", "batch", "other"]
     nice: int
     weight: int
 
 
-LADDER = {
-    Rung.IDLE: Attributes("idle", 0, 3),
-    Rung.NICE_19: Attributes("batch", 19, 15),
-    Rung.NICE_15: Attributes("batch", 15, 36),
-    Rung.NICE_10: Attributes("batch", 10, 110),
-    Rung.NICE_5: Attributes("batch", 5, 335),
-    Rung.NORMAL: Attributes("other", 0, 1024),
-    Rung.RAISED: Attributes("other", -5, 3121),
-    Rung.HIGHEST: Attributes("other", -10, 9548),
+ATTRIBUTES = {
+    PriorityLevel.IDLE: Attributes("idle", 0, 3),
+    PriorityLevel.NICE_19: Attributes("batch", 19, 15),
+    PriorityLevel.NICE_15: Attributes("batch", 15, 36),
+    PriorityLevel.NICE_10: Attributes("batch", 10, 110),
+    PriorityLevel.NICE_5: Attributes("batch", 5, 335),
+    PriorityLevel.NORMAL: Attributes("other", 0, 1024),
+    PriorityLevel.RAISED: Attributes("other", -5, 3121),
+    PriorityLevel.HIGHEST: Attributes("other", -10, 9548),
 }
 
 
@@ -54,7 +54,7 @@ class Reason(StrEnum):
     """More urgent work in the same container was waiting for CPU."""
     FLOOR = "Floor"
     """Its class was getting less than its floor."""
-    LEND = "Lend"
+    INHERITANCE = "Lend"
     """It holds a lock that more urgent work waits for."""
     SLO_AT_RISK = "SloAtRisk"
     """No weight can rank it against a pod whose SLO is at risk."""
@@ -81,7 +81,7 @@ class Cap(NamedTuple):
 
 
 class ThreadSetting(NamedTuple):
-    rung: Rung
+    level: PriorityLevel
     cpus: tuple[int, ...] | None
     """Its affinity; None leaves it as it was."""
     reason: Reason
@@ -115,12 +115,12 @@ class Fallback(StrEnum):
 
 
 class Override(StrEnum):
-    """A way in which the guard changed what the model asked for."""
+    """A way in which the guard changed what the policy asked for."""
 
     BOUNDS = "Bounds"
     FLOOR = "Floor"
     STEP = "Step"
-    LENDING = "Lending"
+    INHERITANCE = "Lending"
 
 
 class Limit(StrEnum):

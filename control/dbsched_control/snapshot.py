@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,16 +18,17 @@ from dbsched_api.classes import DEFAULT_FLOOR, WorkClass
 Floats = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
+Scalar = TypeVar("Scalar", bound=np.generic)
 
-BRIEF_LATCH_S = 0.05
+BRIEF_LWLOCK_S = 0.05
 """A younger statement's wait for a lightweight lock counts as work. A busy server always has
 some, and each would lift all its reports just when that hurts most."""
 
 
-class Tier(StrEnum):
-    """The cgroup that a pod's own sits in. Weights rank pods of one tier only.
+class QosClass(StrEnum):
+    """The cgroup that a pod's own sits in. Weights rank pods of one QoS class only.
 
-    Guaranteed pods are siblings of the other two tiers, which compete with them as wholes.
+    Guaranteed pods are siblings of the other two classes, which compete with them as wholes.
     """
 
     GUARANTEED = "Guaranteed"
@@ -35,18 +36,18 @@ class Tier(StrEnum):
     BEST_EFFORT = "BestEffort"
 
 
-class Sight(IntEnum):
+class Visibility(IntEnum):
     """How far into a pod its engine sees just now."""
 
     BLIND = 0
-    """The database is out of sight, so nothing in it may be demoted."""
+    """The database cannot be seen, so nothing in it may be demoted."""
     NAMES = 1
     """Process titles or thread names, but not who waits for whom."""
     LOCKS = 2
     """Sessions and their lock chains."""
 
 
-class Standing(IntEnum):
+class DemotionLimit(IntEnum):
     """How far a task may be demoted."""
 
     FIXED = 0
@@ -65,7 +66,7 @@ class Activity(IntEnum):
     ACTIVE = 2
     IO_WAIT = 3
     LOCK_WAIT = 4
-    LATCH_WAIT = 5
+    LWLOCK_WAIT = 5
     """On a lightweight lock, whose holder is invisible and could be any task."""
     LOG_WAIT = 6
     """On a lightweight lock that only a task that has written can hold."""
@@ -91,10 +92,10 @@ class Pod:
     uid: str
     work_class: WorkClass
     """The class of its database entry."""
-    tier: Tier
+    qos_class: QosClass
     baseline_weight: int
     """What the kubelet gave it, in the node's own unit."""
-    sight: Sight = Sight.NAMES
+    visibility: Visibility = Visibility.NAMES
     slo_s: Mapping[WorkClass, float] = field(default_factory=dict)
     latency: Mapping[WorkClass, Latency] = field(default_factory=dict)
     floor: float = DEFAULT_FLOOR
@@ -107,6 +108,20 @@ class Pod:
     """The kubelet reports its weight as its CPU request, so more would keep pods off the node."""
     entry: str = field(kw_only=True)
     """The name of its database entry, whose pods share their floors."""
+
+    @property
+    def may_change(self) -> bool:
+        """Whether anything of this pod's may differ from its baseline."""
+        return not (self.hands_off or self.terminating)
+
+    @property
+    def keeps_baseline(self) -> bool:
+        """Whether promise 2 forbids taking it below what the kubelet gave it."""
+        return self.work_class is WorkClass.OLTP or self.synchronous_replica
+
+    @property
+    def may_lose(self) -> bool:
+        return self.may_change and not self.keeps_baseline
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,7 +154,7 @@ class Tasks:
     """An index into `Snapshot.containers`."""
     rank: Ints
     """The `WorkClass.rank` of what it is doing."""
-    standing: Ints
+    demotion_limit: Ints
     activity: Ints
     usage_cores: Floats
     wait_cores: Floats
@@ -163,7 +178,7 @@ class Tasks:
         """Build a table from any sequences. A column left out is unknown for every task."""
         count = len(columns["tid"])
         unknown = {
-            "standing": Standing.FIXED,
+            "demotion_limit": DemotionLimit.FIXED,
             "activity": Activity.UNKNOWN,
             "parent": -1,
             "leader": -1,
@@ -207,3 +222,19 @@ class Snapshot:
 def overlap(cpus: tuple[int, ...], others: tuple[int, ...]) -> bool:
     """Whether work on these CPUs can compete with work on those."""
     return not set(cpus).isdisjoint(others)
+
+
+def align(
+    old_keys: Ints, old: NDArray[Scalar], keys: Ints, fresh: NDArray[Scalar]
+) -> NDArray[Scalar]:
+    """Line rows up with new keys: a key's old row if it had one, else its row of `fresh`.
+
+    `old_keys` ascend. Neither array is changed, and either may be returned as it is.
+    """
+    if not len(old_keys):
+        return fresh
+    if old_keys is keys or np.array_equal(old_keys, keys):
+        return old
+    rows = np.minimum(old_keys.searchsorted(keys), len(old_keys) - 1)
+    known = old_keys[rows] == keys
+    return np.where(known.reshape(-1, *[1] * (old.ndim - 1)), old[rows], fresh)

@@ -9,18 +9,18 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Tuning:
-    """Strain is how near a group is to its SLO, where 1 is a breach; see `pressure.strain`."""
+    """An SLO ratio is how near a group is to its SLO, where 1 is a breach."""
 
     priority: tuple[float, float, float, float] = (100.0, 59.0, 12.0, 1.0)
     """By class: what its entitlement is multiplied by at full protection."""
     protect_above: float = 0.37
-    """The strain at which a class's protection rises."""
+    """The SLO ratio at which a class's protection rises."""
     relax_below: float = 0.075
-    """The strain under which it falls."""
+    """The SLO ratio under which it falls."""
     protect_per_s: float = 0.78
     relax_per_s: float = 0.0052
     blind_wait_ratio: float = 0.98
-    """Run-queue wait over run time that counts as a strain of 1, where latency is unknown."""
+    """Run-queue wait over run time that counts as an SLO ratio of 1, where latency is unknown."""
     sighted_wait_ratio: float = 6.6
     """The same for latency-bound work whose latency is known: the wait warns earlier."""
     fairness: float = 0.19

@@ -10,14 +10,14 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from bench.rig import operator
-from bench.rig.cluster import relay
-from bench.rig.cluster.kube import eventually
-from bench.rig.janitor import Janitor
 from dbsched_api import labels
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import ScheduleStatus
 from dbsched_operator.kube.client import SCHEDULES
+from testbed import operator
+from testbed.cluster import relay
+from testbed.cluster.kube import eventually
+from testbed.janitor import Janitor
 
 NODE, HOME = "rig", "agents"
 CORE = f"/api/v1/namespaces/{HOME}"

@@ -1,16 +1,16 @@
 import pytest
 
-from bench.rig.cgroups import Node
+from testbed.cgroups import Node
 from tests.agent.api_server import ApiServer
+from tests.agent.harness import Harness
 from tests.agent.shop import Shop
-from tests.agent.stage import Stage
 
 
 @pytest.fixture
-async def stage(tmp_path, monkeypatch):
-    stage = Stage(tmp_path, monkeypatch)
-    yield stage
-    await stage.loop.close()
+async def harness(tmp_path, monkeypatch):
+    harness = Harness(tmp_path, monkeypatch)
+    yield harness
+    await harness.loop.close()
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import psutil
 
-from bench.rig.cluster.kube import eventually
-from tests.agent.stage import entry
+from testbed.cluster.kube import eventually
+from tests.agent.harness import entry
 
 SPIN = "while :; do :; done"
 REPORTS = {"class": "olap", "processName": "report"}

@@ -9,8 +9,8 @@ import pytest
 
 from dbsched_agent.engines.findings import ProblemError
 from dbsched_agent.engines.login import read_credentials
-from dbsched_agent.sources import files, reread
-from dbsched_agent.sources.files import BadFiles, FileSource
+from dbsched_agent.inputs import files, reread
+from dbsched_agent.inputs.files import BadFiles, FileSource
 from dbsched_api.bundle import digest_of
 from tests.control.bundles import constant_bundle
 

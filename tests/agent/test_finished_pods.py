@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 
-from bench.rig.cgroups import Node, why_unavailable
-from dbsched_agent.node.sensor import Sensor
-from dbsched_agent.sources.pods import parse_pod
-from tests.agent.stage import Stage, revision
+from dbsched_agent.inputs.pods import parse_pod
+from dbsched_agent.sensors.sensor import Sensor
+from testbed.cgroups import Node, why_unavailable
+from tests.agent.harness import Harness, revision
 
 pytestmark = pytest.mark.skipif(bool(why_unavailable()), reason=str(why_unavailable()))
 
 
-class Kubelet(Stage):
+class Kubelet(Harness):
     """Its pods are manifests, which change in the order in which a kubelet changes them."""
 
     def __init__(self, node, folder, monkeypatch):

@@ -6,31 +6,31 @@ from dataclasses import replace
 import pytest
 
 from dbsched_agent import heap, pace
-from tests.agent.stage import revision
+from tests.agent.harness import revision
 from tests.waiting import until
 
 
-def work(stage, usage, wait):
-    for actor in stage.actors.values():
+def work(harness, usage, wait):
+    for actor in harness.actors.values():
         actor.durations_s = []
         actor.tasks[:] = [replace(task, usage=usage, wait=wait) for task in actor.tasks]
 
 
 @pytest.fixture
-async def idle(stage):
-    work(stage, 0.01, 0.0)
-    stage.schedule(revision())
-    await stage.run(3)
-    assert stage.loop.idle()
-    return stage
+async def idle(harness):
+    work(harness, 0.01, 0.0)
+    harness.schedule(revision())
+    await harness.run(3)
+    assert harness.loop.idle()
+    return harness
 
 
 @pytest.mark.parametrize(
     "news",
     [
-        pytest.param(lambda stage: work(stage, 0.3, 0.0), id="load"),
-        pytest.param(lambda stage: stage.set(latches=frozenset({"fleet"})), id="an off switch"),
-        pytest.param(lambda stage: stage.change_pod(stage.etl, terminating=True), id="a pod"),
+        pytest.param(lambda harness: work(harness, 0.3, 0.0), id="load"),
+        pytest.param(lambda harness: harness.set(latches=frozenset({"fleet"})), id="an off switch"),
+        pytest.param(lambda harness: harness.change_pod(harness.etl, terminating=True), id="a pod"),
     ],
 )
 async def test_news_ends_idleness_before_the_next_tick(idle, news):
@@ -56,7 +56,7 @@ async def test_an_idle_node_has_every_other_tick_and_every_heartbeat(idle, monke
     monkeypatch.setattr(pace, "TICK_S", 0.001)
     ticks = []
     driving = asyncio.create_task(
-        pace.drive(idle.loop, idle.board, lambda: ticks.append(idle.board.ticks))
+        pace.drive(idle.loop, idle.reporter, lambda: ticks.append(idle.reporter.ticks))
     )
     await until(lambda: len(ticks) > 40)
     driving.cancel()

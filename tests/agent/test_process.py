@@ -11,10 +11,9 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from bench.rig.agent import DBSCHED, Agent
-from dbsched_agent.actuate.journal import COPIES
-from dbsched_agent.state import Lock, Party, StateDir
+from dbsched_agent.state import JOURNAL_COPIES, Lock, Party, StateDir
 from dbsched_cli.main import app
+from testbed.agent import DBSCHED, Agent
 from tests.agent.shop import spec
 
 
@@ -63,7 +62,7 @@ def test_wrong_arguments_are_named(arguments, cause):
 
 def test_restoring_loads_no_library_that_could_be_slow_or_broken():
     loaded = modules_of("dbsched_agent.main")
-    assert "dbsched_agent.actuate.actuator" in loaded
+    assert "dbsched_agent.actuators.actuator" in loaded
     assert not {"numpy", "pydantic", "aiohttp", "onnxruntime"}.intersection(loaded)
 
 
@@ -175,7 +174,7 @@ def test_a_full_disk_stops_all_changes_until_there_is_room_and_a_lost_journal_is
         (folder / "filler").unlink()
         agent.wait_until(shop.enforced, "weights and a demotion")
 
-        for name in COPIES:
+        for name in JOURNAL_COPIES:
             (folder / name).unlink()
         agent.wait_until(StateDir(folder).holds_journal, "a new journal")
         assert agent.stop() == 0

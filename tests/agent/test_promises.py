@@ -13,13 +13,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from bench.rig.agent import DBSCHED, Agent
-from bench.rig.postgres import Postgres
 from dbsched_api import bundle
 from dbsched_api.live import Changes, read_history
 from dbsched_api.trace import read_trace
+from testbed.agent import DBSCHED, Agent
+from testbed.postgres import Postgres
+from tests.agent.harness import entry
 from tests.agent.shop import REPORTS, UNTOUCHED, priority, spec
-from tests.agent.stage import entry
 
 pytestmark = pytest.mark.slow
 
@@ -280,7 +280,7 @@ class TestWithPostgres:
         os.kill(ours, signal.SIGSTOP)
         try:
             agent.wait_until(
-                lambda: "blind" in {pod.sight for pod in agent.live().pods}, "no sight"
+                lambda: "blind" in {pod.visibility for pod in agent.live().pods}, "no visibility"
             )
             assert priority(idler) == UNTOUCHED
             agent.wait_until(shop.enforced, "the other pods to stay as they were")

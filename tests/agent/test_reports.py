@@ -12,17 +12,17 @@ import pytest
 from aiohttp.test_utils import TestClient, TestServer
 from prometheus_client.parser import text_string_to_metric_families
 
-from bench.rig import tools
 from dbsched_agent import logs
 from dbsched_agent.engines import Instance
-from dbsched_agent.views import metrics
-from dbsched_agent.views.archive import Archive
-from dbsched_agent.views.server import application
+from dbsched_agent.telemetry import metrics
+from dbsched_agent.telemetry.archive import Archive
+from dbsched_agent.telemetry.server import application
 from dbsched_api.classes import WorkClass
 from dbsched_api.live import NodeState, read_history
 from dbsched_api.trace import read_trace
 from dbsched_operator import server as operator_server
-from tests.agent.stage import EPOCH_S, revision
+from testbed import tools
+from tests.agent.harness import EPOCH_S, revision
 
 MANUAL = Path(__file__).parents[2] / "docs/metrics.md"
 ODD_NAME = 'a"b\\c\n<script>ü'
@@ -34,24 +34,24 @@ async def get(app, path):
         return response.status, await response.read()
 
 
-async def served(stage, path):
-    status, body = await get(application(stage.board), path)
+async def served(harness, path):
+    status, body = await get(application(harness.reporter), path)
     assert status == 200
     return body
 
 
-async def every_metric(stage):
-    stage.orders.instance = Instance("replica", replication_lag_s=0.5)
-    stage.add_pod("etl", WorkClass.BACKGROUND, 0, 0, ODD_NAME)
-    stage.schedule(revision(), revision(slo="40ms"), role="Shadow")
-    stage.set(latches=frozenset(["database.other"]))
-    stage.etl.broken = True
-    await stage.run(3)
-    return (await served(stage, "/metrics")).decode()
+async def every_metric(harness):
+    harness.orders.instance = Instance("replica", replication_lag_s=0.5)
+    harness.add_pod("etl", WorkClass.BACKGROUND, 0, 0, ODD_NAME)
+    harness.schedule(revision(), revision(slo="40ms"), role="Shadow")
+    harness.set(latches=frozenset(["database.other"]))
+    harness.etl.broken = True
+    await harness.run(3)
+    return (await served(harness, "/metrics")).decode()
 
 
-async def test_the_manual_lists_every_metric_as_it_is_served(stage):
-    rows, text = set(), await every_metric(stage)
+async def test_the_manual_lists_every_metric_as_it_is_served(harness):
+    rows, text = set(), await every_metric(harness)
     for family in text_string_to_metric_families(text):
         if family.name.startswith("dbsched_"):
             name = family.name + ("_total" if family.type == "counter" else "")
@@ -70,17 +70,17 @@ async def test_the_manual_lists_every_metric_as_it_is_served(stage):
 
 
 @pytest.mark.slow
-async def test_promtool_finds_no_fault_with_the_metrics(stage):
+async def test_promtool_finds_no_fault_with_the_metrics(harness):
     command = [tools.program("promtool"), "check", "metrics"]
-    text = await every_metric(stage)
+    text = await every_metric(harness)
     done = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 
 
-async def test_a_name_stays_text_in_metrics_and_live_state(stage):
-    families = text_string_to_metric_families(await every_metric(stage))
+async def test_a_name_stays_text_in_metrics_and_live_state(harness):
+    families = text_string_to_metric_families(await every_metric(harness))
     assert ODD_NAME in {each.labels.get("pod") for family in families for each in family.samples}
-    state = NodeState.model_validate_json(await served(stage, "/live"))
+    state = NodeState.model_validate_json(await served(harness, "/live"))
     assert f"default/{ODD_NAME}" in {pod.pod for pod in state.pods}
 
 
@@ -95,35 +95,35 @@ def test_a_log_record_is_one_line_of_json_even_with_a_traceback(capsys, monkeypa
     assert json.loads(line).items() >= expected.items()
 
 
-async def test_the_agent_is_ready_only_after_a_tick_that_could_decide(stage):
-    stage.schedule(revision())
+async def test_the_agent_is_ready_only_after_a_tick_that_could_decide(harness):
+    harness.schedule(revision())
     for status in (503, 503, 200):
-        assert (await get(application(stage.board), "/readyz"))[0] == status
-        await stage.run(1)
+        assert (await get(application(harness.reporter), "/readyz"))[0] == status
+        await harness.run(1)
 
 
-async def test_counters_add_up_what_was_measured_and_survive_a_new_revision(stage):
-    stage.schedule(revision(mode="Shadow"))
-    await stage.run(11)
-    stage.schedule(revision())
-    await stage.run(10)
+async def test_counters_add_up_what_was_measured_and_survive_a_new_revision(harness):
+    harness.schedule(revision(mode="Shadow"))
+    await harness.run(11)
+    harness.schedule(revision())
+    await harness.run(10)
     oltp = {"pod": "orders", "class": "oltp"}
-    assert stage.metric("dbsched_cpu_usage_seconds_total", **oltp) == pytest.approx(0.4 * 20)
-    assert stage.metric("dbsched_operations_total", **oltp) == 100 * 20
-    assert stage.metric("dbsched_slo_violations_total", **oltp) == pytest.approx(20)
-    assert stage.metric("dbsched_watched_seconds_total", pod="orders") == 20
-    assert stage.metric("dbsched_enforced_seconds_total", pod="orders") == 9
-    assert stage.metric("dbsched_operations_total", pod="etl") is None, "unknown, not zero"
+    assert harness.metric("dbsched_cpu_usage_seconds_total", **oltp) == pytest.approx(0.4 * 20)
+    assert harness.metric("dbsched_operations_total", **oltp) == 100 * 20
+    assert harness.metric("dbsched_slo_violations_total", **oltp) == pytest.approx(20)
+    assert harness.metric("dbsched_watched_seconds_total", pod="orders") == 20
+    assert harness.metric("dbsched_enforced_seconds_total", pod="orders") == 9
+    assert harness.metric("dbsched_operations_total", pod="etl") is None, "unknown, not zero"
 
 
-async def test_history_and_traces_are_kept_in_shadow_and_across_a_restart(stage):
-    stage.schedule(revision(mode="Shadow"))
-    await stage.run(66)
-    await stage.loop.close()
-    stage.restart()
-    await stage.run(6)
+async def test_history_and_traces_are_kept_in_shadow_and_across_a_restart(harness):
+    harness.schedule(revision(mode="Shadow"))
+    await harness.run(66)
+    await harness.loop.close()
+    harness.restart()
+    await harness.run(6)
 
-    history = read_history(await served(stage, "/history"))
+    history = read_history(await served(harness, "/history"))
     assert [(each.duration_s, each.revision) for each in history] == [
         (60, None),
         (5, None),
@@ -133,21 +133,21 @@ async def test_history_and_traces_are_kept_in_shadow_and_across_a_restart(stage)
     assert orders.enforced_s == 0 < orders.would_change_s
     assert orders.classes["oltp"].cpu_wait_s == pytest.approx(0.3 * 60)
 
-    trace = await served(stage, "/trace")
+    trace = await served(harness, "/trace")
     frames = read_trace(trace)
     assert sum(frame.duration_s for frame in frames) == 70
     assert frames[0].time_s == EPOCH_S
     load = frames[0].pods[0].classes["oltp"]
     assert (load.usage_cores, load.operations_per_s, load.slo_s) == (0.4, 100, 0.05)
     assert b"default" not in gzip.decompress(trace), "a trace names no pod or namespace"
-    assert (await get(application(stage.board), "/trace?since=yesterday"))[0] == 400
+    assert (await get(application(harness.reporter), "/trace?since=yesterday"))[0] == 400
 
 
-async def test_a_folder_that_takes_no_history_costs_only_the_history(stage, caplog):
-    stage.state.trace.touch()
-    stage.schedule(revision())
-    await stage.run(35)
-    assert stage.plan.weights
+async def test_a_folder_that_takes_no_history_costs_only_the_history(harness, caplog):
+    harness.state.trace.touch()
+    harness.schedule(revision())
+    await harness.run(35)
+    assert harness.plan.weights
     assert caplog.text.count("will have gaps") == 1
 
 
@@ -183,25 +183,25 @@ def test_half_a_line_left_by_a_crash_spoils_no_other(tmp_path):
 
 
 async def test_rules_are_reported_as_matched_for_good_or_as_unmatched_after_a_while(
-    stage, monkeypatch
+    harness, monkeypatch
 ):
-    monkeypatch.setattr("dbsched_agent.tally.matches.UNMATCHED_AFTER_S", 40)
+    monkeypatch.setattr("dbsched_agent.accounting.matches.UNMATCHED_AFTER_S", 40)
     rules = [{"class": "olap", "processName": name} for name in ("report", "typo", "new")]
     stable, candidate = (
         revision(orders={"rules": rules[:2]}),
         revision(orders={"rules": rules[::-1]}),
     )
     report, typo, new = (rule.key for rule in candidate.databases[0].rules[::-1])
-    stage.schedule(stable, candidate, role="Shadow")
-    await stage.run(5)
-    for view in stage.orders.engine.views:
+    harness.schedule(stable, candidate, role="Shadow")
+    await harness.run(5)
+    for view in harness.orders.engine.views:
         view.matched_rules.add(0)
-    await stage.run(20)
-    (found,) = stage.status.rules
+    await harness.run(20)
+    (found,) = harness.status.rules
     assert (set(found.matched), found.unmatched) == ({report, new}, ())
 
-    stage.schedule(stable)
-    stage.change_pod(stage.orders, ip="127.0.0.2")
-    await stage.run(60)
-    (found,) = stage.status.rules
+    harness.schedule(stable)
+    harness.change_pod(harness.orders, ip="127.0.0.2")
+    await harness.run(60)
+    (found,) = harness.status.rules
     assert (set(found.matched), found.unmatched) == ({report, new}, (typo,))

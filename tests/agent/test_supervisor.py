@@ -6,11 +6,11 @@ import signal
 import psutil
 import pytest
 
-from bench.rig.agent import Agent
-from bench.rig.cluster.kube import eventually
-from bench.rig.load import spin
+from testbed.agent import Agent
+from testbed.cluster.kube import eventually
+from testbed.load import spin
+from tests.agent.harness import revision
 from tests.agent.shop import UNTOUCHED, priority, spec
-from tests.agent.stage import revision
 
 SCHED_DEADLINE = 6
 
@@ -109,17 +109,17 @@ def test_an_agent_that_its_neighbours_starve_is_given_cpu_time_to_tick_and_to_st
             shop.node.remove_pod(crowd)
 
 
-async def test_nothing_is_changed_while_no_supervisor_could_undo_it(stage):
-    stage.schedule(revision())
-    await stage.run(5)
-    assert stage.plan.threads
+async def test_nothing_is_changed_while_no_supervisor_could_undo_it(harness):
+    harness.schedule(revision())
+    await harness.run(5)
+    assert harness.plan.threads
 
-    stage.supervised = False
-    await stage.run(1)
-    assert not stage.plan.threads
-    assert "Unsupervised" in stage.reasons()
+    harness.supervised = False
+    await harness.run(1)
+    assert not harness.plan.threads
+    assert "Unsupervised" in harness.reasons()
 
-    stage.supervised = True
-    await stage.run(5)
-    assert stage.plan.threads
-    assert "Unsupervised" not in stage.reasons()
+    harness.supervised = True
+    await harness.run(5)
+    assert harness.plan.threads
+    assert "Unsupervised" not in harness.reasons()

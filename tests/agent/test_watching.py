@@ -6,17 +6,17 @@ from contextlib import asynccontextmanager, suppress
 
 import pytest
 
-from dbsched_agent.sources import outbox
-from dbsched_agent.sources.client import Client
-from dbsched_agent.sources.cluster import ClusterSource
-from dbsched_agent.sources.watch import Patience
+from dbsched_agent.inputs import outbox
+from dbsched_agent.inputs.client import Client
+from dbsched_agent.inputs.cluster import ClusterSource
+from dbsched_agent.inputs.watch import Patience
 from dbsched_agent.state import StateDir
 from dbsched_api import labels, latch
 from dbsched_api.schedule import Switchback
 from dbsched_api.schedule_status import ScheduleStatus
 from dbsched_operator.kube.client import SCHEDULES
 from tests.agent.api_server import CORE, HOME, NODE
-from tests.agent.stage import revision
+from tests.agent.harness import revision
 from tests.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -113,18 +113,18 @@ async def test_a_stop_outlasts_a_restart_while_the_api_server_is_away(api_server
 
 
 async def test_a_status_is_sent_after_an_outage_and_nothing_of_it_is_pruned(
-    api_server, source, stage, monkeypatch
+    api_server, source, harness, monkeypatch
 ):
     monkeypatch.setattr(outbox, "RETRY_S", 0.1)
-    stage.schedule(revision(), revision(slo="40ms"), switchback=Switchback(period_s=10, seed=1))
-    await stage.run(25)
-    stage.schedule(revision(), revision(stage.store(b"not a bundle")))
-    await stage.run(2)
-    stage.schedule(revision(), revision(etl={"floor": "25%"}), role="Shadow", trial="second")
-    stage.set(latches=frozenset(["database.other"]))
-    stage.etl.broken = True
-    await stage.run(12)
-    status = stage.status.model_copy(update={"fallback": "Late", "capabilities": {"a": "b"}})
+    harness.schedule(revision(), revision(slo="40ms"), switchback=Switchback(period_s=10, seed=1))
+    await harness.run(25)
+    harness.schedule(revision(), revision(harness.store(b"not a bundle")))
+    await harness.run(2)
+    harness.schedule(revision(), revision(etl={"floor": "25%"}), role="Shadow", trial="second")
+    harness.set(latches=frozenset(["database.other"]))
+    harness.etl.broken = True
+    await harness.run(12)
+    status = harness.status.model_copy(update={"fallback": "Late", "capabilities": {"a": "b"}})
     assert status.wire().keys() == {field.alias for field in ScheduleStatus.model_fields.values()}
 
     api_server.link.cut()

@@ -2,9 +2,9 @@ import socket
 
 import pytest
 
-from bench.rig.prometheus import prometheus
 from dbsched_api.rollout import PrometheusCheck
 from dbsched_operator.analysis import Prometheus, Reading
+from testbed.prometheus import prometheus
 from tests.analysis.canary import Canary, database
 
 CHECK = PrometheusCheck(name="checkout", query="p99", min=0.001, max=0.25)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from bench import demo
-from bench.rig.cgroups import Cgroup
+from testbed.cgroups import Cgroup
 
 pytestmark = pytest.mark.slow
 

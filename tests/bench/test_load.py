@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.rig.load import read_log
+from testbed.load import read_log
 
 
 def log_of(folder, *operations):

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from bench.paper import plots, tables
-from bench.paper.allocation import PLAN, Allocating
+from bench.paper.allocation import PLAN, BudgetPolicy
 from bench.paper.baselines import BASELINES
 from bench.paper.baselines.baseline import Step
 from bench.paper.coaching import explore, train_hdrl
@@ -15,7 +15,9 @@ from bench.paper.detectors import LESSONS, detector, scenes
 from bench.paper.parts import ATTENTION, DAY_BINS, PARTS, Part, path_of
 from bench.paper.play import STEADY, Scheduler, day
 from bench.paper.variants import ABLATIONS, FLAT, Variant
-from dbsched_control.model import blank_observation
+from dbsched_control.controller import Controller
+from dbsched_control.model.onnx import blank_observation
+from dbsched_control.policies.hdrl import Hdrl
 from dbsched_training.twin.simulator import Simulator
 from tests.control.builders import BACKGROUND, OLTP, busy, snapshot, steady, strained_database
 
@@ -44,18 +46,21 @@ def test_a_baseline_is_rewarded_against_episodes_with_the_same_arrivals():
 
 def test_a_plan_divides_the_cpu_between_the_classes_that_are_present():
     state = snapshot(strained_database(), busy("etl", BACKGROUND, 2))
-    planned = steady(Allocating(), state, 5).classes[OLTP].budget
+    planned = steady(Controller(), state, 5, BudgetPolicy()).classes[OLTP].budget
     assert planned == pytest.approx(PLAN[0] / (PLAN[0] + PLAN[3]))
-    tilted = steady(Allocating(lambda _: np.array([-1.0, 0, 0, 1])), state, 9).classes[OLTP].budget
+    tilted = (
+        steady(Controller(), state, 9, BudgetPolicy(lambda _: np.array([-1.0, 0, 0, 1])))
+        .classes[OLTP]
+        .budget
+    )
     assert tilted == pytest.approx(0.175 / 0.375)
 
 
 @pytest.mark.parametrize(("variant", "whole"), [(Variant(), True), (ABLATIONS[FLAT], False)])
 def test_flat_rl_sees_no_graph_no_classes_and_no_moves(variant, whole):
-    simulator, controller = Simulator(SHORT), variant.new_controller()
+    simulator, policy = Simulator(SHORT), Hdrl(observer=variant.new_observer())
     simulator.tick()
-    controller.advance(simulator.snapshot)
-    seen = controller.observe()
+    seen = policy.observe(Controller().sense(simulator.snapshot))
     parts = (np.diff(seen.edge_index, axis=0), seen.candidates, seen.node_rank, seen.move_mask[1:])
     assert [part.any() for part in parts] == [whole] * 4
 
@@ -63,7 +68,7 @@ def test_flat_rl_sees_no_graph_no_classes_and_no_moves(variant, whole):
 @pytest.mark.full
 def test_a_variant_trains_and_plays():
     flat = ABLATIONS[FLAT]
-    scheduler, [(ticks, _)] = train_hdrl(1, flat.changes, flat.new_controller)
+    scheduler, [(ticks, _)] = train_hdrl(1, flat.changes, flat.new_observer)
     assert ticks == 16 * 440
     late, untouched = (each.play(SHORT).late.sum() for each in (scheduler, Scheduler(None)))
     assert late < untouched

@@ -4,8 +4,8 @@ import html
 import json
 import re
 
-from bench.rig import tools
-from bench.rig.cluster.kube import run
+from testbed import tools
+from testbed.cluster.kube import run
 
 _FLAGS = ("--headless", "--no-sandbox", "--disable-gpu", "--no-first-run", "--hide-scrollbars")
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from bench.rig import tools
-from bench.rig.cgroups import why_unavailable
-from bench.rig.janitor import Janitor
+from testbed import tools
+from testbed.cgroups import why_unavailable
+from testbed.janitor import Janitor
 from tests.cli.shop import open_shop
 from tests.cli.site import Site
 

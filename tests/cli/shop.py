@@ -6,12 +6,12 @@ from base64 import b64encode
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node
-from bench.rig.cluster.network import GATEWAY
-from bench.rig.janitor import Janitor
-from bench.rig.postgres import Postgres
 from dbsched_api.labels import AGENT_LABELS, AGENT_NAME, AGENT_PORT
+from testbed.agent import Agent
+from testbed.cgroups import Node
+from testbed.cluster.network import GATEWAY
+from testbed.janitor import Janitor
+from testbed.postgres import Postgres
 from tests.cli.site import CORE, HOME, entry
 
 NODE = "rig"

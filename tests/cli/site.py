@@ -11,14 +11,14 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
-from bench.rig import operator
-from bench.rig.cluster import relay
-from bench.rig.cluster.control_plane import ControlPlane
-from bench.rig.cluster.kube import eventually
-from bench.rig.cluster.network import GATEWAY, Network
 from dbsched_api.labels import API_VERSION
 from dbsched_cli.main import app
 from dbsched_operator.kube.client import POLICIES, SCHEDULES
+from testbed import operator
+from testbed.cluster import relay
+from testbed.cluster.control_plane import ControlPlane
+from testbed.cluster.kube import eventually
+from testbed.cluster.network import GATEWAY, Network
 
 HOME = operator.NAMESPACE
 CORE = f"/api/v1/namespaces/{HOME}"

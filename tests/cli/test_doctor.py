@@ -1,7 +1,7 @@
 import pytest
 
-from bench.rig.cluster.kube import eventually
 from dbsched_operator.kube.client import SCHEDULES
+from testbed.cluster.kube import eventually
 from tests.cli.pods import pod
 from tests.cli.shop import agent_pod
 from tests.cli.site import HOME, entry

@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from bench.rig.cluster.pki import Authority
 from dbsched_cli.main import COMMANDS
+from testbed.cluster.pki import Authority
 from tests.cli.pods import pod
 from tests.cli.site import dbsched
 

@@ -10,10 +10,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from bench.rig.agent import DBSCHED
-from bench.rig.prometheus import prometheus
 from dbsched_cli.starter import draft
 from dbsched_cli.starter.survey import survey
+from testbed.agent import DBSCHED
+from testbed.prometheus import prometheus
 from tests.cli.pods import SERVERS, pod
 from tests.cli.site import CORE, HOME
 

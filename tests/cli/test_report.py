@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from bench.rig.cluster.network import GATEWAY
-from bench.rig.prometheus import prometheus
+from testbed.cluster.network import GATEWAY
+from testbed.prometheus import prometheus
 from tests.cli import browser, history
 from tests.cli.pods import pod
 from tests.cli.site import entry

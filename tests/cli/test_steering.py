@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from bench.rig.agent import DBSCHED
-from bench.rig.cluster.kube import eventually
 from dbsched_operator.kube.client import SCHEDULES
+from testbed.agent import DBSCHED
+from testbed.cluster.kube import eventually
 from tests.cli.site import HOME, entry
 
 pytestmark = pytest.mark.slow

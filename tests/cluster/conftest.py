@@ -2,9 +2,9 @@
 
 import pytest
 
-from bench.rig.cluster import inspector
-from bench.rig.cluster.kube import Kube
-from bench.rig.cluster.local import local_cluster
+from testbed.cluster import inspector
+from testbed.cluster.kube import Kube
+from testbed.cluster.local import local_cluster
 from tests.cluster.shop import Shop
 
 NAMESPACES = ("dbsched", "shop")

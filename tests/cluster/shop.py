@@ -6,12 +6,12 @@ from pathlib import Path
 
 import yaml
 
-from bench.rig.cluster.inspector import Inspector
-from bench.rig.cluster.kube import eventually, run
-from bench.rig.cluster.release import NAMESPACE, Release
 from dbsched_api import latch
 from dbsched_api.labels import AGENT_PORT
 from dbsched_api.live import LIVE_PATH, NodeState
+from testbed.cluster.inspector import Inspector
+from testbed.cluster.kube import eventually, run
+from testbed.cluster.release import NAMESPACE, Release
 
 CHECKOUT = Path(__file__).parents[2]
 MANIFEST = CHECKOUT / "docs/quickstart/shop.yaml"

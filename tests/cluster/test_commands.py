@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bench.rig.cluster.kube import CommandFailed
+from testbed.cluster.kube import CommandFailed
 from tests.cluster.shop import until
 
 pytestmark = pytest.mark.cluster

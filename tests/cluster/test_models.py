@@ -2,10 +2,10 @@
 
 import pytest
 
-from bench.rig.cluster import images
-from bench.rig.cluster.release import NAMESPACE
 from dbsched_api import bundle
-from dbsched_control.observation import MOVES
+from dbsched_control.model.observation import MOVES
+from testbed.cluster import images
+from testbed.cluster.release import NAMESPACE
 from tests.cluster.shop import PATIENCE_S, until
 from tests.control.bundles import constant_bundle
 

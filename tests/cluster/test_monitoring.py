@@ -7,11 +7,11 @@ import pytest
 import requests
 import yaml
 
-from bench.rig import tools
-from bench.rig.cluster.kube import run
-from bench.rig.cluster.release import CHART, NAMESPACE
-from bench.rig.janitor import Janitor
-from bench.rig.prometheus import prometheus
+from testbed import tools
+from testbed.cluster.kube import run
+from testbed.cluster.release import CHART, NAMESPACE
+from testbed.janitor import Janitor
+from testbed.prometheus import prometheus
 from tests.cluster.shop import until
 
 pytestmark = pytest.mark.cluster

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from bench.rig.cluster.release import NAMESPACE
+from testbed.cluster.release import NAMESPACE
 from tests.cluster.shop import PATIENCE_S, until
 
 pytestmark = pytest.mark.cluster

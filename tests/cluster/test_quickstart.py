@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from bench.rig import tools
-from bench.rig.cluster.kube import run
+from testbed import tools
+from testbed.cluster.kube import run
 from tests.cluster.shop import CHECKOUT, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.full, pytest.mark.timeout(1800)]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bench.rig.cluster.release import NAMESPACE
+from testbed.cluster.release import NAMESPACE
 from tests.cluster.shop import CHECKOUT, PATIENCE_S, until
 
 pytestmark = pytest.mark.cluster

@@ -8,13 +8,13 @@ from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import (
     Activity,
     Container,
+    DemotionLimit,
     Latency,
     Pod,
-    Sight,
+    QosClass,
     Snapshot,
-    Standing,
     Tasks,
-    Tier,
+    Visibility,
 )
 
 OLTP, VECTOR, OLAP, BACKGROUND = WorkClass
@@ -26,7 +26,7 @@ class Task:
     work_class: WorkClass
     usage: float = 0.0
     wait: float = 0.0
-    standing: Standing = Standing.FIXED
+    demotion_limit: DemotionLimit = DemotionLimit.FIXED
     activity: Activity = Activity.ACTIVE
     blocked_by: tuple[int, ...] = ()
     leader: int | None = None
@@ -41,7 +41,7 @@ class Workload:
     work_class: WorkClass
     tasks: list[Task]
     weight: int = 1024
-    tier: Tier = Tier.BURSTABLE
+    qos_class: QosClass = QosClass.BURSTABLE
     p99_over_slo: float | None = None
     pod: dict = field(default_factory=dict)
     container: dict = field(default_factory=dict)
@@ -50,7 +50,14 @@ class Workload:
 def snapshot(*workloads, time_s=0.0, cores=4, unmanaged=0.0):
     pods, containers = [], []
     for index, each in enumerate(workloads):
-        pod = Pod(each.name, each.work_class, each.tier, each.weight, Sight.LOCKS, entry=each.name)
+        pod = Pod(
+            each.name,
+            each.work_class,
+            each.qos_class,
+            each.weight,
+            Visibility.LOCKS,
+            entry=each.name,
+        )
         if each.p99_over_slo is not None:
             p99_s = 0.05 * each.p99_over_slo
             latency = Latency(p99_s, p99_s / 4, 500.0, 0.1 * (p99_s > 0.05), "test", 0.0)
@@ -75,7 +82,7 @@ def snapshot(*workloads, time_s=0.0, cores=4, unmanaged=0.0):
             tid=[task.tid for task in tasks],
             container=[index for _, index in placed],
             rank=[task.work_class.rank for task in tasks],
-            standing=[task.standing for task in tasks],
+            demotion_limit=[task.demotion_limit for task in tasks],
             activity=[Activity.LOCK_WAIT if t.blocked_by else t.activity for t in tasks],
             usage_cores=[task.usage for task in tasks],
             wait_cores=[task.wait for task in tasks],
@@ -86,10 +93,10 @@ def snapshot(*workloads, time_s=0.0, cores=4, unmanaged=0.0):
     )
 
 
-def steady(controller, state, seconds, model=None, start_s=0):
+def steady(controller, state, seconds, policy=None, start_s=0):
     """Show a controller the same state every second, and give its last decision."""
     for second in range(start_s, start_s + seconds):
-        decision = controller.tick(replace(state, time_s=float(second)), model)
+        decision = controller.tick(replace(state, time_s=float(second)), policy)
     return decision
 
 

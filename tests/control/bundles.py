@@ -6,8 +6,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from dbsched_api import bundle
 from dbsched_api.classes import CLASSES
-from dbsched_control.model import FEATURES, INPUTS, OUTPUTS, blank_observation
-from dbsched_control.observation import MOVES
+from dbsched_control.model.observation import MOVES
+from dbsched_control.model.onnx import FEATURES, INPUTS, OUTPUTS, blank_observation
 
 
 def constant_bundle(

@@ -2,10 +2,11 @@ from dataclasses import replace
 
 import pytest
 
+from dbsched_control.compile.weights import DeadBand
+from dbsched_control.constraints.weights import grant_weights
 from dbsched_control.controller import Controller
 from dbsched_control.plan import Fallback, Limit, Plan, Reason
-from dbsched_control.snapshot import Latency, Tier
-from dbsched_control.weights import Weights
+from dbsched_control.snapshot import Latency, QosClass
 from tests.control.builders import (
     BACKGROUND,
     OLAP,
@@ -189,7 +190,7 @@ def test_a_class_short_of_its_floor_gets_more_weight_until_it_has_it():
 
 
 def test_a_guaranteed_rival_of_a_burstable_database_is_lowered_and_not_capped():
-    rival = busy("etl", BACKGROUND, 2, tier=Tier.GUARANTEED)
+    rival = busy("etl", BACKGROUND, 2, qos_class=QosClass.GUARANTEED)
     decision = steady(Controller(), snapshot(strained_database(p99_over_slo=2), rival), 10)
     assert weights(decision) == {"etl": pytest.approx(1024 * 0.05 / 0.95, abs=1)}
     assert not decision.plan.quotas
@@ -199,7 +200,7 @@ def test_a_rival_that_no_weight_can_rank_is_capped_only_while_an_slo_is_at_risk(
     controller, rival = Controller(), busy("etl", BACKGROUND, 2)
 
     def after(seconds, start_s, p99_over_slo):
-        database = strained_database(tier=Tier.GUARANTEED, p99_over_slo=p99_over_slo)
+        database = strained_database(qos_class=QosClass.GUARANTEED, p99_over_slo=p99_over_slo)
         return steady(controller, snapshot(database, rival), seconds, start_s=start_s).plan.quotas
 
     assert not after(10, 0, p99_over_slo=0.6)
@@ -215,7 +216,9 @@ def test_reports_that_fall_behind_get_what_they_ask_for_from_a_rival_beyond_weig
 
     def after(seconds, start_s, p99_over_slo):
         tasks = [Task(3, OLAP, 0.1, wanted_cores - 0.1)]
-        reports = Workload("reports", OLAP, tasks, tier=Tier.GUARANTEED, p99_over_slo=p99_over_slo)
+        reports = Workload(
+            "reports", OLAP, tasks, qos_class=QosClass.GUARANTEED, p99_over_slo=p99_over_slo
+        )
         state = snapshot(strained_database(), reports, busy("etl", BACKGROUND, 2))
         return steady(controller, state, seconds, start_s=start_s).plan.quotas
 
@@ -254,10 +257,11 @@ def test_a_container_stays_next_to_its_memory_until_it_is_crowded_there():
 
 def test_small_swings_are_written_once_in_five_seconds_and_a_large_one_at_once():
     state = snapshot(busy("a", OLAP, 1), busy("b", OLAP, 2))
-    assigner = Weights()
+    dead_band = DeadBand()
 
     def assign(second, share):
-        return assigner.assign(replace(state, time_s=second), {"a": share, "b": 1 - share})["a"]
+        granted = grant_weights(state, {"a": share, "b": 1 - share})
+        return dead_band.steady(replace(state, time_s=second), granted)["a"]
 
     swings = [assign(second, 0.45 if second % 2 else 0.55) for second in range(7)]
     assert swings == [1126] * 5 + [921] * 2

@@ -6,7 +6,7 @@ import pytest
 
 from dbsched_control.controller import Controller
 from dbsched_control.plan import Fallback
-from dbsched_control.snapshot import Tier
+from dbsched_control.snapshot import QosClass
 from tests.control.builders import (
     BACKGROUND,
     OLTP,
@@ -24,7 +24,7 @@ ETL = busy("etl", BACKGROUND, 2)
 def victim(p99_over_slo=2, wait=1.0, **changes):
     tasks = [Task(1, OLTP, 0.5, wait)]
     return strained_database(
-        tier=Tier.GUARANTEED, p99_over_slo=p99_over_slo, tasks=tasks, **changes
+        qos_class=QosClass.GUARANTEED, p99_over_slo=p99_over_slo, tasks=tasks, **changes
     )
 
 

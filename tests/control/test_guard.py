@@ -8,11 +8,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dbsched_api.classes import CLASSES
+from dbsched_control.allocation import Allocation, ByThread, CapRequest
 from dbsched_control.controller import Controller
-from dbsched_control.floors import MAX_FLOORS
-from dbsched_control.observation import MOVES, Correction
-from dbsched_control.plan import Fallback, Override, Plan, Rung
-from dbsched_control.snapshot import Activity, Latency, Sight, Standing, Tier
+from dbsched_control.model.observation import MOVES, Correction
+from dbsched_control.plan import Fallback, Override, Plan, PriorityLevel
+from dbsched_control.policies.hdrl import Hdrl
+from dbsched_control.policies.rules import Rules
+from dbsched_control.signals.floors import MAX_FLOORS
+from dbsched_control.snapshot import Activity, DemotionLimit, Latency, QosClass, Visibility
 from tests.control.builders import (
     BACKGROUND,
     OLAP,
@@ -47,6 +50,23 @@ class Wild:
         return Correction(int(rng.integers(-1, len(MOVES) + 1)), *arrays, rng.random() < 0.05)
 
 
+class Reckless:
+    """A policy that asks for anything at all."""
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def allocate(self, signals):
+        rng, state = self.rng, signals.snapshot
+        return Allocation(
+            budgets=(rng.exponential(size=4) ** 6 * np.sign(signals.stats.entitlements)).tolist(),
+            shares=(rng.exponential(size=len(signals.stats.groups)) ** 6).tolist(),
+            caps={pod.uid: CapRequest(1.0, 1e-3) for pod in state.pods},
+            demote_below={container.id: -1 for container in state.containers},
+            priority_offsets=ByThread(state.tasks.tid, rng.integers(-20, 20, len(state.tasks))),
+        )
+
+
 class Constant:
     def __init__(self, move=0, value=0.0, uncertain=False):
         self.move, self.value, self.uncertain = move, value, uncertain
@@ -72,7 +92,7 @@ def random_node(rng):
             pick(rng, CLASSES),
             [],
             weight=pick(rng, [2, 8, 102, 1024, 16384, 262144]),
-            tier=pick(rng, Tier),
+            qos_class=pick(rng, QosClass),
             container={
                 "limit_cores": pick(rng, [None, 0.5, 1.5, 4.0]),
                 "ceiling_cores": pick(rng, [None, None, 3.0]),
@@ -90,7 +110,7 @@ def random_node(rng):
                     pick(rng, [shape.work_class, *CLASSES]),
                     pick(rng, [0.0, 0.01, 0.4, 1.0]),
                     pick(rng, [0.0, 0.5, 1.0, np.nan]),
-                    pick(rng, Standing),
+                    pick(rng, DemotionLimit),
                     pick(rng, [*[Activity.ACTIVE] * 20, *Activity]),
                     blocked_by=(pick(rng, tids),) if rng.random() < 0.3 else (),
                     leader=pick(rng, tids) if rng.random() < 0.1 else None,
@@ -100,7 +120,10 @@ def random_node(rng):
             ]
             flags = ("synchronous_replica", "terminating", "hands_off", "weight_is_request")
             pod = {flag: rng.random() < 0.1 for flag in flags}
-            pod |= {"sight": pick(rng, [*Sight, Sight.LOCKS]), "floor": pick(rng, [0, 0.05, 0.4])}
+            pod |= {
+                "visibility": pick(rng, [*Visibility, Visibility.LOCKS]),
+                "floor": pick(rng, [0, 0.05, 0.4]),
+            }
             container = shape.container | {"throttled_share": pick(rng, [0.0, 0.0, 0.8])}
             p99 = pick(rng, [None, 0.1, 0.9, 50])
             workloads.append(
@@ -111,8 +134,8 @@ def random_node(rng):
 
 
 def check_weights(state, plan):
-    for tier in Tier:
-        pods = [pod for pod in state.pods if pod.tier is tier]
+    for qos_class in QosClass:
+        pods = [pod for pod in state.pods if pod.qos_class is qos_class]
         weights = [plan.weights.get(pod.uid, (pod.baseline_weight,))[0] for pod in pods]
         assert sum(weights) <= sum(pod.baseline_weight for pod in pods)
         for pod, weight in zip(pods, weights, strict=True):
@@ -139,18 +162,22 @@ def check_quotas(state, plan):
 
 def check_threads(state, plan):
     tasks = state.tasks
-    rungs = [plan.threads.get(tid, (Rung.NORMAL,))[0] for tid in tasks.tid.tolist()]
+    levels = [plan.threads.get(tid, (PriorityLevel.NORMAL,))[0] for tid in tasks.tid.tolist()]
     for row, tid in enumerate(tasks.tid.tolist()):
         pod = state.pods[state.containers[tasks.container[row]].pod]
-        out_of_bounds = pod.sight is Sight.BLIND or pod.terminating or pod.hands_off
-        if out_of_bounds or tasks.standing[row] == Standing.FIXED or tasks.rank[row] == OLTP.rank:
+        out_of_bounds = pod.visibility is Visibility.BLIND or pod.terminating or pod.hands_off
+        if (
+            out_of_bounds
+            or tasks.demotion_limit[row] == DemotionLimit.FIXED
+            or tasks.rank[row] == OLTP.rank
+        ):
             assert tid not in plan.threads
-        if tasks.standing[row] == Standing.WRITER:
-            assert rungs[row] >= Rung.NICE_10
-        if pod.sight is not Sight.LOCKS:
-            assert rungs[row] > Rung.IDLE
+        if tasks.demotion_limit[row] == DemotionLimit.WRITER:
+            assert levels[row] >= PriorityLevel.NICE_10
+        if pod.visibility is not Visibility.LOCKS:
+            assert levels[row] > PriorityLevel.IDLE
     for waiter, blocker in state.blocks.tolist():
-        assert rungs[blocker] >= min(rungs[waiter], Rung.NORMAL)
+        assert levels[blocker] >= min(levels[waiter], PriorityLevel.NORMAL)
 
 
 def check_budgets(state, decision):
@@ -168,12 +195,14 @@ def check_budgets(state, decision):
         assert decision.classes[pod.work_class].budget >= least - 1e-9
 
 
+@pytest.mark.parametrize("new_policy", [lambda rng: Hdrl(Wild(rng)), Reckless])
 @settings(max_examples=120)
 @given(seeds)
-def test_no_answer_of_a_model_breaks_a_promise(seed):
+def test_no_model_and_no_policy_breaks_a_promise(new_policy, seed):
     rng, controller = np.random.default_rng(seed), Controller()
+    policy = new_policy(rng)
     for state in random_node(rng):
-        decision = controller.tick(state, Wild(rng))
+        decision = controller.tick(state, policy)
         for check in (check_weights, check_quotas, check_threads):
             check(state, decision.plan)
         check_budgets(state, decision)
@@ -182,9 +211,9 @@ def test_no_answer_of_a_model_breaks_a_promise(seed):
 @settings(max_examples=20)
 @given(seeds)
 def test_a_model_that_corrects_nothing_is_rules(seed):
-    with_model, alone = Controller(), Controller()
+    with_model, alone, policy = Controller(), Controller(), Hdrl(Constant())
     for state in random_node(np.random.default_rng(seed)):
-        assert with_model.tick(state, Constant()) == alone.tick(state)
+        assert with_model.tick(state, policy) == alone.tick(state)
 
 
 CONTENDED = snapshot(strained_database(), busy("reports", OLAP, 2), busy("etl", BACKGROUND, 3))
@@ -204,22 +233,24 @@ def move(giver, taker, size=0.2):
 )
 def test_a_fallback_decides_by_rules_and_ends_by_itself(model, fallback):
     controller = Controller()
-    decision = steady(controller, CONTENDED, 10, model)
+    decision = steady(controller, CONTENDED, 10, Hdrl(model))
     assert decision.fallback is fallback
     assert decision.plan == steady(Controller(), CONTENDED, 10).plan
-    assert steady(controller, CONTENDED, 1, Constant(), start_s=10).fallback is None
+    assert steady(controller, CONTENDED, 1, Hdrl(Constant()), start_s=10).fallback is None
 
 
 def test_a_late_model_is_reported_and_rules_decide():
     controller = Controller()
-    controller.advance(CONTENDED)
-    decision = controller.decide(Fallback.LATE)
+    signals = controller.sense(CONTENDED)
+    decision = controller.decide(
+        signals, replace(Rules().allocate(signals), fallback=Fallback.LATE)
+    )
     assert decision == replace(Controller().tick(CONTENDED), fallback=Fallback.LATE)
 
 
 def test_a_move_shifts_budget_unless_it_takes_from_a_class_in_breach():
     def budget(state, model):
-        return steady(Controller(), state, 10, model).classes[OLTP].budget
+        return steady(Controller(), state, 10, Hdrl(model)).classes[OLTP].budget
 
     harmful = Constant(move(OLTP, OLAP))
     assert budget(CONTENDED, harmful) == pytest.approx(budget(CONTENDED, None) - 0.2)
@@ -229,25 +260,26 @@ def test_a_move_shifts_budget_unless_it_takes_from_a_class_in_breach():
 
 @pytest.mark.parametrize(("p99_over_slo", "lifted"), [(0.05, False), (0.9, True)])
 def test_a_model_lifts_reports_only_when_they_near_their_own_slo(p99_over_slo, lifted):
-    tasks = [Task(1, OLTP, 0.5, 1.0), Task(2, OLAP, 1.0, 1.0, Standing.READER)]
+    tasks = [Task(1, OLTP, 0.5, 1.0), Task(2, OLAP, 1.0, 1.0, DemotionLimit.READER)]
     latency = Latency(10 * p99_over_slo, 0.1, 5.0, 0.0, "test", 0.0)
     pod = {"slo_s": {OLAP: 10.0}, "latency": {OLAP: latency}}
     state = snapshot(Workload("db", OLTP, tasks, pod=pod))
-    rung = steady(Controller(), state, 5, Constant(value=0.7)).plan.threads[2].rung
-    assert (rung > Rung.IDLE) is lifted
+    level = steady(Controller(), state, 5, Hdrl(Constant(value=0.7))).plan.threads[2].level
+    assert (level > PriorityLevel.IDLE) is lifted
 
 
 def test_the_guard_says_when_it_changed_an_answer():
-    assert not steady(Controller(), CONTENDED, 10, Constant()).overrides
-    decision = steady(Controller(), CONTENDED, 10, Constant(move(BACKGROUND, OLTP), value=7))
+    assert not steady(Controller(), CONTENDED, 10, Hdrl(Constant())).overrides
+    decision = steady(Controller(), CONTENDED, 10, Hdrl(Constant(move(BACKGROUND, OLTP), value=7)))
     assert decision.overrides == {Override.BOUNDS, Override.FLOOR}
     assert decision.classes[BACKGROUND].budget == pytest.approx(0.05)
 
 
 def test_the_meta_controller_runs_every_ten_seconds_and_at_once_on_a_breach():
     controller, model = Controller(), Constant()
-    steady(controller, CONTENDED, 14, model)
-    steady(controller, snapshot(strained_database(p99_over_slo=2)), 3, model, start_s=14)
+    policy = Hdrl(model)
+    steady(controller, CONTENDED, 14, policy)
+    steady(controller, snapshot(strained_database(p99_over_slo=2)), 3, policy, start_s=14)
     assert [second for second, due in enumerate(model.due) if due] == [0, 10, 14]
 
 
@@ -255,7 +287,7 @@ def test_a_model_changes_nothing_on_a_node_where_nothing_has_waited_for_a_minute
     calm = snapshot(
         Workload("db", OLTP, [Task(1, OLTP, 0.5)]), Workload("reports", OLAP, [Task(2, OLAP, 1.0)])
     )
-    controller, eager = Controller(), Constant(move(OLAP, OLTP))
+    controller, eager = Controller(), Hdrl(Constant(move(OLAP, OLTP)))
     assert steady(controller, calm, 5, eager).plan == Plan()
     assert steady(controller, CONTENDED, 1, eager, start_s=5).plan != Plan()
     assert steady(controller, calm, 150, eager, start_s=6).plan == Plan()

@@ -11,8 +11,8 @@ import psutil
 import pytest
 
 from dbsched_api import bundle
-from dbsched_control.model import OnnxModel, blank_observation, load, read
-from dbsched_control.observation import MOVES
+from dbsched_control.model.observation import MOVES
+from dbsched_control.model.onnx import OnnxModel, blank_observation, load, read
 from tests.control.bundles import allocating_bundle, constant_bundle, looping_bundle
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,7 @@ BUSY = replace(blank_observation(2, 3), state=blank_observation(2, 3).state + 1)
 LOAD = """
 import resource, sys
 from dbsched_api.bundle import BundleError
-from dbsched_control.model import load
+from dbsched_control.model.onnx import load
 try:
     load(sys.stdin.buffer.read())
     print("accepted")
@@ -77,7 +77,7 @@ def test_one_that_never_ends_on_real_input_is_stopped_and_tried_again_later(monk
     assert model.act(blank_observation(2, 3)).move not in range(len(MOVES))
     assert children() <= before
     later_s = time.monotonic() + 60
-    monkeypatch.setattr("dbsched_control.runtime.time.monotonic", lambda: later_s)
+    monkeypatch.setattr("dbsched_control.model.runtime.time.monotonic", lambda: later_s)
     assert model.act(blank_observation(2, 3)).move == 0
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-RUN_THE_MODEL = "from dbsched_control.model import load; load('hdrl')"
+RUN_THE_MODEL = "from dbsched_control.model.onnx import load; load('hdrl')"
 
 
 @pytest.mark.slow

@@ -4,9 +4,9 @@ from math import isnan
 
 from dbsched_agent.engines import Target, open_engine
 from dbsched_agent.engines.findings import Label
-from dbsched_agent.node.threads import PodThreads, Thread
+from dbsched_agent.linux.threads import PodThreads, Thread
 from dbsched_api.classes import CLASSES
-from dbsched_control.snapshot import Activity, Standing
+from dbsched_control.snapshot import Activity, DemotionLimit
 from tests.waiting import until
 
 # Above the kernel's largest pid, so that none of them is ever a real process.
@@ -33,22 +33,22 @@ def engine_of(spec, threads, secret=None):
 def table(view):
     """Each labelled task's label, by host tid."""
     labels = view.labels()
-    columns = labels.rank, labels.standing, labels.activity, labels.statement_s, labels.leader
+    columns = labels.rank, labels.demotion_limit, labels.activity, labels.statement_s, labels.leader
     return {
-        tid: Label(CLASSES[rank], Standing(standing), Activity(activity), age_s, leader)
-        for tid, rank, standing, activity, age_s, leader in zip(
+        tid: Label(CLASSES[rank], DemotionLimit(demotion_limit), Activity(activity), age_s, leader)
+        for tid, rank, demotion_limit, activity, age_s, leader in zip(
             labels.tid.tolist(), *(column.tolist() for column in columns), strict=True
         )
     }
 
 
 def verdicts(view):
-    """Class and standing in words, by the number given to `thread`."""
+    """Class and demotion_limit in words, by the number given to `thread`."""
     return {tid - HOST: words(label) for tid, label in table(view).items()}
 
 
 def words(label):
-    return label and f"{label.work_class} {label.standing.name.lower()}"
+    return label and f"{label.work_class} {label.demotion_limit.name.lower()}"
 
 
 def is_running(label):

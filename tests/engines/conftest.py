@@ -1,7 +1,7 @@
 import pytest
 
-from bench.rig.cgroups import Node
-from bench.rig.postgres import Postgres
+from testbed.cgroups import Node
+from testbed.postgres import Postgres
 
 SETTINGS = {"autovacuum": "off", "deadlock_timeout": "1h", "max_prepared_transactions": 2}
 SETTINGS["wal_level"] = "logical"

@@ -9,12 +9,12 @@ import aiohttp
 import pytest
 
 from bench.monitoring.observed import Observed, entry
-from bench.rig import chdb_front
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node
-from bench.rig.cluster.kube import eventually
 from dbsched_api.classes import WorkClass
-from dbsched_control.snapshot import Sight
+from dbsched_control.snapshot import Visibility
+from testbed import chdb_front
+from testbed.agent import Agent
+from testbed.cgroups import Node
+from testbed.cluster.kube import eventually
 from tests.engines.builders import problem, table, words
 from tests.waiting import until
 
@@ -174,8 +174,11 @@ async def test_each_refusal_names_its_cure_and_a_rotated_secret_ends_it(server, 
     async with watched(server, secret=LOGIN | {"password": b"guess"}) as pod:
         message = await problem(pod.engine, "WrongPassword")
         assert "guess" not in message + caplog.text
-        assert (pod.view.labels().sight, pod.view.stale()) == (Sight.BLIND, set(WorkClass))
+        assert (pod.view.labels().visibility, pod.view.stale()) == (
+            Visibility.BLIND,
+            set(WorkClass),
+        )
         pod.secret = LOGIN | {"username": b"strict"}
         assert "readonly = 2" in await problem(pod.engine, "GrantMissing")
         pod.secret = LOGIN
-        await until(lambda: pod.engine.sight is Sight.NAMES and not pod.engine.problem)
+        await until(lambda: pod.engine.visibility is Visibility.NAMES and not pod.engine.problem)

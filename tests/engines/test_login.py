@@ -8,9 +8,9 @@ import pytest
 from aiohttp import web
 
 from bench.monitoring.observed import entry
-from bench.rig.cluster.pki import Authority
 from dbsched_agent.engines.findings import ProblemError
 from dbsched_agent.engines.login import Backoff, read_credentials
+from testbed.cluster.pki import Authority
 from tests.engines.builders import engine_of, pod_of, problem
 
 LOGIN = {"username": b"monitor", "password": b"swordfish"}

@@ -14,9 +14,9 @@ from bench.monitoring.observed import entry
 from dbsched_agent.engines import Target, open_engine
 from dbsched_agent.engines.clickhouse.queries import Running
 from dbsched_agent.engines.rules import fits
-from dbsched_agent.node import procfs
-from dbsched_agent.node.threads import REMEMBERED_CHANGES, describe
-from dbsched_control.snapshot import Activity, Sight
+from dbsched_agent.linux import procfs
+from dbsched_agent.linux.threads import REMEMBERED_CHANGES, describe
+from dbsched_control.snapshot import Activity, Visibility
 from tests.engines.builders import HOST, engine_of, pod_of, table, thread, verdicts
 from tests.waiting import until
 
@@ -44,7 +44,7 @@ def test_the_first_matching_rule_classes_a_thread_and_the_rest_are_left_out():
     view = engine_of(spec, pod).view(spec)
     expected = {2: "oltp reader", 3: "background reader", 4: "olap reader", 5: "olap reader"}
     assert verdicts(view) == expected
-    assert view.labels().sight is Sight.NAMES
+    assert view.labels().visibility is Visibility.NAMES
     assert (view.latency(), view.counts(), view.stale()) == ({}, {}, set())
 
 
@@ -145,7 +145,7 @@ def test_postgresql_without_credentials_is_classed_by_its_titles(cluster):
     activities = [labels[HOST + pid].activity for pid in (3, 4, 11)]
     assert activities == [Activity.ACTIVE, Activity.LOCK_WAIT, Activity.IDLE]
     assert labels[HOST + 5].leader == HOST + 3
-    assert view.labels().sight is Sight.NAMES
+    assert view.labels().visibility is Visibility.NAMES
 
 
 def test_a_rule_that_titles_cannot_decide_still_protects_from_the_rules_after_it():
@@ -182,7 +182,7 @@ def test_without_credentials_a_title_shows_that_replay_is_held_up():
     view = engine_of(spec, pod).view(spec)
     assert table(view) == {}
     pod.put(thread(2, title=f"{title} waiting"))
-    assert [each.activity for each in table(view).values()] == [Activity.LATCH_WAIT]
+    assert [each.activity for each in table(view).values()] == [Activity.LWLOCK_WAIT]
 
 
 def test_a_standby_is_taken_as_synchronous_for_as_long_as_it_receives():

@@ -11,12 +11,12 @@ import psutil
 import pytest
 
 from bench.monitoring.observed import Observed, entry
-from bench.rig.cluster.kube import eventually
-from bench.rig.postgres import SERVER_NAME
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.connection import Link
 from dbsched_api.classes import WorkClass
-from dbsched_control.snapshot import Activity, Sight
+from dbsched_control.snapshot import Activity, Visibility
+from testbed.cluster.kube import eventually
+from testbed.postgres import SERVER_NAME
 from tests.engines.builders import is_running, problem, table, words
 from tests.engines.watched import ANALYST, Watched
 from tests.waiting import until
@@ -57,7 +57,11 @@ async def test_without_credentials_titles_class_the_work_and_nothing_connects(db
         await pod.says(analyst, "olap writer")
         await pod.says(app, "oltp fixed")
         await until(lambda: pod.label(app).activity is Activity.LOCK_WAIT)
-        assert (pod.engine.sight, pod.engine.problem, pod.blocks()) == (Sight.NAMES, None, set())
+        assert (pod.engine.visibility, pod.engine.problem, pod.blocks()) == (
+            Visibility.NAMES,
+            None,
+            set(),
+        )
         assert db.sql(f"SELECT count(*) {OURS}") == "0"
 
 
@@ -328,7 +332,7 @@ async def test_each_refusal_names_its_cure_and_a_rotated_secret_ends_it(db, capl
         pod.secret["password"] = b"first-password"
         messages += [await problem(pod.engine, "WrongPassword")]
         await pod.says(analyst, "olap fixed")
-        assert pod.view.labels().sight is Sight.BLIND
+        assert pod.view.labels().visibility is Visibility.BLIND
         pod.secret["password"] = b"second-password\n"
         assert 'GRANT pg_monitor TO "rotated"' in await problem(pod.engine, "GrantMissing")
         db.sql("ALTER ROLE rotated SET track_activities = off; GRANT pg_monitor TO rotated")
@@ -348,7 +352,7 @@ async def test_a_server_that_is_not_the_pods_own_is_never_believed(latest, node,
     stranger = Observed(node.add_pod("stranger"), watched._spec, latest.secret, tick_s=0.05)
     async with stranger:
         await problem(stranger.engine, "NotThisServer")
-        assert stranger.engine.sight is Sight.BLIND
+        assert stranger.engine.visibility is Visibility.BLIND
 
 
 async def test_a_hung_server_is_out_of_sight_and_gets_no_second_connection(latest, monkeypatch):
@@ -362,7 +366,7 @@ async def test_a_hung_server_is_out_of_sight_and_gets_no_second_connection(lates
         try:
             assert "hung" in await problem(pod.engine, "Timeout")
             await until(lambda: pod.view.stale() == set(WorkClass))
-            assert (pod.view.labels().sight, pod.view.latency()) == (Sight.BLIND, {})
+            assert (pod.view.labels().visibility, pod.view.latency()) == (Visibility.BLIND, {})
             await until(lambda: not pod.engine._link)
             await asyncio.sleep(0.3)  # Several retries, each an EngineFault if it made a Link.
             assert "hung" in pod.engine.problem.message
@@ -379,7 +383,7 @@ async def test_a_smart_shutdown_is_let_through_and_the_restart_shows(db):
         started_at = pod.engine.instance.started_at
         db.stop("smart", wait=False)
         await problem(pod.engine, "Restarting")
-        assert (pod.engine.sight, pod.engine._link) == (Sight.BLIND, None)
+        assert (pod.engine.visibility, pod.engine._link) == (Visibility.BLIND, None)
         await client.close()
         await problem(pod.engine, "Unreachable")
         db.stop()
@@ -419,7 +423,7 @@ async def test_a_failover_shows_as_a_change_of_role(db, node):
         await until(lambda: (replica.engine.instance.replication_lag_s or 0) > 0.2)
         standby.sql("SELECT pg_promote(wait => false)")
         assert "become a primary" in await problem(replica.engine, "FailedOver")
-        await until(lambda: replica.engine.sight is Sight.LOCKS)
+        await until(lambda: replica.engine.visibility is Visibility.LOCKS)
         await until(lambda: not replica.engine.instance.synchronous_replica)
     standby.stop("immediate")
 

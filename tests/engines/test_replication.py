@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from bench.monitoring.observed import entry
-from bench.rig.agent import Agent
-from bench.rig.cluster.kube import eventually
-from bench.rig.postgres import Postgres
+from testbed.agent import Agent
+from testbed.cluster.kube import eventually
+from testbed.postgres import Postgres
 from tests.engines.builders import table, words
 from tests.engines.watched import ANALYST, Watched
 from tests.waiting import until

@@ -15,7 +15,7 @@ from dbsched_agent.engines.postgresql.sessions import (
 from dbsched_agent.engines.postgresql.tally import Poll
 from dbsched_agent.engines.postgresql.view import PostgresView
 from dbsched_api.classes import WorkClass
-from dbsched_control.snapshot import Activity, Sight
+from dbsched_control.snapshot import Activity, Visibility
 from tests.engines.builders import HOST, pod_of, table, thread, verdicts
 
 BY_USER = {"class": "olap", "user": "analyst"}
@@ -26,7 +26,7 @@ BY_TIME = {"class": "olap", "cpuTimeOver": "2s"}
 class Server:
     """Stands where the engine does. Every poll is a full census."""
 
-    sight = Sight.LOCKS
+    visibility = Visibility.LOCKS
 
     def __init__(self, *rules):
         self.threads, self.sessions, self.rows, self.cpu_s, self.now = (
@@ -264,9 +264,9 @@ def test_a_vacuum_against_wraparound_is_never_demoted():
     [
         ("LWLock", "WALWrite", Activity.LOG_WAIT),
         ("IO", "WALWrite", Activity.IO_WAIT),
-        ("LWLock", "LockManager", Activity.LATCH_WAIT),
-        ("BufferPin", "BufferPin", Activity.LATCH_WAIT),
-        ("IPC", "BufferIo", Activity.LATCH_WAIT),
+        ("LWLock", "LockManager", Activity.LWLOCK_WAIT),
+        ("BufferPin", "BufferPin", Activity.LWLOCK_WAIT),
+        ("IPC", "BufferIo", Activity.LWLOCK_WAIT),
         ("Lock", "tuple", Activity.LOCK_WAIT),
         ("Timeout", "PgSleep", Activity.ACTIVE),
     ],
@@ -284,7 +284,7 @@ def test_a_young_statement_on_a_lightweight_lock_is_still_at_work():
     server.poll(after_s=0.01)
     assert table(server.view)[HOST + 5].activity is Activity.ACTIVE
     server.poll(after_s=0.1)
-    assert table(server.view)[HOST + 5].activity is Activity.LATCH_WAIT
+    assert table(server.view)[HOST + 5].activity is Activity.LWLOCK_WAIT
 
 
 def test_blockers_lose_zero_duplicates_and_the_waiter_but_keep_a_cycle():
@@ -344,6 +344,9 @@ def test_out_of_sight_nothing_may_be_demoted_and_no_wait_is_believed():
     server.start(6)
     server.poll()
     server.sessions.note_blockers(5, [6])
-    server.sight = Sight.BLIND
+    server.visibility = Visibility.BLIND
     assert verdicts(server.view) == {5: "olap fixed", 6: "olap fixed"}
-    assert (server.view.labels().sight, len(server.view.labels().blocks)) == (Sight.BLIND, 0)
+    assert (server.view.labels().visibility, len(server.view.labels().blocks)) == (
+        Visibility.BLIND,
+        0,
+    )

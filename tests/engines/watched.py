@@ -6,7 +6,7 @@ from contextlib import suppress
 import asyncpg
 
 from bench.monitoring.observed import Observed, entry
-from dbsched_control.snapshot import Sight
+from dbsched_control.snapshot import Visibility
 from tests.engines.builders import table, words
 from tests.waiting import until
 
@@ -62,4 +62,4 @@ class Watched(Observed):
         return await until(lambda: words(self.label(client)))
 
     async def sees(self):
-        await until(lambda: self.engine.sight is Sight.LOCKS and not self.engine.problem)
+        await until(lambda: self.engine.visibility is Visibility.LOCKS and not self.engine.problem)

@@ -5,11 +5,11 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from bench.rig import operator
-from bench.rig.cluster.kube import eventually
-from bench.rig.reports import SimulatedAgent
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_operator.kube.client import POLICIES, SCHEDULES, ApiError
+from testbed import operator
+from testbed.cluster.kube import eventually
+from testbed.reports import SimulatedAgent
 
 NODES = "/api/v1/nodes"
 CORE = f"/api/v1/namespaces/{operator.NAMESPACE}"

@@ -10,11 +10,11 @@ import requests
 import yaml
 from kubernetes import client, config
 
-from bench.rig import operator
-from bench.rig.cluster.kube import eventually
 from dbsched_operator.kube.client import POLICIES, SCHEDULES, ApiError
 from dbsched_operator.kube.mirror import Mirror
 from dbsched_operator.kube.skew import CRDS
+from testbed import operator
+from testbed.cluster.kube import eventually
 from tests.operator.bad_policies import HUGE
 from tests.operator.builders import policy
 

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from bench.rig.reports import Instance
+from testbed.reports import Instance
 from tests.operator.builders import ETL, ORDERS, PAUSE, canary, policy, shadow
 from tests.operator.world import World
 

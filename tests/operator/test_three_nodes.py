@@ -8,14 +8,14 @@ from pathlib import Path
 
 import pytest
 
-from bench.rig import operator
-from bench.rig.cluster.inspector import Inspector
-from bench.rig.cluster.kube import eventually
-from bench.rig.cluster.local import local_cluster
-from bench.rig.cluster.release import NAMESPACE, Release
 from dbsched_api.schedule import NodeSchedule
 from dbsched_operator.kube.client import POLICIES, SCHEDULES
 from dbsched_operator.kube.mirror import Mirror
+from testbed import operator
+from testbed.cluster.inspector import Inspector
+from testbed.cluster.kube import eventually
+from testbed.cluster.local import local_cluster
+from testbed.cluster.release import NAMESPACE, Release
 from tests.control.bundles import harmful_bundle
 from tests.operator.builders import ORDERS, PAUSE, canary, policy, shadow
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.rig.reports import Instance
 from dbsched_api.revision import MAX_TRANSFERS
 from dbsched_api.selector import Selector
+from testbed.reports import Instance
 from tests.operator.builders import ETL, ORDERS, canary, policy
 from tests.operator.world import settled
 

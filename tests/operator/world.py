@@ -5,7 +5,6 @@ Between passes nothing is kept but JSON, as in the API server, so every pass is 
 
 import json
 
-from bench.rig.reports import SimulatedAgent
 from dbsched_api.policy_file import parse_policy
 from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.revision import Revision
@@ -13,6 +12,7 @@ from dbsched_api.schedule import ScheduleSpec
 from dbsched_operator import schedules
 from dbsched_operator.fleet import Fleet, Node, silence_s
 from dbsched_operator.plan import Inputs, plan
+from testbed.reports import SimulatedAgent
 
 STEP_S = 10
 

@@ -7,13 +7,13 @@ import pytest
 import requests
 import yaml
 
-from bench.rig import tools
-from bench.rig.cluster.control_plane import control_plane
-from bench.rig.cluster.kube import CommandFailed, eventually, run
-from bench.rig.cluster.release import CHART
 from dbsched_api.policy_file import read_policies
 from dbsched_api.revision import resolve
 from dbsched_api.schedule import ScheduleSpec
+from testbed import tools
+from testbed.cluster.control_plane import control_plane
+from testbed.cluster.kube import CommandFailed, eventually, run
+from testbed.cluster.release import CHART
 
 pytestmark = pytest.mark.slow
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bench.rig import tools
-from bench.rig.cluster.kube import run
-from bench.rig.cluster.release import CHART
+from testbed import tools
+from testbed.cluster.kube import run
+from testbed.cluster.release import CHART
 
 CHECKOUT = Path(__file__).parents[2]
 ALERT_CASES = Path(__file__).with_name("alert_cases.yaml")

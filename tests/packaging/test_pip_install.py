@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from bench.rig.agent import Agent
-from bench.rig.cgroups import Node
-from bench.rig.cluster.kube import run
-from bench.rig.janitor import Janitor
 from dbsched_api import bundle
+from testbed.agent import Agent
+from testbed.cgroups import Node
+from testbed.cluster.kube import run
+from testbed.janitor import Janitor
 
 pytestmark = pytest.mark.slow
 

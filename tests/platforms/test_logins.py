@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from bench.rig.cluster.kube import eventually
-from bench.rig.janitor import Janitor
+from testbed.cluster.kube import eventually
+from testbed.janitor import Janitor
 from tests.packaging.test_chart import render
 from tests.platforms.old_cluster import old_cluster
 

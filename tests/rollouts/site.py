@@ -9,12 +9,12 @@ import subprocess
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
-from bench.rig import operator
-from bench.rig.agent import DBSCHED, Agent
-from bench.rig.cgroups import Node
-from bench.rig.cluster.kube import eventually
-from bench.rig.janitor import Janitor
 from dbsched_operator.kube.client import POLICIES, SCHEDULES
+from testbed import operator
+from testbed.agent import DBSCHED, Agent
+from testbed.cgroups import Node
+from testbed.cluster.kube import eventually
+from testbed.janitor import Janitor
 from tests.operator.builders import policy
 
 HOME = operator.NAMESPACE

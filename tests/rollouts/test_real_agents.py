@@ -5,13 +5,13 @@ from base64 import b64encode
 
 import pytest
 
-from bench.rig import operator
-from bench.rig.cgroups import Node, why_unavailable
-from bench.rig.cluster.control_plane import control_plane
-from bench.rig.load import Load, Pgbench, report
-from bench.rig.postgres import Postgres
+from testbed import operator
+from testbed.cgroups import Node, why_unavailable
+from testbed.cluster.control_plane import control_plane
+from testbed.load import Load, Pgbench, report
+from testbed.postgres import Postgres
+from tests.agent.harness import entry
 from tests.agent.shop import SPIN
-from tests.agent.stage import entry
 from tests.control.bundles import constant_bundle, raising_bundle
 from tests.operator.builders import canary, shadow
 from tests.rollouts.site import CORE, HOME, PATIENCE_S, Site

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from dbsched_api.classes import CLASSES
-from dbsched_control.graph import CANDIDATE_NODES, NEIGHBOURS
-from dbsched_control.model import blank_observation
-from dbsched_control.observation import EDGE_FEATURES, MOVES
+from dbsched_control.model.graph import CANDIDATE_NODES, NEIGHBOURS
+from dbsched_control.model.observation import EDGE_FEATURES, MOVES
+from dbsched_control.model.onnx import blank_observation
 
 
 def random_observation(random, groups, nodes, neighbours=NEIGHBOURS):

@@ -3,11 +3,11 @@
 import numpy as np
 
 from dbsched_api.bundle import WEIGHTS
-from dbsched_control.graph import MAX_NODES
-from dbsched_control.model import OnnxModel
+from dbsched_control.model.graph import MAX_VERTICES
+from dbsched_control.model.onnx import OnnxModel
 from tests.training.observations import random_observation
 
-SIZES = [(0, 0), (1, 0), (1, 1), (2, 2), (7, 30), (400, MAX_NODES)]
+SIZES = [(0, 0), (1, 0), (1, 1), (2, 2), (7, 30), (400, MAX_VERTICES)]
 
 
 def assert_parity(source):

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from dbsched_api import bundle
 from dbsched_api.bundle import BundleError
-from dbsched_control.model import FEATURES, blank_observation, load
-from dbsched_control.observation import MOVES
+from dbsched_control.model.observation import MOVES
+from dbsched_control.model.onnx import FEATURES, blank_observation, load
 from tests.control.bundles import constant_bundle, constant_policy
 
 GOOD = constant_bundle(share=0.5)
@@ -123,7 +123,7 @@ def test_the_built_in_model_fits_this_release_and_a_config_map():
 
 ON_ONE_CPU = """
 import os
-from dbsched_control.model import blank_observation, load
+from dbsched_control.model.onnx import blank_observation, load
 before = len(os.listdir("/proc/self/task"))
 model = load("hdrl")
 model.act(blank_observation(50, 200))

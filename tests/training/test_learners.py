@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dbsched_control.model import blank_observation
-from dbsched_control.observation import GROUP_FEATURES, MOVES, Correction
+from dbsched_control.model.observation import GROUP_FEATURES, MOVES, Correction
+from dbsched_control.model.onnx import blank_observation
 
 pytestmark = pytest.mark.slow
 
@@ -83,7 +83,7 @@ def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
     for _ in range(2000):
         sign, ranks = random.choice([-1, 1]), random.integers(4, size=random.integers(1, 5))
         correction = tried(random, observation := situation(sign, ranks))
-        # As in training, the reward is the gain over no correction, by the rungs moved.
+        # As in training, the reward is the gain over no correction, by the levels moved.
         best, moved = (each * abs(each) for each in (sign * optimum[ranks], correction.priority))
         moved = moved * (sign * moved > 0)
         reward = (4 * best**3 * moved - moved**4).sum() - 0.1 * abs(moved[best == 0]).sum()

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from dbsched_api import bundle
 from dbsched_api.classes import WorkClass
 from dbsched_cli.main import app
-from dbsched_control.model import load
+from dbsched_control.model.onnx import load
 from dbsched_training.twin.families import Family, families
 from tests.control.bundles import constant_bundle
 from tests.training.parity import assert_parity

@@ -43,10 +43,10 @@ def held(scenario, plan=lambda snapshot: Plan()):
     return simulator.outcomes()
 
 
-def demote(work_class, rung, cpus=None):
+def demote(work_class, level, cpus=None):
     def plan(snapshot):
         tids = snapshot.tasks.tid[snapshot.tasks.rank == work_class.rank].tolist()
-        return Plan(threads=dict.fromkeys(tids, ThreadSetting(rung, cpus, Reason.YIELD)))
+        return Plan(threads=dict.fromkeys(tids, ThreadSetting(level, cpus, Reason.YIELD)))
 
     return plan
 

@@ -3,7 +3,7 @@
 import pytest
 
 from dbsched_api.classes import WorkClass
-from dbsched_control.plan import LADDER, Plan, Reason, Rung, Setting, ThreadSetting
+from dbsched_control.plan import ATTRIBUTES, Plan, PriorityLevel, Reason, Setting, ThreadSetting
 from dbsched_training.twin.run import run
 from tests.twin.builders import busy, cores_by_pod, demote, held, node, pod, snapshots, work
 
@@ -55,26 +55,26 @@ def test_a_cap_in_a_plan_is_a_quota():
     assert used["job"] == pytest.approx(0.25, rel=0.02)
 
 
-@pytest.mark.parametrize("rung", list(Rung))
-def test_threads_share_by_the_weight_of_their_rung(rung):
+@pytest.mark.parametrize("level", list(PriorityLevel))
+def test_threads_share_by_the_weight_of_their_level(level):
     scenario = node(pod("db", busy("oltp"), busy("olap")))
-    weight = LADDER[rung].weight
-    used_cores = held(scenario, demote(OLAP, rung)).classes[OLAP].usage_cores
+    weight = ATTRIBUTES[level].weight
+    used_cores = held(scenario, demote(OLAP, level)).classes[OLAP].usage_cores
     assert used_cores == pytest.approx(weight / (weight + 1024), rel=0.03)
 
 
 def test_a_waking_thread_takes_the_cpu_from_an_idle_one_at_once():
     scenario = node(pod("db", work(load=0.05, regular=True), busy("olap", 4)))
     assert held(scenario).classes[OLTP].p50_s > 0.004
-    demoted = held(scenario, demote(OLAP, Rung.IDLE)).classes[OLTP]
+    demoted = held(scenario, demote(OLAP, PriorityLevel.IDLE)).classes[OLTP]
     assert demoted.p50_s == pytest.approx(0.002, rel=0.01)
 
 
 def test_no_priority_protects_a_shared_quota_but_affinity_does():
     db = pod("db", work(load=0.05), busy("olap", 2), limit=0.375)
     scenario = node(db, cores=4)
-    assert held(scenario, demote(OLAP, Rung.IDLE)).classes[OLTP].p99_s > 0.05
-    confined = held(scenario, demote(OLAP, Rung.IDLE, (3,)))
+    assert held(scenario, demote(OLAP, PriorityLevel.IDLE)).classes[OLTP].p99_s > 0.05
+    confined = held(scenario, demote(OLAP, PriorityLevel.IDLE, (3,)))
     assert confined.classes[OLTP].p99_s < 0.01
     assert confined.classes[OLAP].usage_cores == pytest.approx(1, abs=0.05)
 
@@ -83,7 +83,7 @@ def test_demoting_a_lock_holder_harms_until_rules_lend_to_it():
     holder = work("olap", 0.02, 0.02, 1, regular=True, lock_share=1)
     db = pod("db", work(lock_share=0.2), holder, busy("olap", 24), slo_s={"oltp": 0.05})
     scenario = node(db, duration_s=60)
-    careless = held(scenario, demote(OLAP, Rung.IDLE)).weighted_violation_rate
+    careless = held(scenario, demote(OLAP, PriorityLevel.IDLE)).weighted_violation_rate
     assert careless > 0.2
     assert run(scenario, "rules").weighted_violation_rate < careless / 3
 
@@ -94,7 +94,7 @@ def test_demoting_a_lock_holder_harms_until_rules_lend_to_it():
         (Plan(weights={"stranger": setting(100)}), "not a managed pod"),
         (Plan(weights={"db": setting(1)}), "not within 2 to 262144"),
         (Plan(quotas={"db": setting(0.001)}), "under 1 ms"),
-        (Plan(threads={0: ThreadSetting(Rung.IDLE, (5,), Reason.YIELD)}), "affinity"),
+        (Plan(threads={0: ThreadSetting(PriorityLevel.IDLE, (5,), Reason.YIELD)}), "affinity"),
     ],
 )
 def test_what_the_kernel_would_refuse_is_refused(plan, cause):

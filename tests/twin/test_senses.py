@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dbsched_api.classes import WorkClass
-from dbsched_control.snapshot import Activity, Standing
+from dbsched_control.snapshot import Activity, DemotionLimit
 from dbsched_training.twin.simulator import Simulator
 from tests.twin.builders import busy, held, node, pod, snapshots, work
 
@@ -61,7 +61,7 @@ def test_lock_chains_are_reported_truly_and_only_with_sight_of_locks():
 def test_nothing_in_a_blind_pod_is_classed_or_movable():
     tasks = last(node(pod("db", work(), busy("olap"), sight="blind"))).tasks
     assert set(tasks.rank) == {OLTP.rank}
-    assert set(tasks.standing) == {Standing.FIXED}
+    assert set(tasks.demotion_limit) == {DemotionLimit.FIXED}
     assert set(tasks.activity) == {Activity.UNKNOWN}
 
 

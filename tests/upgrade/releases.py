@@ -7,7 +7,7 @@ import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.rig.cluster.kube import run
+from testbed.cluster.kube import run
 
 ROOT = Path(__file__).parents[2]
 

@@ -15,7 +15,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from bench.rig.cluster.kube import eventually, run
+from testbed.cluster.kube import eventually, run
 
 HOME, NODE, POLICY = "dbsched", "rig", "shop"
 SPIN = "while :; do :; done"

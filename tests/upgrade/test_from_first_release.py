@@ -2,12 +2,12 @@
 
 import pytest
 
-from bench.rig.cgroups import Node, why_unavailable
-from bench.rig.cluster.control_plane import control_plane
-from bench.rig.cluster.kube import eventually
-from bench.rig.janitor import Janitor
 from dbsched_api.live import read_history
 from dbsched_api.trace import read_trace
+from testbed.cgroups import Node, why_unavailable
+from testbed.cluster.control_plane import control_plane
+from testbed.cluster.kube import eventually
+from testbed.janitor import Janitor
 from tests.upgrade import releases
 from tests.upgrade.site import HOME, NODE, POLICY, Site, Workload, stop
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbsched_control.observation import GROUP_FEATURES, MOVES, Correction, Observation
+from dbsched_control.model.observation import GROUP_FEATURES, MOVES, Correction, Observation
 from dbsched_training.batch import Actions, Batch
 from dbsched_training.networks.encoder import RANKS
 from dbsched_training.networks.hdrl import Hdrl

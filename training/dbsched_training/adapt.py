@@ -11,8 +11,8 @@ from scipy import stats
 
 from dbsched_api import bundle
 from dbsched_api.bundle import Bundle, BundleError
-from dbsched_control.model import FEATURES
-from dbsched_control.observation import Model
+from dbsched_control.model.observation import Model
+from dbsched_control.model.onnx import FEATURES
 from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl, weights_from_bytes
 from dbsched_training.trainer import Course

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dbsched_control.observation import Correction, Observation
+from dbsched_control.model.observation import Correction, Observation
 
 
 class Batch(NamedTuple):

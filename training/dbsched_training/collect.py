@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from dbsched_control.controller import Controller
-from dbsched_control.observation import Observation
+from dbsched_control.model.observation import Observation
+from dbsched_control.model.observer import Observer
 from dbsched_training.acting import Choice, Exploration, Lever, choose, levers
 from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl, Weights
@@ -40,7 +40,7 @@ class Job:
     scenarios: Sequence[Scenario]
     exploration_seed: int | None
     """None explores nothing."""
-    new_controller: Callable[[], Controller] = Controller
+    new_observer: Callable[[], Observer] = Observer
 
 
 @dataclass
@@ -87,7 +87,7 @@ class _Game:
         env, snapshot = copy.copy(self.env), self.env.simulator.snapshot
         unchanging = {id(each): each for each in (snapshot, *snapshot.pods, *snapshot.containers)}
         env.simulator = env.simulator.copy()
-        env.controller = copy.deepcopy(env.controller, unchanging)
+        env.controller, env.policy = copy.deepcopy((env.controller, env.policy), unchanging)
         return _Game(env, self.observation)
 
 
@@ -121,7 +121,7 @@ def play(job: Job) -> list[Episode]:
     with torch.random.fork_rng(devices=[]):
         networks = Hdrl(job.config).eval()
     networks.load(job.weights)
-    envs = [TwinEnv((), job.config.reward, job.new_controller) for _ in job.scenarios]
+    envs = [TwinEnv((), job.config.reward, job.new_observer) for _ in job.scenarios]
     games = [
         _Game(env, env.reset(options={"scenario": scenario})[0])
         for env, scenario in zip(envs, job.scenarios, strict=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dbsched_control.observation import Correction, Observation
+from dbsched_control.model.observation import Correction, Observation
 from dbsched_training.collect import Episode, Fork
 from dbsched_training.config import Config
 

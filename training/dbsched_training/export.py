@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
-from dbsched_control.model import INPUTS, OUTPUTS, blank_observation
+from dbsched_control.model.onnx import INPUTS, OUTPUTS, blank_observation
 from dbsched_training.batch import Batch
 from dbsched_training.networks.hdrl import Hdrl
 

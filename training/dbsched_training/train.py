@@ -8,7 +8,7 @@ from pathlib import Path
 from torch.utils.tensorboard import SummaryWriter
 
 from dbsched_api import bundle
-from dbsched_control.model import FEATURES
+from dbsched_control.model.onnx import FEATURES
 from dbsched_training import checkpoint
 from dbsched_training.calibration import calibrate
 from dbsched_training.collectors import Collect

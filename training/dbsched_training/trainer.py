@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from dbsched_control.observation import SCHEMA
+from dbsched_control.model.observation import SCHEMA
 from dbsched_training.acting import Lever
 from dbsched_training.batch import Batch
 from dbsched_training.collect import Episode, jobs

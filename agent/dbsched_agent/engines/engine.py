@@ -11,9 +11,9 @@ from weakref import WeakSet
 from dbsched_agent.engines.findings import Instance, Problem, ProblemError
 from dbsched_agent.engines.histograms import Scraper
 from dbsched_agent.engines.view import View
-from dbsched_agent.node.threads import PodThreads
+from dbsched_agent.linux.threads import PodThreads
 from dbsched_api.database import Database
-from dbsched_control.snapshot import Sight, Standing
+from dbsched_control.snapshot import DemotionLimit, Visibility
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Target:
     read_secret: Callable[[str], Mapping[str, bytes] | None]
     """A Secret's present keys, or None if it does not exist. Called about once a second."""
     on_change: Callable[[], None] = lambda: None
-    """Called, while any task is demoted, when waits, classes, standings or sight have changed."""
+    """Called, while any task is demoted, when waits, labels or visibility have changed."""
 
 
 class Engine:
@@ -50,8 +50,8 @@ class Engine:
         self._unchecked: list[int] = []
 
     @property
-    def sight(self) -> Sight:
-        return Sight.NAMES
+    def visibility(self) -> Visibility:
+        return Visibility.NAMES
 
     @property
     def instance(self) -> Instance:
@@ -97,18 +97,24 @@ class Engine:
         if not self._demoted:
             self._signalled = None
             return
-        answer = self.sight, self._waits(), [view.verdicts(self._demoted) for view in self._views]
+        answer = (
+            self.visibility,
+            self._waits(),
+            [view.verdicts(self._demoted) for view in self._views],
+        )
         if answer != self._signalled:
             self._signalled = answer
             self.target.on_change()
 
     async def _recheck_names(self) -> float | None:
         """Pool threads change name with their job, and must not carry a demotion into the next."""
-        if not self._unchecked and self.sight < Sight.LOCKS:
+        if not self._unchecked and self.visibility < Visibility.LOCKS:
             verdicts = (view.verdicts(self._demoted).items() for view in self._views)
-            writers = {tid for each in verdicts for tid, (_, s) in each if s is Standing.WRITER}
+            writers = {
+                tid for each in verdicts for tid, (_, s) in each if s is DemotionLimit.WRITER
+            }
             self._unchecked = list(writers)
-            if not writers and self.sight is Sight.NAMES:
+            if not writers and self.visibility is Visibility.NAMES:
                 return None  # The next `watch` looks again.
         for tid in self._unchecked[-RECHECKS_A_ROUND:]:
             self.threads.reread(tid)

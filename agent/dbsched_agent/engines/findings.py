@@ -1,11 +1,13 @@
 """What an engine tells the rest of the agent. None of it holds query text or a password."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import nan
 from typing import Literal, NamedTuple
 
+from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import WorkClass
-from dbsched_control.snapshot import Activity, Floats, Ints, Sight, Standing
+from dbsched_control.snapshot import Activity, DemotionLimit, Floats, Ints, Latency, Visibility
 
 Role = Literal["primary", "replica"]
 
@@ -14,7 +16,7 @@ class Label(NamedTuple):
     """What one task is doing."""
 
     work_class: WorkClass
-    standing: Standing
+    demotion_limit: DemotionLimit
     activity: Activity = Activity.UNKNOWN
     statement_s: float = nan
     leader: int = -1
@@ -26,14 +28,14 @@ class Labels:
 
     tid: Ints
     rank: Ints
-    standing: Ints
+    demotion_limit: Ints
     activity: Ints
     statement_s: Floats
     leader: Ints
     """The host tid of the session that it works for, or -1."""
     blocks: Ints
     """Pairs of host tids: (waiter, blocker)."""
-    sight: Sight
+    visibility: Visibility
 
 
 class Counts(NamedTuple):
@@ -57,6 +59,23 @@ class Instance:
     replication_lag_s: float | None = None
     started_at: float | None = None
     """Unix time. It changes when the database restarts, even if its container does not."""
+
+
+class EngineReport(NamedTuple):
+    """What an engine says of its pod at one moment, under one entry's rules and SLOs."""
+
+    labels: Labels
+    latency: Mapping[WorkClass, Latency] = {}
+    instance: Instance = Instance()
+    counts: Mapping[WorkClass, Counts] = {}
+    """For each class that has a latency source."""
+    counted_by: int = 0
+    """Counts go on from an earlier report's only if this is the same."""
+    stale: Collection[WorkClass] = ()
+    """The classes whose source has failed, hangs or is yet to answer."""
+    matched_rules: frozenset[int] = frozenset()
+    threads: Mapping[int, Thread] = {}
+    """By tid, for their names. Unlike the rest, this is kept current."""
 
 
 class Problem(NamedTuple):

@@ -5,17 +5,17 @@ import re
 from dbsched_agent.engines.engine import Engine
 from dbsched_agent.engines.findings import Label, ProblemError
 from dbsched_agent.engines.view import View
-from dbsched_agent.node.threads import Thread
+from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Connection, Database, Histogram
-from dbsched_control.snapshot import Standing
+from dbsched_control.snapshot import DemotionLimit
 
 METRICS_PORT = 9091
 
-_SEARCH = Label(WorkClass.VECTOR, Standing.READER)
-_BUILD = Label(WorkClass.BACKGROUND, Standing.READER)
+_SEARCH = Label(WorkClass.VECTOR, DemotionLimit.READER)
+_BUILD = Label(WorkClass.BACKGROUND, DemotionLimit.READER)
 # Loading segments is how a node comes back into service.
-_LOAD = Label(WorkClass.BACKGROUND, Standing.FIXED)
+_LOAD = Label(WorkClass.BACKGROUND, DemotionLimit.FIXED)
 _POOLS = {
     ("knowhere_search", "knowhere_fetch", "milvus_search", "cgo_sq"): _SEARCH,
     ("knowhere_build",): _BUILD,
@@ -54,7 +54,7 @@ class MilvusView(View):
         if thread.name == self._identity(thread).process_name:
             # Any goroutine may run on a thread of Go's own, the one that renews etcd's lease too.
             work_class = by_rule.work_class if by_rule else _COMPONENTS.get(component)
-            return Label(work_class, Standing.FIXED) if work_class else None
+            return Label(work_class, DemotionLimit.FIXED) if work_class else None
         name = thread.name.lower()  # Versions differ: Knowhere_Build0 became knowhere_build0.
         pools = (label for names, label in _POOLS.items() if name.startswith(names))
         return by_rule or next(pools, None)

@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Collection, Iterable
+from itertools import count
 from typing import Protocol
 
 import numpy as np
 
-from dbsched_agent.engines.findings import Counts, Label, Labels
+from dbsched_agent.engines.findings import Counts, EngineReport, Instance, Label, Labels
 from dbsched_agent.engines.ledger import LatencySource, Ledger
 from dbsched_agent.engines.rules import Identity, Rules
-from dbsched_agent.node.threads import PodThreads, Thread
+from dbsched_agent.linux.threads import PodThreads, Thread
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Histogram
-from dbsched_control.snapshot import Latency, Sight, Standing
+from dbsched_control.snapshot import DemotionLimit, Latency, Visibility
 
 HISTOGRAM_FRESH_FOR_S = 10.0
 
@@ -21,12 +22,14 @@ NEVER_DEMOTED = frozenset(
 )
 """Failover agents and poolers, whatever a rule says."""
 
+_serials = count()
+
 
 class Observer(Protocol):
     threads: PodThreads
 
     @property
-    def sight(self) -> Sight: ...
+    def visibility(self) -> Visibility: ...
 
 
 class View:
@@ -42,7 +45,7 @@ class View:
         self._name_rules = Rules(
             entry.rules, self.matched_rules, applies=lambda rule: not rule.needs_sessions
         )
-        self._observer = engine
+        self._observer, self._serial = engine, next(_serials)
         self._threads = engine.threads
         self._revision: int | None = None
         self._table: dict[int, Label] = {}
@@ -52,22 +55,31 @@ class View:
         for histogram in entry.latency:
             self._read_histogram(histogram)
 
+    def report(self, instance: Instance) -> EngineReport:
+        figures = self.latency(), instance, self.counts(), self._serial, self.stale()
+        return EngineReport(
+            self.labels(), *figures, frozenset(self.matched_rules), self._threads.by_tid
+        )
+
     def labels(self) -> Labels:
         """The latest answer: the same object for as long as nothing changes."""
         self._relabel()
-        sight, blocks = self._observer.sight, self._blocks()
-        if self._cached is None or (sight, blocks) != (self._cached.sight, self._cached_blocks):
+        visibility, blocks = self._observer.visibility, self._blocks()
+        if self._cached is None or (visibility, blocks) != (
+            self._cached.visibility,
+            self._cached_blocks,
+        ):
             rows = self._table.values()
             self._cached_blocks = blocks
             self._cached = Labels(
                 tid=np.fromiter(self._table, np.int64),
                 rank=np.array([row.work_class.rank for row in rows], np.int64),
-                standing=np.array([row.standing for row in rows], np.int64),
+                demotion_limit=np.array([row.demotion_limit for row in rows], np.int64),
                 activity=np.array([row.activity for row in rows], np.int64),
                 statement_s=np.array([row.statement_s for row in rows], np.float32),
                 leader=np.array([row.leader for row in rows], np.int64),
                 blocks=np.array(blocks, np.int64).reshape(-1, 2),
-                sight=sight,
+                visibility=visibility,
             )
         return self._cached
 
@@ -86,8 +98,8 @@ class View:
         now_s = time.monotonic()
         return {each for each, source in self._sources.items() if not source.fresh(now_s)}
 
-    def verdicts(self, tids: Collection[int]) -> dict[int, tuple[WorkClass, Standing]]:
-        """The present class and standing of those of these tasks that have a label."""
+    def verdicts(self, tids: Collection[int]) -> dict[int, tuple[WorkClass, DemotionLimit]]:
+        """The present class and demotion_limit of those of these tasks that have a label."""
         self._relabel()
         return {tid: label[:2] for tid in tids if (label := self._table.get(tid))}
 
@@ -97,7 +109,7 @@ class View:
         if not (rule := self._name_rules.first_match(who)):
             return None
         fixed = thread.is_main or who.process_name in NEVER_DEMOTED
-        return Label(rule.work_class, Standing.FIXED if fixed else Standing.READER)
+        return Label(rule.work_class, DemotionLimit.FIXED if fixed else DemotionLimit.READER)
 
     def _blocks(self) -> list[tuple[int, int]]:
         return []

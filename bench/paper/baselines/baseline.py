@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dbsched_control.observation import STATE_FEATURES, Observation
+from dbsched_control.model.observation import STATE_FEATURES, Observation
 from dbsched_control.snapshot import Floats
 from dbsched_training.networks.encoder import RANKS
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from bench.paper.baselines.baseline import STATE, WIDTH, History, states
 from bench.paper.baselines.proximal import Proximal
-from dbsched_control.observation import CLASS_FEATURES
+from dbsched_control.model.observation import CLASS_FEATURES
 from dbsched_training.networks.by_class import ByClass
 from dbsched_training.networks.encoder import RANKS
 from dbsched_training.networks.perceptron import perceptron

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from bench.rig.hierarchy import Cgroup
 from bench.suite.arrivals import Log
 from bench.suite.scenarios import Stream
 from bench.suite.seat import Seat
+from testbed.hierarchy import Cgroup
 
 AGENT_REQUEST_CORES = 0.1
 """The chart's. The agent's pod is Burstable, and is there in every arm."""

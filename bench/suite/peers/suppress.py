@@ -4,10 +4,10 @@ best-effort pods fewer than two CPUs, which is all of this node."""
 import asyncio
 from dataclasses import dataclass
 
-from bench.rig.hierarchy import Cgroup
 from bench.stage import CPUS
 from bench.suite.peers.peer import Peer, View
 from bench.suite.seat import Seat
+from testbed.hierarchy import Cgroup
 
 LEAST_CORES = 0.02
 

@@ -36,7 +36,7 @@ def adapt(
     with training.training_command(out, ray):
         import yaml
 
-        from dbsched_control.model import OnnxModel, load, read
+        from dbsched_control.model.onnx import OnnxModel, load, read
         from dbsched_training.config import ADAPTING
 
         settings = ADAPTING[preset].changed_by(config) if config else ADAPTING[preset]

@@ -55,7 +55,7 @@ def evaluate(
 
 def _scheduler(model: str) -> "Scheduler":
     from dbsched_api.bundle import BundleError
-    from dbsched_control.model import load
+    from dbsched_control.model.onnx import load
 
     match model:
         case "kernel" | "rules":

@@ -21,7 +21,7 @@ def restore(
     restarts too, until you run this again with --clear.
     """
     from dbsched_agent import logs
-    from dbsched_agent.actuate.journal import JournalError
+    from dbsched_agent.actuators.journal import JournalError
     from dbsched_agent.restore import from_journal
     from dbsched_agent.state import StateDir
 
@@ -31,15 +31,15 @@ def restore(
     logs.configure()
     try:
         if clear:
-            state.latch.unlink(missing_ok=True)
+            state.stopped.unlink(missing_ok=True)
             typer.echo("The latch is cleared: the agent may act on this node again.")
             return
         try:
-            state.latch.touch()
+            state.stopped.touch()
         finally:
             report = from_journal(state) if state.holds_journal() else None
     except OSError as error:
-        _fail(f"cannot change the latch {state.latch}: {error.strerror}")
+        _fail(f"cannot change the latch {state.stopped}: {error.strerror}")
     except JournalError as error:
         _fail(str(error))
     if report is None:

@@ -22,7 +22,7 @@ class Appraisal(NamedTuple):
 
         A_i(s, a) = terms_i(s) . [2(u - u^k), 2(d - d^k), u^k, d^k], u = max(x, 0), d = max(-x, 0)
 
-    x is the action's effect: a share against its peers', a cap, or the rungs that a priority
+    x is the action's effect: a share against its peers', a cap, or the levels that a priority
     moves. Each A is zero for no correction, so it reads as the gain over `rules`. Each class's
     critic gives the terms of its own actions, and all are fitted together to the one reward: a
     class that was paid for its own latency alone would learn to take from the others.
@@ -46,10 +46,10 @@ class Appraisal(NamedTuple):
         group_class = batch.group_graph * RANKS + batch.group_rank
         share = share - segment_mean(share, group_class, batch.size * RANKS)[group_class]
         way = free_way(batch)
-        rungs = way * (way * actions.nodes).relu().square()
-        size = Actions(torch.cat([share, cap], 1), rungs).flat()
+        levels = way * (way * actions.nodes).relu().square()
+        size = Actions(torch.cat([share, cap], 1), levels).flat()
         sides = torch.stack([size, -size], 1).clamp(0, 1)
-        # Lifting threads costs little until the last rungs, and then a great deal.
+        # Lifting threads costs little until the last levels, and then a great deal.
         steep = Actions(torch.full_like(actions.groups, 2), torch.full_like(actions.nodes, 4))
         ends = sides ** steep.flat()[:, None]
         basis = torch.cat([2 * (sides - ends), ends], 1)

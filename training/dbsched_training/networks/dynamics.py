@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dbsched_control.observation import STATE_FEATURES
+from dbsched_control.model.observation import STATE_FEATURES
 from dbsched_training.networks.encoder import RANKS
 
 MEMBERS = 3

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dbsched_api.classes import CLASSES
-from dbsched_control.observation import (
+from dbsched_control.model.observation import (
     CLASS_FEATURES,
     EDGE_FEATURES,
     GROUP_FEATURES,

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dbsched_control.observation import STATE_FEATURES
+from dbsched_control.model.observation import STATE_FEATURES
 from dbsched_control.snapshot import Floats
 from dbsched_training.config import Config
 from dbsched_training.networks.critic import Critic

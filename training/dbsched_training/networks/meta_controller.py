@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from dbsched_control.observation import MOVES
+from dbsched_control.model.observation import MOVES
 from dbsched_training.batch import Batch
 from dbsched_training.networks.encoder import RANKS
 from dbsched_training.networks.perceptron import perceptron

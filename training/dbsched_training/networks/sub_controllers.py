@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dbsched_control.observation import GROUP_FEATURES
+from dbsched_control.model.observation import GROUP_FEATURES
 from dbsched_training.batch import Actions, Batch
 from dbsched_training.networks.by_class import ByClass
 from dbsched_training.networks.encoder import RANKS, Encoding

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbsched_api.classes import CLASSES, VIOLATION_WEIGHTS, WorkClass
-from dbsched_control.snapshot import Sight, Tier
+from dbsched_control.snapshot import QosClass, Visibility
 from dbsched_training.twin import kubelet
 from dbsched_training.twin.arrivals import draw_operations
 from dbsched_training.twin.core import world as core
@@ -120,7 +120,7 @@ def _tasks_and_pods(scenario: Scenario, streams: NDArray[Any]) -> tuple[NDArray[
     stream = container = 0
     for at, (pod, spec) in enumerate(zip(pods, scenario.pods, strict=True)):
         pod.rank, pod.managed, pod.first = spec.work_class.rank, spec.managed, len(rows)
-        pod.sight = Sight[spec.sight.upper()]
+        pod.sight = Visibility[spec.sight.upper()]
         pod.samples_per_s, pod.window_s, pod.flush_s = SOURCES[spec.latency_source]
         rows.append(_Task(at, container, stream, is_main=True))
         rows += [_Task(at, container, stream)] * spec.idle_sessions
@@ -151,8 +151,12 @@ def _tasks_and_pods(scenario: Scenario, streams: NDArray[Any]) -> tuple[NDArray[
 
 def _groups(scenario: Scenario) -> NDArray[Any]:
     pods, count = scenario.pods, len(scenario.pods)
-    parents = {Tier.BURSTABLE: count, Tier.BEST_EFFORT: count + 1, Tier.GUARANTEED: count + 2}
-    burstable = kubelet.weight(scenario, *(pod for pod in pods if pod.tier is Tier.BURSTABLE))
+    parents = {
+        QosClass.BURSTABLE: count,
+        QosClass.BEST_EFFORT: count + 1,
+        QosClass.GUARANTEED: count + 2,
+    }
+    burstable = kubelet.weight(scenario, *(pod for pod in pods if pod.tier is QosClass.BURSTABLE))
     limits = [kubelet.limit_cores(scenario, pod) or math.inf for pod in pods] + [math.inf] * 3
     quota_s = np.array(limits) * core.PERIOD_S
     return _table(

@@ -7,8 +7,11 @@ import gymnasium
 import numpy as np
 
 from dbsched_control.controller import Controller
-from dbsched_control.observation import MOVES, Correction, Observation
+from dbsched_control.model.observation import MOVES, Correction, Observation
+from dbsched_control.model.observer import Observer
 from dbsched_control.plan import Decision
+from dbsched_control.policies.hdrl import Hdrl
+from dbsched_control.signals import Signals
 from dbsched_training.twin.families import Family
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.reward import RewardWeights, reward
@@ -62,18 +65,20 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
     action_space: Corrections
     simulator: Simulator
     controller: Controller
+    policy: Hdrl
+    _signals: Signals
 
     def __init__(
         self,
         families: Sequence[Family],
         weights: RewardWeights | None = None,
-        new_controller: Callable[[], Controller] = Controller,
+        new_observer: Callable[[], Observer] = Observer,
     ) -> None:
         self.observation_space = Observations()
         self.action_space = Corrections()
         self._families = families
         self._weights = weights or RewardWeights()
-        self._new_controller = new_controller
+        self._new_observer = new_observer
         self._decision: Decision | None = None
 
     def reset(
@@ -86,7 +91,7 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
             family = self._families[int(self.np_random.integers(len(self._families)))]
             scenario = family.draw(int(self.np_random.integers(2**63)))
         self.simulator = Simulator(scenario)
-        self.controller = self._new_controller()
+        self.controller, self.policy = Controller(), Hdrl(observer=self._new_observer())
         self._decision = None
         self.simulator.tick()
         return self._observe(), {"scenario": scenario}
@@ -94,7 +99,7 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
     def step(
         self, action: Correction | None
     ) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        decision = self.controller.decide(action)
+        decision = self.controller.decide(self._signals, self.policy.correct(self._signals, action))
         self.simulator.apply(decision.plan)
         tally = self.simulator.tick(self.controller.react)
         earned = reward(tally, decision, self._decision, self._weights)
@@ -107,8 +112,8 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
         return self.simulator.outcomes()
 
     def _observe(self) -> Observation:
-        self.controller.advance(self.simulator.snapshot)
-        observation = self.controller.observe()
+        self._signals = self.controller.sense(self.simulator.snapshot)
+        observation = self.policy.observe(self._signals)
         groups = len(observation.groups)
         self.action_space.sizes = (groups, groups, len(observation.nodes))
         return observation

@@ -1,6 +1,6 @@
 """The weights and quotas that a scenario's pods have before any policy acts."""
 
-from dbsched_control.snapshot import Tier
+from dbsched_control.snapshot import QosClass
 from dbsched_training.twin.scenario import PodSpec, Scenario
 
 WEIGHT_RANGES = {"v1": (2, 262_144), "v2": (1, 10_000)}
@@ -8,7 +8,7 @@ WEIGHT_RANGES = {"v1": (2, 262_144), "v2": (1, 10_000)}
 
 def weight(scenario: Scenario, *pods: PodSpec) -> int:
     """The weight of a pod, or of a tier that holds these pods."""
-    request = sum(pod.request for pod in pods if pod.tier is not Tier.BEST_EFFORT)
+    request = sum(pod.request for pod in pods if pod.tier is not QosClass.BEST_EFFORT)
     shares = max(int(request * scenario.cores * 1024), 2)
     return shares if scenario.cgroups == "v1" else 1 + (shares - 2) * 9999 // 262_142
 

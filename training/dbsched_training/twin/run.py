@@ -1,10 +1,14 @@
 """Run a scenario from start to end under one scheduler."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Literal
 
 from dbsched_control.controller import Controller
-from dbsched_control.observation import Model
+from dbsched_control.model.observation import Model
+from dbsched_control.policies import Policy
+from dbsched_control.policies.hdrl import Hdrl
+from dbsched_control.policies.rules import Rules
+from dbsched_control.tuning import Tuning
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.reward import Tally
 from dbsched_training.twin.scenario import Scenario
@@ -13,23 +17,22 @@ from dbsched_training.twin.simulator import Simulator
 Scheduler = Literal["kernel", "rules"] | Model
 
 
-def run(
-    scenario: Scenario, scheduler: Scheduler, new_controller: Callable[[], Controller] = Controller
-) -> Outcomes:
-    """Play a scenario under the kernel alone, under `rules`, or under a model and the guard."""
+def run(scenario: Scenario, scheduler: Scheduler, tuning: Tuning | None = None) -> Outcomes:
+    """Play a scenario under the kernel alone, under `rules`, or under `hdrl` with a model."""
     simulator = Simulator(scenario)
-    controller = None if scheduler == "kernel" else new_controller()
-    for _ in ticks(simulator, controller, None if isinstance(scheduler, str) else scheduler):
+    policy: Policy = Rules() if isinstance(scheduler, str) else Hdrl(scheduler)
+    for _ in ticks(simulator, None if scheduler == "kernel" else policy, tuning):
         pass
     return simulator.outcomes()
 
 
 def ticks(
-    simulator: Simulator, controller: Controller | None, model: Model | None
+    simulator: Simulator, policy: Policy | None, tuning: Tuning | None = None
 ) -> Iterator[Tally]:
-    """Each second, up to the scenario's end. With no controller, the kernel is alone."""
+    """Each second, up to the scenario's end. With no policy, the kernel is alone."""
+    controller = Controller(tuning)
     yield simulator.tick()
     while not simulator.finished:
-        if controller:
-            simulator.apply(controller.tick(simulator.snapshot, model).plan)
-        yield simulator.tick(controller.react if controller else None)
+        if policy:
+            simulator.apply(controller.tick(simulator.snapshot, policy).plan)
+        yield simulator.tick(controller.react if policy else None)

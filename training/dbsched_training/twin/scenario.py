@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from dbsched_api.classes import WorkClass
-from dbsched_control.snapshot import Tier
+from dbsched_control.snapshot import QosClass
 
 MAX_CORES = 64
 MAX_TASKS = 20_000
@@ -88,7 +88,7 @@ class PodSpec(Part):
     work_class: WorkClass
     workloads: tuple[Workload, ...] = Field(min_length=1, fail_fast=True)
     managed: bool = True
-    tier: Tier = Tier.BURSTABLE
+    tier: QosClass = QosClass.BURSTABLE
     request: float = Field(0.2, ge=0, le=1)
     limit: float | None = Field(None, ge=0.001, le=1000)
     ceiling: float | None = Field(None, gt=0, le=1000)

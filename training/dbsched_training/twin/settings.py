@@ -5,14 +5,14 @@ from functools import cache
 
 import numpy as np
 
-from dbsched_control.plan import LADDER, Plan
+from dbsched_control.plan import ATTRIBUTES, Plan
 from dbsched_training.twin import kubelet
 from dbsched_training.twin.core import world as core
 from dbsched_training.twin.core.world import World
 from dbsched_training.twin.scenario import Scenario
 
 _POLICIES = {"other": core.SCHED_OTHER, "batch": core.SCHED_BATCH, "idle": core.SCHED_IDLE}
-_RUNGS = {rung: (each.weight, _POLICIES[each.policy]) for rung, each in LADDER.items()}
+_RUNGS = {level: (each.weight, _POLICIES[each.policy]) for level, each in ATTRIBUTES.items()}
 _LEAST_QUOTA_CORES = 0.01
 
 
@@ -62,10 +62,10 @@ class Settings:
         weights[:], policies[:], affinities[:] = core.NORMAL_WEIGHT, core.SCHED_OTHER, core.ANY_CPU
         generations, pods, watched = tasks["generation"], tasks["pod"], world.pods["watched"]
         watched[:] = False
-        for tid, (rung, cpus, _) in plan.threads.items():
+        for tid, (level, cpus, _) in plan.threads.items():
             index, generation = divmod(tid, core.TID_STRIDE)
             if generations[index] == generation:
-                weights[index], policies[index] = _RUNGS[rung]
+                weights[index], policies[index] = _RUNGS[level]
                 watched[pods[index]] = True
                 if cpus is not None:
                     affinities[index] = _mask(cpus, self._cores)

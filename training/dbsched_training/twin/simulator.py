@@ -77,11 +77,11 @@ class Simulator:
         """Who depends on whom just now, seen or not, as pairs of tids: (waiter, awaited)."""
         world, tasks = self._world, self._world.tasks
         tids = np.arange(len(tasks)) * core.TID_STRIDE + tasks["generation"]
-        on_lock, on_latch = tasks["state"] == core.ON_LOCK, tasks["state"] == core.ON_LATCH
+        on_lock, on_lwlock = tasks["state"] == core.ON_LOCK, tasks["state"] == core.ON_LWLOCK
         working = (tasks["leader"] != core.NONE) & (tasks["state"] != core.ABSENT)
         return {
             "lock": np.c_[tids[on_lock], tids[world.holders[tasks["awaited"][on_lock]]]],
-            "latch": np.c_[tids[on_latch], tids[world.pods["latch"][tasks["pod"][on_latch]]]],
+            "latch": np.c_[tids[on_lwlock], tids[world.pods["latch"][tasks["pod"][on_lwlock]]]],
             "worker": np.c_[tids[tasks["leader"][working]], tids[working]],
         }
 

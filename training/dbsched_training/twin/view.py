@@ -6,7 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from dbsched_api.classes import CLASSES
-from dbsched_control.snapshot import Container, Floats, Ints, Latency, Pod, Sight, Snapshot, Tasks
+from dbsched_control.snapshot import (
+    Container,
+    Floats,
+    Ints,
+    Latency,
+    Pod,
+    Snapshot,
+    Tasks,
+    Visibility,
+)
 from dbsched_training.twin import kubelet
 from dbsched_training.twin.core import sensors
 from dbsched_training.twin.core.world import World
@@ -35,13 +44,13 @@ class View:
         latencies = np.full((len(world.gauges), 5), math.nan)
         count = sensors.read_kernel(world, ints, floats, pod_figures, latencies)
         blocks = _read_engines(world, ints, floats[sensors.STATEMENT])
-        tid, container, parent, rank, standing, activity, leader = ints[:, :count]
+        tid, container, parent, rank, demotion_limit, activity, leader = ints[:, :count]
         usage, wait, wakeups, memory, io, statement_s = floats[:, :count]
         tasks = Tasks(
             tid,
             container,
             rank,
-            standing,
+            demotion_limit,
             activity,
             usage,
             wait,
@@ -65,7 +74,7 @@ class View:
                     latency[work_class] = Latency(
                         p99_s, mean_s, rate, late, spec.latency_source, age_s
                     )
-            sight = Sight[spec.sight.upper()]
+            sight = Visibility[spec.sight.upper()]
             pods.append(
                 Pod(uid, spec.work_class, spec.tier, weight, sight, slo_s, latency, entry=spec.name)
             )
@@ -91,11 +100,11 @@ def refresh(world: World, snapshot: Snapshot) -> Snapshot:
     ints = np.empty((7, len(snapshot.tasks)), np.int64)
     statement_s = np.empty(len(snapshot.tasks), np.float32)
     blocks = _read_engines(world, ints, statement_s)
-    rank, standing, activity, leader = ints[sensors.RANK :]
+    rank, demotion_limit, activity, leader = ints[sensors.RANK :]
     tasks = replace(
         snapshot.tasks,
         rank=rank,
-        standing=standing,
+        demotion_limit=demotion_limit,
         activity=activity,
         leader=leader,
         statement_s=statement_s,

@@ -13,9 +13,9 @@ from dbsched_agent.engines.clickhouse.view import ClickHouseView
 from dbsched_agent.engines.engine import RECHECK_S, Engine, Target
 from dbsched_agent.engines.findings import Instance, ProblemError
 from dbsched_agent.engines.login import Backoff, read_credentials
-from dbsched_agent.node import procfs
+from dbsched_agent.linux import procfs
 from dbsched_api.database import Connection, Database
-from dbsched_control.snapshot import Sight
+from dbsched_control.snapshot import Visibility
 
 POLL_S = 1.0
 LOG_POLL_S = 4.0
@@ -47,8 +47,8 @@ class ClickHouseEngine(Engine):
             self._keep_polling("running", self._poll_running)
 
     @property
-    def sight(self) -> Sight:
-        return Sight.NAMES if self._answers or not self._spec.secret_name else Sight.BLIND
+    def visibility(self) -> Visibility:
+        return Visibility.NAMES if self._answers or not self._spec.secret_name else Visibility.BLIND
 
     @property
     def instance(self) -> Instance:

@@ -10,10 +10,10 @@ from dbsched_agent.engines.findings import Counts, Label
 from dbsched_agent.engines.ledger import Batch, Distribution, Ledger
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.engines.view import Observer, View
-from dbsched_agent.node.threads import Thread
+from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.database import Database
-from dbsched_control.snapshot import Activity, Standing
+from dbsched_control.snapshot import Activity, DemotionLimit
 
 LOG_FRESH_FOR_S = 20.0
 SETTLED_S = 1.0
@@ -55,8 +55,10 @@ class ClickHouseView(View):
         self._dirty.update(self._running)
         self._running = {}
         for query, tids in queries:
-            standing = Standing.WRITER if query.elapsed_s >= SETTLED_S else Standing.FIXED
-            label = Label(self._class_of(query), standing, Activity.ACTIVE, query.elapsed_s)
+            demotion_limit = (
+                DemotionLimit.WRITER if query.elapsed_s >= SETTLED_S else DemotionLimit.FIXED
+            )
+            label = Label(self._class_of(query), demotion_limit, Activity.ACTIVE, query.elapsed_s)
             for tid in tids:
                 # A thread that has served several may now be serving the most urgent.
                 other = self._running.get(tid)
@@ -90,9 +92,11 @@ class ClickHouseView(View):
             return None
         merges = thread.name.startswith(_MERGE_THREADS)
         if merges and self._merges_spared:
-            return Label(WorkClass.BACKGROUND, Standing.FIXED)
+            return Label(WorkClass.BACKGROUND, DemotionLimit.FIXED)
         if by_name := super()._label(thread):
-            return by_name._replace(standing=min(by_name.standing, Standing.WRITER))
+            return by_name._replace(
+                demotion_limit=min(by_name.demotion_limit, DemotionLimit.WRITER)
+            )
         if merges:
-            return Label(WorkClass.BACKGROUND, Standing.WRITER)
+            return Label(WorkClass.BACKGROUND, DemotionLimit.WRITER)
         return None if thread.name.startswith(_SERVICES) else self._running.get(thread.tid)

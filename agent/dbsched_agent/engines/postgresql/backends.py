@@ -7,7 +7,7 @@ import stat
 from dbsched_agent.engines.postgresql.lineage import PROGRAMS
 from dbsched_agent.engines.postgresql.sessions import BRIEF_S, Sessions
 from dbsched_agent.engines.postgresql.titles import parse_title
-from dbsched_agent.node.threads import PodThreads, Thread
+from dbsched_agent.linux.threads import PodThreads, Thread
 
 _LOGGING_IN = ("initializing", "authentication", "startup")
 

@@ -9,7 +9,7 @@ from dbsched_agent.engines.postgresql.titles import Title
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Rule
-from dbsched_control.snapshot import Activity, Standing
+from dbsched_control.snapshot import Activity, DemotionLimit
 
 SHARED_FOR_S = 1800.0
 """For how long sessions are left alone after one of them was seen to change class."""
@@ -24,7 +24,7 @@ _MAINTENANCE_TAGS = ("VACUUM", "ANALYZE", "CREATE INDEX", "REINDEX", "CLUSTER")
 
 class Verdict(NamedTuple):
     work_class: WorkClass
-    standing: Standing
+    demotion_limit: DemotionLimit
     changes_class: bool = False
     """It serves work of several classes, as a pool's connections do."""
 
@@ -52,10 +52,10 @@ def class_client(entry: Database, rules: Rules, session: Session, now: float) ->
     rule = rules.first_match(who, session.cpu_s)
     own_rule = rules.first_match(who) if rule and rule.cpu_time_over else rule
     own_class = own_rule.work_class if own_rule else entry.work_class
-    standing = Standing.WRITER
+    demotion_limit = DemotionLimit.WRITER
     if rule and not rule.cpu_time_over:
         work_class = own_class
-        standing = Standing.WRITER if session.has_written(now) else Standing.READER
+        demotion_limit = DemotionLimit.WRITER if session.has_written(now) else DemotionLimit.READER
     elif session.active and row.statement == Statement.MAINTENANCE:
         work_class = WorkClass.BACKGROUND
     elif rule:
@@ -69,7 +69,7 @@ def class_client(entry: Database, rules: Rules, session: Session, now: float) ->
             then = rules.first_match(who._replace(application=application))
             differs = (then.work_class if then else entry.work_class) != own_class
             changes_class |= differs and (_urgent(then) or _urgent(own_rule))
-    return Verdict(work_class, standing, changes_class)
+    return Verdict(work_class, demotion_limit, changes_class)
 
 
 def _urgent(rule: Rule | None) -> bool:
@@ -79,15 +79,15 @@ def _urgent(rule: Rule | None) -> bool:
 
 def class_autovacuum(session: Session) -> Verdict:
     ordinary = session.row.statement == Statement.MAINTENANCE
-    return Verdict(WorkClass.BACKGROUND, Standing.WRITER if ordinary else Standing.FIXED)
+    return Verdict(WorkClass.BACKGROUND, DemotionLimit.WRITER if ordinary else DemotionLimit.FIXED)
 
 
 def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
     """A title shows neither a transaction id nor that a vacuum is against wraparound."""
     if title.kind == "autovacuum":
-        return Label(WorkClass.BACKGROUND, Standing.FIXED)
+        return Label(WorkClass.BACKGROUND, DemotionLimit.FIXED)
     if title.kind == "held-up replay":
-        return Label(entry.work_class, Standing.FIXED, Activity.LATCH_WAIT)
+        return Label(entry.work_class, DemotionLimit.FIXED, Activity.LWLOCK_WAIT)
     if title.kind != "client":
         return None
     activity = Activity.ACTIVE if title.activity else Activity.UNKNOWN
@@ -96,7 +96,7 @@ def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
     elif title.activity.endswith("waiting"):
         activity = Activity.LOCK_WAIT
     if rule := rules.first_match(Identity("postgres", "postgres", title.user, title.database)):
-        return Label(rule.work_class, Standing.WRITER, activity)
+        return Label(rule.work_class, DemotionLimit.WRITER, activity)
     if title.activity.startswith(_MAINTENANCE_TAGS):
-        return Label(WorkClass.BACKGROUND, Standing.WRITER, activity)
-    return Label(entry.work_class, Standing.FIXED, activity)
+        return Label(WorkClass.BACKGROUND, DemotionLimit.WRITER, activity)
+    return Label(entry.work_class, DemotionLimit.FIXED, activity)

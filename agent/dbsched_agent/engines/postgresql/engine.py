@@ -18,7 +18,7 @@ from dbsched_agent.engines.postgresql.tally import Poll
 from dbsched_agent.engines.postgresql.view import PostgresView
 from dbsched_agent.engines.postgresql.wire import MAX_LOGIN_BYTES, too_large
 from dbsched_api.database import Connection, Database
-from dbsched_control.snapshot import Activity, Sight
+from dbsched_control.snapshot import Activity, Visibility
 
 POLL_S = 0.1
 """Whenever there is work, demoted or not: a rollout compares counts that were sampled alike."""
@@ -38,7 +38,7 @@ CPU_BUDGET_CORES = 0.017
 MAX_ROW_BYTES = 1024
 """Three times what PostgreSQL's longest names add up to."""
 
-_HIDDEN_WAITS = (Activity.LATCH_WAIT, Activity.LOG_WAIT)
+_HIDDEN_WAITS = (Activity.LWLOCK_WAIT, Activity.LOG_WAIT)
 
 
 class PostgresEngine(Engine):
@@ -64,10 +64,10 @@ class PostgresEngine(Engine):
             self._keep_polling("sessions", self._poll)
 
     @property
-    def sight(self) -> Sight:
+    def visibility(self) -> Visibility:
         if not self._spec.secret_name:
-            return Sight.NAMES
-        return Sight.LOCKS if self.backends.container and self._answers else Sight.BLIND
+            return Visibility.NAMES
+        return Visibility.LOCKS if self.backends.container and self._answers else Visibility.BLIND
 
     @property
     def instance(self) -> Instance:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from dbsched_agent.engines.postgresql.titles import parse_title
-from dbsched_agent.node import procfs
-from dbsched_agent.node.threads import Thread
+from dbsched_agent.linux import procfs
+from dbsched_agent.linux.threads import Thread
 
 PROGRAMS = ("postgres", "postmaster")
 MAX_GENERATIONS = 32

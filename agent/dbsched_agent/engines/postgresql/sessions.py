@@ -7,7 +7,7 @@ from math import inf
 from typing import NamedTuple
 
 from dbsched_agent.engines.postgresql.queries import SESSION_LOCK, Row, Statement
-from dbsched_control.snapshot import BRIEF_LATCH_S, Activity
+from dbsched_control.snapshot import BRIEF_LWLOCK_S, Activity
 
 BRIEF_S = 0.02
 """A transaction this short is no report, and a lock wait this short needs no lending."""
@@ -61,11 +61,11 @@ class Session:
         kind, event = self.row.wait_type, self.row.wait_event
         if kind == "Lock":
             return Activity.LOCK_WAIT
-        if self.seen_at - (self.row.statement_at or 0.0) >= BRIEF_LATCH_S:
+        if self.seen_at - (self.row.statement_at or 0.0) >= BRIEF_LWLOCK_S:
             if event == "WALWrite" and kind == "LWLock":
                 return Activity.LOG_WAIT
             if self._waits_for_someone_unseen:
-                return Activity.LATCH_WAIT
+                return Activity.LWLOCK_WAIT
         if kind == "IO":
             return Activity.IO_WAIT
         return Activity.ACTIVE if self.active else Activity.IDLE

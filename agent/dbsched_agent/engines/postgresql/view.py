@@ -13,10 +13,10 @@ from dbsched_agent.engines.postgresql.tally import Poll, Tally
 from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.engines.rules import Rules
 from dbsched_agent.engines.view import Observer, View
-from dbsched_agent.node.threads import Thread
+from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.database import Database
-from dbsched_control.snapshot import Sight, Standing
+from dbsched_control.snapshot import DemotionLimit, Visibility
 
 
 class SessionObserver(Observer, Protocol):
@@ -81,7 +81,7 @@ class PostgresView(View):
             self._dirty.add(thread.tid)
 
     def _relabel(self) -> None:
-        by_sessions = self._engine.sight is Sight.LOCKS
+        by_sessions = self._engine.visibility is Visibility.LOCKS
         if by_sessions != self._by_sessions:
             self._by_sessions = by_sessions
             self._relabel_all()
@@ -99,7 +99,7 @@ class PostgresView(View):
             return None
         if client := lineage.client_behind(thread, processes):
             # Its client chose its name, and holds on to its locks until it has finished.
-            return label._replace(standing=Standing.READER, leader=client.tid)
+            return label._replace(demotion_limit=DemotionLimit.READER, leader=client.tid)
         return label
 
     def _by_session(self, thread: Thread) -> Label | None:
@@ -111,17 +111,17 @@ class PostgresView(View):
         if row.backend_type == "parallel worker" and row.leader in sessions.by_pid:
             owner, leader = sessions.by_pid[row.leader], backends.thread(row.leader)
         if owner.row.backend_type == "autovacuum worker":
-            work_class, standing, _ = classing.class_autovacuum(owner)
+            work_class, demotion_limit, _ = classing.class_autovacuum(owner)
         elif classing.is_client(owner):
-            work_class, standing, _ = self._verdicts.get(owner.row.pid) or self._judge(owner)
+            work_class, demotion_limit, _ = self._verdicts.get(owner.row.pid) or self._judge(owner)
             if (owner.row.user, owner.row.database, owner.row.address) in self._shared_until:
-                standing = Standing.FIXED
+                demotion_limit = DemotionLimit.FIXED
         else:
             return None
         since = owner.row.statement_at
         statement_s = max(sessions.now - since, 0.0) if owner.active and since else nan
         leader_tid = leader.tid if leader else -1
-        return Label(work_class, standing, session.activity, statement_s, leader_tid)
+        return Label(work_class, demotion_limit, session.activity, statement_s, leader_tid)
 
     def _by_title(self, thread: Thread) -> Label | None:
         title, leader = parse_title(thread.title), None
@@ -131,8 +131,8 @@ class PostgresView(View):
         label = title and classing.class_title(self.entry, self._rules, title)
         if not label:
             return None
-        standing = Standing.FIXED if self._connected else label.standing
-        return label._replace(standing=standing, leader=leader.tid if leader else -1)
+        demotion_limit = DemotionLimit.FIXED if self._connected else label.demotion_limit
+        return label._replace(demotion_limit=demotion_limit, leader=leader.tid if leader else -1)
 
     def _blocks(self) -> list[tuple[int, int]]:
         if not self._by_sessions:

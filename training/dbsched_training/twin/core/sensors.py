@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from dbsched_control.snapshot import BRIEF_LATCH_S, Activity, Sight, Standing
+from dbsched_control.snapshot import BRIEF_LWLOCK_S, Activity, DemotionLimit, Visibility
 from dbsched_training.twin.core.gauges import is_classed, read_gauge, seen_rank
 from dbsched_training.twin.core.jit import entry, inner
 from dbsched_training.twin.core.tasks import set_state
@@ -13,15 +13,15 @@ from dbsched_training.twin.core.world import (
     IDLE,
     NONE,
     ON_IO,
-    ON_LATCH,
     ON_LOCK,
+    ON_LWLOCK,
     RUNNABLE,
     TID_STRIDE,
     World,
 )
 
 # The rows of the two arrays of task columns, and the columns of the array of pod figures.
-TID, CONTAINER, PARENT, RANK, STANDING, ACTIVITY, LEADER = range(7)
+TID, CONTAINER, PARENT, RANK, DEMOTION_LIMIT, ACTIVITY, LEADER = range(7)
 USAGE, WAIT, WAKEUPS, MEMORY, IO, STATEMENT = range(6)
 POD_USAGE, POD_THROTTLED = range(2)
 
@@ -70,16 +70,19 @@ def read_engines(world: World, ints: Any, statement_s: Any, blocks: Any) -> int:
         pod, row = world.pods[task.pod], task.row
         if row == NONE:
             continue
-        ints[RANK, row], ints[STANDING, row] = pod.rank, Standing.FIXED.value
+        ints[RANK, row], ints[DEMOTION_LIMIT, row] = pod.rank, DemotionLimit.FIXED.value
         ints[ACTIVITY, row], ints[LEADER, row] = Activity.UNKNOWN.value, NONE
         statement_s[row] = math.nan
-        if pod.sight == Sight.BLIND.value or task.is_main or _row(world, index) == NONE:
+        if pod.sight == Visibility.BLIND.value or task.is_main or _row(world, index) == NONE:
             continue
         session = index if task.leader == NONE else task.leader
-        ints[RANK, row], ints[STANDING, row] = seen_rank(world, session), _standing(world, session)
+        ints[RANK, row], ints[DEMOTION_LIMIT, row] = (
+            seen_rank(world, session),
+            _demotion_limit(world, session),
+        )
         if task.leader != NONE:
             ints[LEADER, row] = _row(world, task.leader)
-        if pod.sight == Sight.LOCKS.value:
+        if pod.sight == Visibility.LOCKS.value:
             ints[ACTIVITY, row] = _activity(world, index)
             running = task.state != IDLE
             statement_s[row] = (
@@ -116,24 +119,24 @@ def _row(world: World, index: int) -> int:
 
 
 @inner
-def _standing(world: World, index: int) -> int:
+def _demotion_limit(world: World, index: int) -> int:
     task = world.tasks[index]
     stream = world.streams[task.stream]
     if not is_classed(world, index):
-        return Standing.FIXED.value
+        return DemotionLimit.FIXED.value
     has_written = stream.writes or (
-        task.locks_held and world.pods[task.pod].sight == Sight.LOCKS.value
+        task.locks_held and world.pods[task.pod].sight == Visibility.LOCKS.value
     )
     if has_written or stream.classed_by != BY_IDENTITY:
-        return Standing.WRITER.value
-    return Standing.READER.value
+        return DemotionLimit.WRITER.value
+    return DemotionLimit.READER.value
 
 
 @inner
 def has_waited_on_latch(world: World, index: int) -> bool:
     task = world.tasks[index]
     session = world.tasks[index if task.leader == NONE else task.leader]
-    return bool(task.state == ON_LATCH and world.node[0].now_s - session.begun_s >= BRIEF_LATCH_S)
+    return bool(task.state == ON_LWLOCK and world.node[0].now_s - session.begun_s >= BRIEF_LWLOCK_S)
 
 
 @inner
@@ -142,7 +145,7 @@ def _activity(world: World, index: int) -> int:
     if has_waited_on_latch(world, index):
         holder = world.tasks[world.pods[task.pod].latch]
         on_log = world.streams[holder.stream].writes
-        return Activity.LOG_WAIT.value if on_log else Activity.LATCH_WAIT.value
+        return Activity.LOG_WAIT.value if on_log else Activity.LWLOCK_WAIT.value
     if task.state == ON_LOCK:
         return Activity.LOCK_WAIT.value
     if task.state == ON_IO:

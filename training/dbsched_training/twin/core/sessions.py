@@ -16,8 +16,8 @@ from dbsched_training.twin.core.world import (
     IDLE,
     NONE,
     ON_IO,
-    ON_LATCH,
     ON_LOCK,
+    ON_LWLOCK,
     ON_WORKERS,
     RUNNABLE,
     World,
@@ -48,7 +48,7 @@ def proceed(world: World, index: int) -> int:
             return ON_WORKERS
         if stream.latch_share and pod.latch != NONE:
             task.link, pod.latched = pod.latched, index
-            return ON_LATCH
+            return ON_LWLOCK
         _finish(world, index)
     if task.operation == NONE and not _take(world, index):
         return IDLE

@@ -16,7 +16,7 @@ TID_STRIDE = 1 << 24
 """A tid is a task's index times this, plus its generation. So tids ascend and are never reused."""
 
 # What a task is doing.
-ABSENT, IDLE, RUNNABLE, ON_IO, ON_LOCK, ON_LATCH, ON_WORKERS = range(7)
+ABSENT, IDLE, RUNNABLE, ON_IO, ON_LOCK, ON_LWLOCK, ON_WORKERS = range(7)
 # Its scheduling policy.
 SCHED_OTHER, SCHED_BATCH, SCHED_IDLE = range(3)
 NORMAL_WEIGHT = 1024.0

@@ -1,0 +1,1 @@
+"""What a tick comes to, by pod and class."""

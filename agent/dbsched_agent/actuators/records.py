@@ -1,0 +1,92 @@
+"""What the journal holds: enough to undo every change with nothing else to go on.
+
+`written` is our last write. While one is under way it has the value before and the value after,
+since a crash could leave either.
+"""
+
+from typing import NamedTuple
+
+from dbsched_agent.actuators.report import Knob
+
+Identity = tuple[int, int]
+"""A cgroup's device and inode, which tell it from a later one of the same name."""
+Value = tuple[int, ...]
+"""A thread's priority, as (policy, nice), or its affinity."""
+ANY_CPU: Value = ()
+"""The affinity of a thread that follows its cpuset wherever that goes."""
+
+
+class FileRecord(NamedTuple):
+    path: str
+    pod_uid: str
+    knob: Knob
+    identity: Identity
+    baseline: str
+    written: tuple[str, ...]
+    witness: tuple[int, ...] = ()
+    """For a pod's weight, those of its containers. We never write them, and a resize does."""
+
+    @property
+    def key(self) -> str:
+        return self.path
+
+
+class ThreadRecord(NamedTuple):
+    tid: int
+    start_ticks: int
+    pid: int
+    pod_uid: str
+    container: str
+    """The key of a `ContainerRecord`."""
+    knob: Knob = Knob.PRIORITY
+    baseline: Value = ()
+    written: tuple[Value, ...] = ()
+    cpuset: str = ""
+    """For an affinity, the CPUs that its container had when we wrote it."""
+
+    @property
+    def key(self) -> tuple[int, Knob]:
+        return self.tid, self.knob
+
+
+class Mark(NamedTuple):
+    """A value that we gave some thread, and that threads born since may have inherited."""
+
+    knob: Knob
+    value: Value
+    baseline: Value
+    since_ticks: int
+
+
+class ContainerRecord(NamedTuple):
+    thread_list: str
+    pod_uid: str
+    identity: Identity
+    effective_cpus: str
+    pid_namespace: int
+    """The one in which our thread ids mean anything."""
+    marks: tuple[Mark, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.thread_list
+
+
+Record = FileRecord | ThreadRecord | ContainerRecord
+
+
+def remounted(record: Record, old: str, new: str) -> Record:
+    """With every path below one folder moved below another."""
+
+    def move(path: str) -> str:
+        return new + path.removeprefix(old) if path.startswith(f"{old}/") else path
+
+    match record:
+        case FileRecord():
+            return record._replace(path=move(record.path))
+        case ThreadRecord():
+            return record._replace(container=move(record.container))
+        case ContainerRecord():
+            return record._replace(
+                thread_list=move(record.thread_list), effective_cpus=move(record.effective_cpus)
+            )

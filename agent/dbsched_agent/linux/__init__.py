@@ -1,0 +1,1 @@
+"""Thin wrappers over cgroupfs, procfs and system calls."""

@@ -1,0 +1,114 @@
+"""Who the threads of one pod are: what its engine classes them by."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from itertools import islice
+from typing import NamedTuple
+
+from dbsched_agent.linux import procfs
+
+REMEMBERED_CHANGES = 1024
+
+
+class Thread(NamedTuple):
+    tid: int
+    pid: int
+    """Its process. Equal to `tid` for a process's first thread."""
+    ns_tid: int
+    """Its id as the database sees it, in the container's PID namespace."""
+    parent_pid: int
+    container: str
+    """The name of its container."""
+    start_ticks: int
+    name: str
+    title: str
+    """Its process's command line, with spaces between the arguments, cut at 512 bytes."""
+    is_main: bool
+    """It is the first thread of a process that the container runtime started."""
+    session: int = 0
+    """The pid of its session's leader."""
+
+
+def describe(tid: int, container: str, stat: procfs.Stat, members: Collection[int]) -> Thread:
+    """Read who a thread is. Raises `procfs.GONE` if it has ended."""
+    pid, ns_tid = procfs.ids(tid)
+    is_main = tid == pid and (ns_tid == 1 or stat.parent_pid not in members)
+    ids, names = (tid, pid, ns_tid, stat.parent_pid), (stat.name, procfs.title(tid))
+    return Thread(*ids, container, stat.start_ticks, *names, is_main, stat.session)
+
+
+class PodThreads:
+    """The threads of one pod, kept current by the sensor.
+
+    Names and titles are read again as their threads use CPU, the busiest first, so a quiet thread
+    costs nothing. An engine keeps what it made of each, and redoes only `changed_since`.
+    """
+
+    def __init__(self) -> None:
+        self.revision = 0
+        """Grows by one whenever a thread appears, is renamed or ends."""
+        self.wanted = False
+        """An engine asked for a thread that is not here: the sensor looks at its next tick."""
+        self.own_nices: set[int] = set()
+        """The nice values that its engine knows the database to give its own threads."""
+        self._by_tid: dict[int, Thread] = {}
+        self._by_ns_tid: dict[str, dict[int, Thread]] = {}
+        self._changes: deque[int] = deque(maxlen=REMEMBERED_CHANGES)
+
+    @property
+    def by_tid(self) -> Mapping[int, Thread]:
+        return self._by_tid
+
+    def by_ns_tid(self, container: str, ns_tid: int) -> Thread | None:
+        """The thread that a database in this container knows by this id."""
+        thread = self._by_ns_tid.get(container, {}).get(ns_tid)
+        self.wanted |= thread is None
+        return thread
+
+    def changed_since(self, revision: int) -> set[int] | None:
+        """The tids that appeared, were renamed or ended; None if that is too long ago to tell."""
+        count = self.revision - revision
+        if count > len(self._changes):
+            return None
+        return set(islice(reversed(self._changes), count))
+
+    def cpu_s(self, tid: int) -> float | None:
+        """All the CPU time that a thread has had, read now; None if it has ended."""
+        try:
+            return procfs.schedstat(tid).run_ns / 1e9
+        except procfs.GONE:
+            return None
+
+    def reread(self, tid: int) -> Thread | None:
+        """A thread with its name and title as they are now; None if it has ended."""
+        try:
+            return self.refresh(tid, procfs.stat(tid))
+        except procfs.GONE:
+            return None
+
+    def refresh(self, tid: int, stat: procfs.Stat) -> Thread | None:
+        """Bring a thread up to date; None if it is unknown, or another thread has its id."""
+        known = self._by_tid.get(tid)
+        if known is None or known.start_ticks != stat.start_ticks:
+            return None
+        title = procfs.title(tid) if tid == known.pid else known.title
+        if (stat.name, title) != (known.name, known.title):
+            self.put(known._replace(name=stat.name, title=title))
+        return self._by_tid[tid]
+
+    def put(self, thread: Thread) -> None:
+        self._by_tid[thread.tid] = thread
+        self._by_ns_tid.setdefault(thread.container, {})[thread.ns_tid] = thread
+        self._note(thread.tid)
+
+    def drop(self, tid: int) -> None:
+        if thread := self._by_tid.pop(tid, None):
+            neighbours = self._by_ns_tid[thread.container]
+            # After a restart, a thread of the new container may already have taken its id.
+            if neighbours.get(thread.ns_tid) is thread:
+                del neighbours[thread.ns_tid]
+            self._note(tid)
+
+    def _note(self, tid: int) -> None:
+        self._changes.append(tid)
+        self.revision += 1

@@ -1,0 +1,1 @@
+"""The revisions that a node holds, each with its own controller."""

@@ -1,0 +1,91 @@
+"""Loads the models that the revisions name, beside the loop and at most once each."""
+
+import asyncio
+import logging
+from collections.abc import Collection
+from typing import NamedTuple
+
+from dbsched_agent.inputs.source import Source, Unavailable
+from dbsched_agent.result import NO_MODEL
+from dbsched_api import bundle
+from dbsched_control.model.observation import Model
+from dbsched_control.model.onnx import load
+
+log = logging.getLogger(__name__)
+
+RETRY_S = 10.0
+
+
+class Loaded(NamedTuple):
+    """A model, or None for `rules`."""
+
+    digest: str | None
+    model: Model | None
+
+    @property
+    def name(self) -> str:
+        return self.digest or NO_MODEL
+
+
+class Pending(NamedTuple):
+    delay: str | None = None
+    """Why an attempt failed, if one has."""
+
+
+class Refused(NamedTuple):
+    cause: str
+
+
+RULES = Loaded(None, None)
+
+
+class Models:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._states: dict[str, Loaded | Pending | Refused] = {}
+        self._loading: dict[str, asyncio.Task[None]] = {}
+
+    def want(self, digests: Collection[str]) -> None:
+        """Begin to load those that are new, and forget all others."""
+        for digest in self._states.keys() - digests:
+            del self._states[digest]
+            self._loading.pop(digest).cancel()
+        for digest in digests:
+            if digest not in self._states:
+                self._states[digest] = Pending()
+                self._loading[digest] = asyncio.create_task(self._load(digest))
+
+    def get(self, digest: str | None) -> Loaded | Pending | Refused:
+        return self._states[digest] if digest else RULES
+
+    @property
+    def busy(self) -> bool:
+        """Whether any first attempt is still under way."""
+        return Pending() in self._states.values()
+
+    async def _load(self, digest: str) -> None:
+        try:
+            content = await self._fetch(digest)
+            model = await asyncio.to_thread(load, content, isolated=True)
+            self._states[digest] = Loaded(digest, model)
+            log.info("loaded a model", extra={"model": digest})
+        except bundle.BundleError as error:
+            self._states[digest] = Refused(str(error))
+        except Exception as error:
+            log.exception("loading a model failed", extra={"model": digest})
+            self._states[digest] = Refused(f"loading it failed: {error!r}")
+
+    async def _fetch(self, digest: str) -> bytes:
+        """Keep trying until the right bytes come: what is stored may yet be repaired."""
+        content = bundle.builtin()
+        while bundle.digest_of(content) != digest:
+            if self._states[digest] != Pending():
+                await asyncio.sleep(RETRY_S)
+            try:
+                content = await self._source.bundle(digest)
+            except Unavailable as error:
+                self._states[digest] = Pending(str(error))
+                continue
+            if (found := bundle.digest_of(content)) != digest:
+                self._states[digest] = Refused(f"the bundle has the digest {found}, not {digest}")
+        return content

@@ -1,1 +1,0 @@
-"""The node's part in a rollout: which revision is in force, and the evidence about it."""

@@ -1,0 +1,1 @@
+"""Measures the managed pods, and never writes."""

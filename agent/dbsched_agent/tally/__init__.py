@@ -1,1 +1,0 @@
-"""What happened between two ticks, in amounts that add up."""

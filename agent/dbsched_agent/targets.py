@@ -1,0 +1,67 @@
+"""What the sensor and the actuator tell each other. The loop only carries it across."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dbsched_agent.linux.cgroupfs import Version
+from dbsched_agent.linux.threads import Thread
+from dbsched_agent.pods import ContainerInfo, PodInfo
+
+
+class ContainerFiles(NamedTuple):
+    info: ContainerInfo
+    usage: str
+    thread_list: str
+    quotas: tuple[str, ...]
+    """Its own, then that of the subgroup in which some runtimes put its processes."""
+    cpuset: str | None
+    effective_cpus: str
+
+
+class PodFiles(NamedTuple):
+    """Where a pod's cgroups were found."""
+
+    info: PodInfo
+    version: Version
+    weight: str
+    quota: str
+    containers: tuple[ContainerFiles, ...]
+
+
+class Reading(NamedTuple):
+    """A setting as the sensor last saw it."""
+
+    value: str
+    baseline: str
+    """What it would be without us, which is what the plan was made for."""
+
+
+class PodTarget(NamedTuple):
+    files: PodFiles
+    readings: Mapping[str, Reading]
+    """By path."""
+    threads: Mapping[int, Thread]
+    exclusive: Collection[str] = ()
+    """The ids of its containers to which the kubelet has given CPUs of their own."""
+    raisable: bool = True
+    """Whether a raised limit is sure not to obstruct a resize."""
+    own_nices: Collection[int] = ()
+    """Those that the database gives its own threads, which are therefore no person's writes."""
+
+
+Targets = Mapping[str, PodTarget]
+"""The pods that may be written to, by uid. Each tick makes a new mapping."""
+
+
+@dataclass(frozen=True, slots=True)
+class InForce:
+    """The settings of ours that are in place."""
+
+    files: Mapping[str, Reading] = field(default_factory=dict)
+    """By path."""
+    tids: Collection[int] = ()
+
+    def reading(self, path: str, value: str) -> Reading:
+        ours = self.files.get(path)
+        return ours if ours and ours.value == value else Reading(value, value)

@@ -1,0 +1,102 @@
+"""Records what has just begun or ended: in the log, and as Kubernetes Events."""
+
+import logging
+from collections.abc import Iterator
+
+from dbsched_agent.inputs.source import Event, Source
+from dbsched_agent.pods import PodInfo
+from dbsched_agent.result import TickResult
+from dbsched_api.schedule_status import Problem
+
+log = logging.getLogger(__name__)
+
+QUIET_S = 600.0
+"""A pod's problem that comes back within this time is not announced again."""
+LIFTED_AFTER_S = 60.0
+"""A cap that comes and goes faster, as it does in a canary's windows, counts as one."""
+
+
+class EventRecorder:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._told: set[Problem] = set()
+        self._last_seen_s: dict[tuple[str, str], float] = {}
+        self._capped: dict[str, tuple[PodInfo, float]] = {}
+
+    def update(self, before: TickResult, result: TickResult, now_s: float) -> None:
+        if _governing(result) != _governing(before):
+            log.info("revisions", extra=_governing(result))
+        events = (
+            *self._problems(result, now_s),
+            *self._caps(result, now_s),
+            *_switches(before, result),
+        )
+        for event in events:
+            pod = event.pod and event.pod.full_name
+            level = logging.WARNING if event.warning else logging.INFO
+            log.log(level, "%s", event.message, extra={"reason": event.reason, "pod": pod})
+            self._source.announce(event)
+
+    def _problems(self, result: TickResult, now_s: float) -> Iterator[Event]:
+        told, self._told = self._told, {each for each in result.problems if each.pod is None}
+        yield from (Event(each.reason, each.message) for each in self._told - told)
+        if len(self._told) == len(result.problems) and not self._last_seen_s:
+            return
+        pods = {pod.full_name: pod for pod in result.inputs.pods}
+        for problem in result.problems:
+            if problem.pod is not None:
+                if (problem.pod, problem.reason) not in self._last_seen_s:
+                    yield Event(problem.reason, problem.message, pods.get(problem.pod))
+                self._last_seen_s[problem.pod, problem.reason] = now_s
+        self._last_seen_s = {
+            key: seen_s
+            for key, seen_s in self._last_seen_s.items()
+            if key[0] in pods and now_s - seen_s < QUIET_S
+        }
+
+    def _caps(self, result: TickResult, now_s: float) -> Iterator[Event]:
+        """A capped pod may be another team's, who would otherwise never learn why it is slow."""
+        decided = result.in_force
+        for uid, cap in decided.decision.caps.items() if decided else ():
+            if decided and any(container in result.written.quotas for container in cap.quotas):
+                pod = decided.pods[uid].info
+                if uid not in self._capped:
+                    message = (
+                        f"dbsched has capped this pod's CPU, because the SLO of {cap.protects} is "
+                        "at risk on the same CPUs. The cap goes when that risk has passed, or if "
+                        "it does not help. `dbsched explain` shows it."
+                    )
+                    yield Event("Capped", message, pod)
+                self._capped[uid] = pod, now_s
+        for uid, (pod, seen_s) in list(self._capped.items()):
+            if now_s - seen_s > LIFTED_AFTER_S:
+                del self._capped[uid]
+                if any(each.uid == uid for each in result.inputs.pods):
+                    yield Event("CapLifted", "dbsched no longer caps its CPU", pod, warning=False)
+
+
+def _governing(result: TickResult) -> dict[str, str | None]:
+    return {
+        "stable": result.stable.revision if result.stable else None,
+        "candidate": result.candidate.revision if result.candidate else None,
+        "arm": result.arm,
+        "model": result.in_force.model if result.in_force else None,
+    }
+
+
+def _switches(before: TickResult, result: TickResult) -> Iterator[Event]:
+    for switch in sorted(result.off_switches - before.off_switches):
+        yield Event("Stopped", f"the off switch {switch} is set")
+    for switch in sorted(before.off_switches - result.off_switches):
+        yield Event("Resumed", f"the off switch {switch} is cleared", warning=False)
+    offered = result.inputs.spec.candidate if result.inputs.spec else None
+    # One that was read from the state folder at start is old news once its trial is over.
+    if (
+        offered
+        and result.abandoned
+        and offered.trial == result.abandoned.trial
+        and result.abandoned != before.abandoned
+    ):
+        yield Event(
+            "CandidateAbandoned", f"back on the stable revision: {result.abandoned.message}"
+        )

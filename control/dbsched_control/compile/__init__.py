@@ -1,0 +1,55 @@
+"""From what was granted to settings that the kernel takes, and that seldom change."""
+
+from dbsched_control.compile.limits import LimitTracker
+from dbsched_control.compile.locality import Locality
+from dbsched_control.compile.quotas import Raises, divide_cap
+from dbsched_control.compile.threads import confinement, thread_settings
+from dbsched_control.compile.weights import DeadBand
+from dbsched_control.constraints import Grant
+from dbsched_control.constraints.priorities import Priorities
+from dbsched_control.plan import Cap, Fallback, Limit, Plan, Reason, Setting, ThreadSetting
+from dbsched_control.signals import Signals
+from dbsched_control.snapshot import Snapshot
+
+_WEIGHT_REASONS: dict[Fallback | None, Reason] = {
+    Fallback.BOOST: Reason.BOOST,
+    Fallback.OVERLOAD: Reason.OVERLOAD,
+}
+
+
+class Compiler:
+    def __init__(self) -> None:
+        self._dead_band, self._raises, self._locality = DeadBand(), Raises(), Locality()
+        self._limits = LimitTracker()
+        self._confined_to: dict[str, tuple[int, ...]] = {}
+        self.limits: dict[str, Limit] = {}
+
+    def compile(
+        self, signals: Signals, grant: Grant, fallback: Fallback | None
+    ) -> tuple[Plan, dict[str, Cap]]:
+        snapshot, reason = signals.snapshot, _WEIGHT_REASONS.get(fallback, Reason.SHARE)
+        weights = self._dead_band.steady(snapshot, grant.weights)
+        caps = {
+            uid: Cap(quotas, signals.rivals[uid].victim)
+            for uid, cores in grant.cap_cores.items()
+            if (quotas := divide_cap(cores, signals.rivals[uid].groups.values()))
+        }
+        capped = {
+            container_id: Setting(cores, Reason.SLO_AT_RISK)
+            for cap in caps.values()
+            for container_id, cores in cap.quotas.items()
+        }
+        raised = self._raises.assign(snapshot, grant.changeable)
+        cpusets = self._locality.assign(snapshot, grant.changeable)
+        self._confined_to, cramped = confinement(signals, raised, cpusets)
+        self.limits = self._limits.update(signals, cramped)
+        plan = Plan(
+            weights={uid: Setting(weight, reason) for uid, weight in weights.items()},
+            quotas=capped | raised,
+            cpusets=cpusets,
+            threads=self.threads(snapshot, grant.priorities),
+        )
+        return plan, caps
+
+    def threads(self, snapshot: Snapshot, priorities: Priorities) -> dict[int, ThreadSetting]:
+        return thread_settings(snapshot, priorities, self._confined_to)

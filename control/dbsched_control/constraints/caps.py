@@ -1,0 +1,38 @@
+"""A cap leaves CPU idle, so it goes only on a proven rival, and never below that pod's floor."""
+
+from collections.abc import Mapping
+
+from dbsched_control.allocation import CapRequest
+from dbsched_control.signals import Signals
+from dbsched_control.signals.groups import SLIGHT_CORES
+from dbsched_control.snapshot import overlap
+
+
+def grant_caps(
+    signals: Signals, wanted: Mapping[str, CapRequest], pod_shares: Mapping[str, float]
+) -> dict[str, float]:
+    caps = {}
+    for uid, rival in signals.rivals.items():
+        if request := wanted.get(uid):
+            loose, tight = _range(signals, uid, pod_shares)
+            cores = loose ** (1 - request.squeeze) * tight**request.squeeze * request.factor
+            under_floor = any(map(signals.floors.boost_of, rival.groups.values()))
+            caps[uid] = max(cores, tight) if under_floor else cores
+    return caps
+
+
+def _range(signals: Signals, uid: str, pod_shares: Mapping[str, float]) -> tuple[float, float]:
+    """On a rival's CPUs: its part of what urgent work leaves, and what its share comes to."""
+    rival = signals.rivals[uid]
+    cpus = next(iter(rival.groups.values())).container.cpus
+    present = [group for group in signals.stats.groups if overlap(group.container.cpus, cpus)]
+    uids = {group.pod.uid for group in present}
+    capacity_cores = sum(g.usage_cores for g in present) + signals.snapshot.idle_cores(cpus)
+    urgent_cores = sum(group.smooth_cores for group in present if group.latency_bound)
+    left_cores = max(capacity_cores - urgent_cores, SLIGHT_CORES) - rival.reserved_cores
+
+    def part(among: set[str]) -> float:
+        return pod_shares[uid] / (sum(pod_shares[each] for each in sorted(among)) or 1.0)
+
+    tight = part(uids) * capacity_cores
+    return max(part(uids & signals.rivals.keys()) * left_cores, tight), tight

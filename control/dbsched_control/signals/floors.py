@@ -1,0 +1,115 @@
+"""What each class of each entry must be given, if it is to get its floor.
+
+That is steered by measured CPU, since a weight's worth depends on how many threads can run.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from dbsched_control.plan import PriorityLevel
+from dbsched_control.shares import normalised
+from dbsched_control.signals.groups import (
+    HEADROOM,
+    NOTICEABLE_CORES,
+    RANKS,
+    TRACE_CORES,
+    Group,
+    GroupStats,
+)
+
+FLOOR_MARGIN = 1.25
+"""A boost aims this far above a floor, so that its ripple stays above it."""
+FLOOR_GROWTH = 1.3
+"""What each level of boost multiplies the least share by."""
+MAX_BOOST = PriorityLevel.HIGHEST - PriorityLevel.IDLE + 0.99
+"""Threads move by whole levels, so the top one too needs a level's width to rest in."""
+MAX_FLOORS = 0.8
+"""Floors that add up to more are scaled down to this."""
+
+Holder = tuple[str, int]
+"""Whose floor it is: an entry's name, and the rank of one of its classes."""
+
+
+class Floors(NamedTuple):
+    boosts: Mapping[Holder, float] = {}
+    """The integral of each shortfall against a floor, in priority levels."""
+    reserved: Sequence[float] = ()
+    """By class: the floors that are in use, together."""
+    by_group: Sequence[float] = ()
+    """The share of the managed CPU below which nothing may take it."""
+    by_class: Sequence[float] = ()
+
+    def boost_of(self, group: Group) -> float:
+        return self.boosts.get((group.pod.entry, group.rank), 0.0)
+
+
+def steer_floors(stats: GroupStats, last: Floors) -> Floors:
+    holders: defaultdict[Holder, list[Group]] = defaultdict(list)
+    for group in stats.groups:
+        if group.live:
+            holders[group.pod.entry, group.rank].append(group)
+    floors = {holder: _floor_in_use(groups, stats) for holder, groups in holders.items()}
+    scale = MAX_FLOORS / max(MAX_FLOORS, sum(floors.values()))
+    floors = {holder: floor * scale for holder, floor in floors.items()}
+    boosts = {
+        holder: boost
+        for holder, groups in holders.items()
+        if (boost := _steer(last.boosts.get(holder, 0.0), floors[holder], groups, stats))
+    }
+    least = _least_shares(floors, boosts, holders)
+    by_serial = {
+        group.serial: least[holder] * part
+        for holder, groups in holders.items()
+        for group, part in zip(groups, normalised([g.entitlement for g in groups]), strict=True)
+    }
+    by_group, by_class = [], [0.0] * len(RANKS)
+    for group in stats.groups:
+        by_group.append(by_serial.get(group.serial, 0.0))
+        by_class[group.rank] += by_group[-1]
+    reserved = [sum(floor for (_, of), floor in floors.items() if of == rank) for rank in RANKS]
+    return Floors(boosts, reserved, by_group, by_class)
+
+
+def _least_shares(
+    floors: dict[Holder, float], boosts: dict[Holder, float], holders: dict[Holder, list[Group]]
+) -> dict[Holder, float]:
+    """Each floor, and more while its holder falls short of it.
+
+    Until it does, one that the kubelet gives less than its floor is not raised to it, so that a
+    quiet node is left as it is.
+    """
+    plain = {
+        holder: floor
+        if holder in boosts
+        else min(floor, sum(g.entitlement for g in holders[holder]))
+        for holder, floor in floors.items()
+    }
+    extra = {holder: floors[holder] * (FLOOR_GROWTH**boost - 1) for holder, boost in boosts.items()}
+    # One holder's boost gives way before the plain floor of another does.
+    wanted, room = sum(extra.values()), max(MAX_FLOORS - sum(plain.values()), 0.0)
+    scale = room / wanted if wanted > room else 1.0
+    return {holder: low + scale * extra.get(holder, 0.0) for holder, low in plain.items()}
+
+
+def _floor_in_use(groups: list[Group], stats: GroupStats) -> float:
+    """What a holder has no use for is left to the others: a node may have dozens of light ones."""
+    wanted_cores = HEADROOM * sum(group.smooth_cores + group.wait_cores for group in groups)
+    return min(groups[0].pod.floor, wanted_cores / max(stats.managed_cores, TRACE_CORES))
+
+
+def _steer(boost: float, floor: float, groups: list[Group], stats: GroupStats) -> float:
+    due_cores = FLOOR_MARGIN * floor * stats.managed_cores
+    used_cores = sum(group.usage_cores for group in groups)
+    served = used_cores / due_cores if due_cores and any(map(_wants_more, groups)) else 2.0
+    # Each level is worth a factor of three. Going only part of the way damps the loop.
+    levels_short = -math.log(min(max(served, 1 / 27), 3), 3)
+    change = 0.75 * levels_short * min(stats.elapsed_s, 1.0)
+    return min(max(boost + change, 0.0), MAX_BOOST)
+
+
+def _wants_more(group: Group) -> bool:
+    limit = group.container.limit_cores
+    at_own_limit = limit is not None and group.usage_cores > 0.9 * limit
+    return group.waits_for_cpu and group.wait_cores > NOTICEABLE_CORES and not at_own_limit
