@@ -194,8 +194,9 @@ class Loop:
         yield from self._inputs.problems
         yield from self._revisions.problems
         yield from self._enforcer.problems(pods)
-        for uid, problem in self._sensor.problems.items():
-            yield pods[uid].problem(problem.reason, problem.message)
+        for uid, pod in pods.items():
+            if problem := self._sensor.problems.get(uid):
+                yield pod.problem(problem.reason, problem.message)
         yield from self._engines.problems()
         for uid, limit in decided.decision.limits.items() if decided else ():
             yield pods[uid].problem(limit, _LIMITS[limit])

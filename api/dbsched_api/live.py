@@ -16,13 +16,13 @@ from pydantic.alias_generators import to_camel
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.records import Records
+from dbsched_api.schedule_status import Problem
 
 LIVE_PATH = "/live"
 CHANGES_PATH = "/changes"
 HISTORY_PATH = "/history"
 
 Knob = Literal["weight", "quota", "cpuset", "thread"]
-SightName = Literal["blind", "names", "locks"]
 EdgeKind = Literal["lock", "leader", "parent"]
 
 
@@ -30,17 +30,12 @@ class Record(BaseModel):
     """Unknown fields are ignored, so that a client can read a newer agent."""
 
     model_config = ConfigDict(
-        alias_generator=to_camel, validate_by_name=True, serialize_by_alias=True, frozen=True
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        frozen=True,
+        from_attributes=True,
     )
-
-
-class Problem(Record):
-    reason: str
-    """One CamelCase word."""
-    message: str
-    """The cause and the cure."""
-    pod: str | None = None
-    """`namespace/name`; None for a problem of the whole node."""
 
 
 class LatencyState(Record):
@@ -86,7 +81,7 @@ class PodState(Record):
     enforced: bool
     hands_off: str | None
     """Why it is only watched."""
-    sight: SightName
+    sight: Literal["blind", "names", "locks"]
     share: float | None
     """The share of the managed CPU that it is meant to get under contention."""
     usage_cores: float
@@ -107,7 +102,7 @@ class ClassState(Record):
 
 
 class Process(Record):
-    """A node of the process graph."""
+    """A vertex of the process graph."""
 
     tid: int
     """On the host."""

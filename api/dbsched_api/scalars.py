@@ -1,4 +1,4 @@
-"""Durations, percentages and names, spelt as Kubernetes spells them."""
+"""Durations, percentages and names, written as Kubernetes writes them."""
 
 import re
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _PERCENT = "^[0-9]{1,4}([.][0-9]{1,2})?%$"
 
 
 class _Canonical(str):
-    """Text that its constructor checks and respells."""
+    """Text that its constructor checks and normalises."""
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
@@ -60,7 +60,7 @@ class Percent(_Canonical):
 
 
 @dataclass(frozen=True, slots=True)
-class Spelt:
+class Format:
     """Annotates a string field: what it must look like, and the type that it becomes."""
 
     kind: type[str]
@@ -91,12 +91,12 @@ class Spelt:
         }
 
 
-def matching(pattern: str, max_length: int, message: str) -> Spelt:
+def matching(pattern: str, max_length: int, message: str) -> Format:
     check = Check(message, f"self.matches('{pattern}')", re.compile(pattern).fullmatch)
-    return Spelt(str, max_length, check)
+    return Format(str, max_length, check)
 
 
-def duration_between(least: str, most: str) -> Spelt:
+def duration_between(least: str, most: str) -> Format:
     least_s, most_s = Duration(least).seconds, Duration(most).seconds
     check = Check(
         f"must be a duration with a unit, such as 2s or 1h30m, from {least} to {most}",
@@ -104,17 +104,17 @@ def duration_between(least: str, most: str) -> Spelt:
         f" && duration(self) <= duration('{most}')",
         lambda text: re.fullmatch(_DURATION, text) and least_s <= Duration(text).seconds <= most_s,
     )
-    return Spelt(Duration, 32, check)
+    return Format(Duration, 32, check)
 
 
-def percent_between(least: int, most: int) -> Spelt:
+def percent_between(least: int, most: int) -> Format:
     number = "double(self.replace('%', ''))"
     check = Check(
         f"must be a percentage from {least}% to {most}%",
         f"self.matches('{_PERCENT}') && {number} >= {least}.0 && {number} <= {most}.0",
         lambda text: re.fullmatch(_PERCENT, text) and least <= float(text[:-1]) <= most,
     )
-    return Spelt(Percent, 8, check)
+    return Format(Percent, 8, check)
 
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"

@@ -14,7 +14,7 @@ from dbsched_control.model.onnx import read
 from dbsched_training.collectors import Collect, collectors
 from dbsched_training.config import ADAPTING, PRESETS, Config
 from dbsched_training.networks.hdrl import Weights, weights_from_bytes
-from dbsched_training.trainer import Course, Trainer
+from dbsched_training.trainer import RunSpec, Trainer
 from dbsched_training.twin.families import read_family
 
 UNSEEN = [read_family(Path(__file__).with_name("search_tenants.yaml"))]
@@ -25,11 +25,11 @@ SHARED = {"scenarios": 16, "validation_seeds": 48, "ppo_epochs": 0, "maml_update
 def _change(config: Config, seed: int, start: Weights | None, collect: Collect) -> float:
     """In the weighted violation rate, from that of `rules`."""
     config = config.changed(SHARED | {"validate_every": config.rounds})
-    trainer = Trainer(Course(config, seed, UNSEEN, UNSEEN, start), collect)
+    trainer = Trainer(RunSpec(config, seed, UNSEEN, UNSEEN, start), collect)
     while not trainer.finished:
         trainer.step()
     assert trainer.best is not None
-    scores = trainer.best.verdict.scores
+    scores = trainer.best.validation.scores
     return scores["model"] / scores["rules"] - 1
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dbsched_training.collect import Episode, Job
 from dbsched_training.collectors import collectors
 from dbsched_training.config import PRESETS
-from dbsched_training.trainer import Course, Trainer
+from dbsched_training.trainer import RunSpec, Trainer
 from dbsched_training.twin.families import families
 
 
@@ -29,7 +29,7 @@ def main() -> None:
 
         # Making a trainer plays its validation scenarios, which compiles the twin.
         trainer = Trainer(
-            Course(config, 0, families("training"), families("validation")[:1]), timed
+            RunSpec(config, 0, families("training"), families("validation")[:1]), timed
         )
         start_s = time.process_time()
         trainer.step()

@@ -24,7 +24,7 @@ from dbsched_training.collect import Episode, Job
 from dbsched_training.collectors import collect_here
 from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl
-from dbsched_training.trainer import Course, Trainer
+from dbsched_training.trainer import RunSpec, Trainer
 from dbsched_training.twin.families import families
 from dbsched_training.twin.scenario import Scenario
 
@@ -61,7 +61,7 @@ def train_hdrl(
     a_round = int(CONFIG.scenarios * (EPISODE_TICKS + explored))
     rounds = max(round(ticks / a_round), 1)
     config = CONFIG.changed(changes | {"rounds": rounds, "validate_every": _gap(rounds)})
-    trainer = Trainer(Course(config, SEED, families("training"), families("validation")), collect)
+    trainer = Trainer(RunSpec(config, SEED, families("training"), families("validation")), collect)
     curve = []
     while not trainer.finished:
         if (rate := trainer.step().get("scores/model")) is not None:

@@ -36,7 +36,7 @@ def why_slow(pod: PodState, node: NodeState) -> Iterator[str]:
         locks = " or for locks" if pod.sight == "locks" else ""
         yield f"It is not waiting for CPU{locks}. If it is slow, look at its queries and its disks."
     if pod.sight != "locks" and pod.engine == "postgresql":
-        yield "Its lock waits are out of sight, since the agent has no working connection to it."
+        yield "Its lock waits cannot be seen, since the agent has no working connection to it."
 
 
 def _causes(pod: PodState, node: NodeState) -> Iterator[str]:

@@ -1,39 +1,24 @@
 """The `dbsched` command, also installed as `kubectl-dbsched`."""
 
-import importlib
 import re
-from itertools import groupby
+from importlib import import_module
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+from dbsched_cli.commands import rollout
 from dbsched_cli.options import Context, Kubeconfig
 
-# Each is the function of that name in the module of that name under `commands`.
-COMMANDS = (
-    ("init", "Set up"),
-    ("validate", "Set up"),
-    ("doctor", "Set up"),
-    ("status", "Look"),
-    ("top", "Look"),
-    ("explain", "Look"),
-    ("report", "Look"),
-    ("stop", "Steer"),
-    ("promote", "Steer"),
-    ("pause", "Steer"),
-    ("resume", "Steer"),
-    ("rollback", "Steer"),
-    ("retry", "Steer"),
-    ("operator", "Run"),
-    ("agent", "Run"),
-    ("supervise", "Run"),
-    ("restore", "Run"),
-    ("evaluate", "Models"),
-    ("train", "Models"),
-    ("tune", "Models"),
-    ("adapt", "Models"),
-)
+SECTIONS = {
+    "Set up": ("init", "validate", "doctor"),
+    "Look": ("status", "top", "explain", "report"),
+    "Steer": ("stop", "promote", "pause", "resume", "rollback", "retry"),
+    "Run": ("operator", "agent", "supervise", "restore"),
+    "Models": ("evaluate", "train", "tune", "adapt"),
+}
+COMMANDS = [name for names in SECTIONS.values() for name in names]
+"""Each is the function of that name under `commands`, in `rollout` or in a module of its own."""
 
 
 class _Commands(TyperGroup):
@@ -44,14 +29,12 @@ class _Commands(TyperGroup):
         return super().parse_args(ctx, [re.sub("^(-[on])=", r"\1", word) for word in args])
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        for title, members in groupby(COMMANDS, key=lambda command: command[1]):
+        for title, names in SECTIONS.items():
             with formatter.section(title):
-                formatter.write_dl(
-                    [
-                        (f"{name:9}", self.commands[name].get_short_help_str(120))
-                        for name, _ in members
-                    ]
-                )
+                rows = [
+                    (f"{name:9}", self.commands[name].get_short_help_str(120)) for name in names
+                ]
+                formatter.write_dl(rows)
 
 
 app = typer.Typer(
@@ -61,8 +44,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for name, _ in COMMANDS:
-    app.command(name)(getattr(importlib.import_module(f"dbsched_cli.commands.{name}"), name))
+for name in COMMANDS:
+    module = rollout if hasattr(rollout, name) else import_module(f"dbsched_cli.commands.{name}")
+    app.command(name)(getattr(module, name))
 
 
 def _print_version(asked: bool) -> None:
@@ -87,7 +71,7 @@ def _root(
 ) -> None:
     """Give database work on Kubernetes the right CPU at the right moment."""
     # As with kubectl, these may stand before the command or after it.
-    ctx.default_map = {name: {"context": context, "kubeconfig": kubeconfig} for name, _ in COMMANDS}
+    ctx.default_map = {name: {"context": context, "kubeconfig": kubeconfig} for name in COMMANDS}
 
 
 def main() -> None:

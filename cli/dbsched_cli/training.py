@@ -13,7 +13,7 @@ import typer
 
 if TYPE_CHECKING:
     from dbsched_training.collectors import Collect
-    from dbsched_training.trainer import Course
+    from dbsched_training.trainer import RunSpec
 
 
 class Preset(StrEnum):
@@ -70,15 +70,15 @@ def run_folder(out: Path) -> Path:
     return out.with_name(f"{out.name}.run")
 
 
-def shipped_course(preset: Preset, config: Path | None, seed: int) -> "Course":
+def shipped_spec(preset: Preset, config: Path | None, seed: int) -> "RunSpec":
     from dbsched_training.config import PRESETS
 
     settings = PRESETS[preset].changed_by(config) if config else PRESETS[preset]
 
-    from dbsched_training.trainer import Course
+    from dbsched_training.trainer import RunSpec
     from dbsched_training.twin.families import families
 
-    return Course(settings, seed, families("training"), families("validation"))
+    return RunSpec(settings, seed, families("training"), families("validation"))
 
 
 def collecting(workers: int | None, ray: str | None) -> "AbstractContextManager[Collect]":
@@ -88,9 +88,7 @@ def collecting(workers: int | None, ray: str | None) -> "AbstractContextManager[
     return collectors(workers or min(cpus or 1, _MOST_WORKERS), ray)
 
 
-def write_bundle(
-    course: "Course", out: Path, collect: "Collect", parent: str | None = None
-) -> None:
+def write_bundle(spec: "RunSpec", out: Path, collect: "Collect", parent: str | None = None) -> None:
     """Train, showing progress on standard error."""
     from rich.console import Console
     from rich.progress import Progress
@@ -101,19 +99,19 @@ def write_bundle(
     folder = run_folder(out)
     with Progress(console=Console(stderr=True), transient=True) as progress:
         progress.console.print(f"Curves: tensorboard --logdir {folder}", markup=False)
-        task = progress.add_task("Training", total=course.config.rounds)
+        task = progress.add_task("Training", total=spec.config.rounds)
 
         def report(trainer: Trainer) -> None:
             progress.update(task, completed=trainer.round)
             if trainer.validated and (best := trainer.best):
                 progress.console.print(
-                    f"Round {trainer.round} of {course.config.rounds}: best so far is round "
-                    f"{best.round}, {best.verdict.scores['model']:.2%} violations against "
-                    f"{best.verdict.scores['rules']:.2%} for rules",
+                    f"Round {trainer.round} of {spec.config.rounds}: best so far is round "
+                    f"{best.round}, {best.validation.scores['model']:.2%} violations against "
+                    f"{best.validation.scores['rules']:.2%} for rules",
                     soft_wrap=True,
                 )
 
-        out.write_bytes(train(course, folder, report, collect, parent))
+        out.write_bytes(train(spec, folder, report, collect, parent))
     (folder / CHECKPOINT).unlink()
 
 

@@ -1,4 +1,4 @@
-"""Spells quantities for people, and reads the durations that they type. Unknown is a dash."""
+"""Formats quantities for people, and reads the durations that they type. Unknown is a dash."""
 
 import re
 
@@ -7,15 +7,15 @@ import typer
 from dbsched_api.scalars import Duration
 
 
-def parse_duration_s(spelt: str, option: str) -> float:
-    """As Kubernetes spells durations, with days too."""
-    days = re.fullmatch(r"([0-9]{1,4})d(.*)", spelt)
+def parse_duration_s(text: str, option: str) -> float:
+    """As Kubernetes writes durations, with days too."""
+    days = re.fullmatch(r"([0-9]{1,4})d(.*)", text)
     try:
         if days:
             return int(days[1]) * 86400 + Duration(days[2] or "0s").seconds
-        return Duration(spelt).seconds
+        return Duration(text).seconds
     except ValueError:
-        message = f"{spelt!r} is not a duration with a unit, such as 30s, 1h30m or 7d"
+        message = f"{text!r} is not a duration with a unit, such as 30s, 1h30m or 7d"
         raise typer.BadParameter(message, param_hint=option) from None
 
 

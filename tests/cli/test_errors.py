@@ -24,7 +24,7 @@ def test_help_imports_nothing_heavy():
         "    app([*words, '--help'], standalone_mode=False)\n"
         "print(*sys.modules, file=sys.stderr)"
     )
-    command = [sys.executable, "-c", script, *(name for name, _ in COMMANDS)]
+    command = [sys.executable, "-c", script, *COMMANDS]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout.count("Usage:") == len(COMMANDS) + 1
     heavy = {"kubernetes", "numpy", "scipy", "rich", "requests", "jinja2", "yaml", "aiohttp"}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from dbsched_api.classes import CLASSES
-from dbsched_control.model.graph import CANDIDATE_NODES, NEIGHBOURS
+from dbsched_control.model.graph import CANDIDATE_VERTICES, NEIGHBOURS
 from dbsched_control.model.observation import EDGE_FEATURES, MOVES
 from dbsched_control.model.onnx import blank_observation
 
@@ -20,7 +20,7 @@ def random_observation(random, groups, nodes, neighbours=NEIGHBOURS):
     targets = np.arange(nodes).repeat(neighbours)
     others = np.stack([random.integers(max(nodes, 1), size=len(targets)), targets])
     edge_index = np.concatenate([blank.edge_index, others], 1)
-    pairs = np.array(np.triu_indices(min(nodes, CANDIDATE_NODES), 1))
+    pairs = np.array(np.triu_indices(min(nodes, CANDIDATE_VERTICES), 1))
     return replace(
         blank,
         state=features(*blank.state.shape),

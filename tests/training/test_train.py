@@ -44,21 +44,21 @@ def short(split, count):
     return [Family(each.name, each.template | changes) for each in families(split)[:count]]
 
 
-def course(seed=1, **settings):
+def spec(seed=1, **settings):
     from dbsched_training.config import Config
-    from dbsched_training.trainer import Course
+    from dbsched_training.trainer import RunSpec
 
-    return Course(Config(**TINY | settings), seed, short("training", 2), short("validation", 1))
+    return RunSpec(Config(**TINY | settings), seed, short("training", 2), short("validation", 1))
 
 
-def trainer(course, collect=None):
+def trainer(spec, collect=None):
     import torch
 
     from dbsched_training.collectors import collect_here
     from dbsched_training.trainer import Trainer
 
     torch.set_num_threads(1)
-    return Trainer(course, collect or collect_here)
+    return Trainer(spec, collect or collect_here)
 
 
 def final_weights(trainer):
@@ -85,19 +85,19 @@ def dbsched(tmp_path, monkeypatch):
 def test_a_resumed_run_ends_exactly_as_an_uninterrupted_one(tmp_path):
     from dbsched_training import checkpoint
 
-    whole = trainer(course())
+    whole = trainer(spec())
     whole.step()
     checkpoint.save(whole, tmp_path / "saved")
     expected = final_weights(whole)
-    resumed = trainer(course())
+    resumed = trainer(spec())
     checkpoint.resume(resumed, tmp_path / "saved")
 
     assert resumed.round == 1
     assert final_weights(resumed) == expected
-    assert resumed.best.verdict == whole.best.verdict
-    assert final_weights(trainer(course(seed=2))) != expected
+    assert resumed.best.validation == whole.best.validation
+    assert final_weights(trainer(spec(seed=2))) != expected
     with pytest.raises(ValueError, match="another seed, configuration or release"):
-        checkpoint.resume(trainer(course(seed=2)), tmp_path / "saved")
+        checkpoint.resume(trainer(spec(seed=2)), tmp_path / "saved")
     (tmp_path / "saved").write_bytes((tmp_path / "saved").read_bytes()[:5000])
     with pytest.raises(ValueError, match="damaged"):
         checkpoint.resume(resumed, tmp_path / "saved")
@@ -105,7 +105,7 @@ def test_a_resumed_run_ends_exactly_as_an_uninterrupted_one(tmp_path):
 
 @pytest.mark.slow
 def test_training_stops_when_validation_has_stopped_improving():
-    idle = trainer(course(rounds=50, patience=2, sac_updates=0, ppo_epochs=0, maml_updates=0))
+    idle = trainer(spec(rounds=50, patience=2, sac_updates=0, ppo_epochs=0, maml_updates=0))
     final_weights(idle)
     assert (idle.best.round, idle.round) == (1, 3)
 
@@ -264,7 +264,7 @@ def test_collecting_elsewhere_trains_the_same_model(monkeypatch, where):
 
     monkeypatch.setattr("dbsched_training.collect.SCENARIOS_A_JOB", 1)
     with collectors(*where) as elsewhere:
-        assert final_weights(trainer(course(), elsewhere)) == final_weights(trainer(course()))
+        assert final_weights(trainer(spec(), elsewhere)) == final_weights(trainer(spec()))
 
 
 @pytest.mark.slow

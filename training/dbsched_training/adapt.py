@@ -15,7 +15,7 @@ from dbsched_control.model.observation import Model
 from dbsched_control.model.onnx import FEATURES
 from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl, weights_from_bytes
-from dbsched_training.trainer import Course
+from dbsched_training.trainer import RunSpec
 from dbsched_training.twin.families import Family, families
 from dbsched_training.twin.run import run
 
@@ -44,7 +44,7 @@ class Comparison(NamedTuple):
         return "rules scores as well as the new model" if self.rules == self.new else None
 
 
-def fine_tuning(parent: Bundle, fitted: Sequence[Family], config: Config, seed: int) -> Course:
+def fine_tuning(parent: Bundle, fitted: Sequence[Family], config: Config, seed: int) -> RunSpec:
     """Every other scenario is a shipped one, so that the model forgets no more than it must."""
     parent.require_features(FEATURES)
     if bundle.WEIGHTS not in parent.members:
@@ -62,7 +62,7 @@ def fine_tuning(parent: Bundle, fitted: Sequence[Family], config: Config, seed: 
         for index in range(max(len(fitted), len(shipped)))
         for pool in (fitted, shipped)
     ]
-    return Course(config, seed, training, [*fitted, *families("validation")], start)
+    return RunSpec(config, seed, training, [*fitted, *families("validation")], start)
 
 
 def compare(old: Model, new: Model, fitted: Sequence[Family], scenarios: int) -> Comparison:

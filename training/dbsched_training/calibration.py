@@ -9,16 +9,16 @@ from torch import Tensor
 from dbsched_training.collect import jobs
 from dbsched_training.collectors import Collect
 from dbsched_training.networks.hdrl import Hdrl
-from dbsched_training.trainer import Course
+from dbsched_training.trainer import RunSpec
 from dbsched_training.twin.families import Family
 
 _ORDINARY = 0.99
 
 
 @torch.no_grad()
-def calibrate(networks: Hdrl, course: Course, collect: Collect) -> float:
+def calibrate(networks: Hdrl, spec: RunSpec, collect: Collect) -> float:
     """Fit `networks.novelty` on the training families, and give its threshold from validation's."""
-    config = course.config
+    config = spec.config
 
     def states(families: Sequence[Family]) -> Tensor:
         seeds = range(config.validation_seeds)
@@ -28,6 +28,6 @@ def calibrate(networks: Hdrl, course: Course, collect: Collect) -> float:
         scaled: Tensor = networks.eval().encoder.scale_state(torch.tensor(seen))
         return scaled
 
-    networks.novelty.fit(states(course.training))
-    ordinary: float = networks.novelty(states(course.validation)).quantile(_ORDINARY).item()
+    networks.novelty.fit(states(spec.training))
+    ordinary: float = networks.novelty(states(spec.validation)).quantile(_ORDINARY).item()
     return config.uncertainty_margin * ordinary

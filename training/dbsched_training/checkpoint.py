@@ -12,7 +12,7 @@ import torch
 from dbsched_training.experience import Transition
 from dbsched_training.networks.hdrl import weights_from_bytes, weights_to_bytes
 from dbsched_training.trainer import Best, Trainer
-from dbsched_training.validation import Verdict
+from dbsched_training.validation import Scores
 
 VERSION = 2
 
@@ -21,9 +21,9 @@ def save(trainer: Trainer, path: Path) -> None:
     learner, best = trainer.learner, trainer.best
     assert best is not None
     state = {
-        "course": (VERSION, trainer.course.fingerprint()),
+        "course": (VERSION, trainer.spec.fingerprint()),
         "round": trainer.round,
-        "best": (best.round, asdict(best.verdict), weights_to_bytes(best.weights)),
+        "best": (best.round, asdict(best.validation), weights_to_bytes(best.weights)),
         "networks": learner.sac.state_dict(),
         "optimiser": learner.optimiser.state_dict(),
         "transitions": _columns(learner.replay.transitions),
@@ -40,14 +40,14 @@ def resume(trainer: Trainer, path: Path) -> None:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, pickle.UnpicklingError, EOFError, OSError):
         raise ValueError(f"{path} is damaged; remove it to start again") from None
-    if state.get("course") != (VERSION, trainer.course.fingerprint()):
+    if state.get("course") != (VERSION, trainer.spec.fingerprint()):
         raise ValueError(
             f"{path} is of an unfinished run with another seed, configuration or release; "
             "finish that run, or remove the file to start again"
         )
-    best_round, verdict, weights = state["best"]
+    best_round, scored, weights = state["best"]
     trainer.round = state["round"]
-    trainer.best = Best(best_round, Verdict(**verdict), weights_from_bytes(weights))
+    trainer.best = Best(best_round, Scores(**scored), weights_from_bytes(weights))
     trainer.learner.sac.load_state_dict(state["networks"])
     trainer.learner.optimiser.load_state_dict(state["optimiser"])
     trainer.learner.replay.add(_records(Transition, state["transitions"]), state["priorities"])

@@ -1,4 +1,4 @@
-"""The networks, their optimiser and their replay buffer, and one phase of updates for each tier."""
+"""The networks, their optimiser and their replay buffer, and a phase of updates for each level."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -25,7 +25,7 @@ Curves = dict[str, float]
 
 
 class Learner:
-    """While one tier's phase runs, the other's heads have no gradient and so stay as they are."""
+    """While one level's phase runs, the other's heads have no gradient and so stay as they are."""
 
     def __init__(self, networks: Hdrl, config: Config) -> None:
         self.networks, self.config = networks.train(), config

@@ -1,4 +1,4 @@
-"""A whole run, from a course to a bundle, with its checkpoints and curves in a folder."""
+"""A whole run, from its spec to a bundle, with its checkpoints and curves in a folder."""
 
 import subprocess
 from collections.abc import Callable
@@ -14,13 +14,13 @@ from dbsched_training.calibration import calibrate
 from dbsched_training.collectors import Collect
 from dbsched_training.export import to_onnx
 from dbsched_training.networks.hdrl import Hdrl, weights_to_bytes
-from dbsched_training.trainer import Best, Course, Trainer
+from dbsched_training.trainer import Best, RunSpec, Trainer
 
 CHECKPOINT = "checkpoint.pt"
 
 
 def train(
-    course: Course,
+    spec: RunSpec,
     folder: Path,
     report: Callable[[Trainer], None],
     collect: Collect,
@@ -30,7 +30,7 @@ def train(
     commit = _commit()
     folder.mkdir(parents=True, exist_ok=True)
     saved = folder / CHECKPOINT
-    trainer = Trainer(course, collect)
+    trainer = Trainer(spec, collect)
     if saved.exists():
         checkpoint.resume(trainer, saved)
     with SummaryWriter(folder, purge_step=trainer.round + 1) as board:
@@ -42,28 +42,28 @@ def train(
             report(trainer)
     assert trainer.best is not None
     device = trainer.learner.networks.device.type
-    return _bundled(course, trainer.best, collect, commit, parent, device)
+    return _bundled(spec, trainer.best, collect, commit, parent, device)
 
 
 def _bundled(
-    course: Course,
+    spec: RunSpec,
     best: Best,
     collect: Collect,
     commit: str | None,
     parent: str | None,
     device: str,
 ) -> bytes:
-    networks = Hdrl(course.config)
+    networks = Hdrl(spec.config)
     networks.load(best.weights)
     manifest = bundle.Manifest(
         features=FEATURES,
-        uncertainty_threshold=calibrate(networks, course, collect),
-        seed=course.seed,
+        uncertainty_threshold=calibrate(networks, spec, collect),
+        seed=spec.seed,
         commit=commit,
         parent=parent,
         device=device,
-        configuration=course.config.model_dump(),
-        scores={"round": best.round, **best.verdict.scores},
+        configuration=spec.config.model_dump(),
+        scores={"round": best.round, **best.validation.scores},
     )
     weights = weights_to_bytes(networks.weights())
     return bundle.pack(manifest, {bundle.POLICY: to_onnx(networks), bundle.WEIGHTS: weights})

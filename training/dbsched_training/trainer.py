@@ -1,4 +1,4 @@
-"""One training run, a round at a time: collect, update each tier in turn, validate (section 5.2).
+"""One training run, a round at a time: collect, update each level in turn, validate (section 5.2).
 
 A round's random numbers come from the seed and the round's number alone, so a run that is resumed
 ends exactly as it would have without the interruption.
@@ -28,11 +28,11 @@ from dbsched_training.experience import (
 from dbsched_training.learner import Curves, Learner
 from dbsched_training.networks.hdrl import Hdrl, Weights
 from dbsched_training.twin.families import Family
-from dbsched_training.validation import Validation, Verdict
+from dbsched_training.validation import Scores, Validation
 
 
 @dataclass(frozen=True)
-class Course:
+class RunSpec:
     """All that the outcome of a run depends on."""
 
     config: Config
@@ -51,38 +51,38 @@ class Course:
 @dataclass(frozen=True)
 class Best:
     round: int
-    verdict: Verdict
+    validation: Scores
     weights: Weights
 
 
 class Trainer:
-    def __init__(self, course: Course, collect: Collect) -> None:
-        self.course, self._collect = course, collect
-        torch.manual_seed(course.seed)
-        networks = Hdrl(course.config).to("cuda" if torch.cuda.is_available() else "cpu")
-        if course.start:
-            networks.load(course.start)
-        self.learner = Learner(networks, course.config)
-        self._validation = Validation(course.validation, course.config, collect)
+    def __init__(self, spec: RunSpec, collect: Collect) -> None:
+        self.spec, self._collect = spec, collect
+        torch.manual_seed(spec.seed)
+        networks = Hdrl(spec.config).to("cuda" if torch.cuda.is_available() else "cpu")
+        if spec.start:
+            networks.load(spec.start)
+        self.learner = Learner(networks, spec.config)
+        self._validation = Validation(spec.validation, spec.config, collect)
         self.round = 0
         self.best: Best | None = None
 
     @property
     def validated(self) -> bool:
         """Whether the last round ended in a validation."""
-        config = self.course.config
+        config = self.spec.config
         return self.round % config.validate_every == 0 or self.round == config.rounds
 
     @property
     def finished(self) -> bool:
-        config = self.course.config
+        config = self.spec.config
         waited = self.round - self.best.round if self.best else 0
         return self.round >= config.rounds or waited >= config.patience * config.validate_every
 
     def step(self) -> Curves:
         """Run a round, and give what there is to plot of it."""
-        config, learner = self.course.config, self.learner
-        random = np.random.default_rng([self.course.seed, self.round])
+        config, learner = self.spec.config, self.learner
+        random = np.random.default_rng([self.spec.seed, self.round])
         torch.manual_seed(int(random.integers(2**63)))
         progress = self.round / config.rounds
 
@@ -97,22 +97,22 @@ class Trainer:
         }
         self.round += 1
         if self.validated:
-            verdict = self._validation.judge(learner.networks)
-            if not self.best or verdict.score < self.best.verdict.score:
-                self.best = Best(self.round, verdict, learner.networks.weights())
-            curves["validation/score"] = verdict.score
-            curves |= {f"scores/{name}": score for name, score in verdict.scores.items()}
+            scored = self._validation.judge(learner.networks)
+            if not self.best or scored.score < self.best.validation.score:
+                self.best = Best(self.round, scored, learner.networks.weights())
+            curves["validation/score"] = scored.score
+            curves |= {f"scores/{name}": score for name, score in scored.scores.items()}
         return curves
 
     def _gather(self, random: np.random.Generator) -> tuple[list[Episode], list[MetaStep]]:
-        config, families, learner = self.course.config, self.course.training, self.learner
+        config, families, learner = self.spec.config, self.spec.training, self.learner
         first = self.round * config.scenarios
         tasks = [(first + index) % len(families) for index in range(config.scenarios)]
         scenarios = [families[task].draw(int(random.integers(2**63))) for task in tasks]
         seed = int(random.integers(2**62))
         episodes = self._collect(jobs(config, learner.networks.weights(), scenarios, seed))
 
-        if self.round == 0 and not self.course.start:
+        if self.round == 0 and not self.spec.start:
             batch = Batch.of([seen for each in episodes for seen, _ in each.decisions.values()])
             for networks in (learner.networks, learner.sac.target):
                 networks.encoder.fit_scales(batch)

@@ -9,7 +9,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend
 
 from dbsched_training.collectors import Collect
-from dbsched_training.trainer import Course, Trainer
+from dbsched_training.trainer import RunSpec, Trainer
 
 RANDOM_TRIALS = 5
 LOG_RANGES = {
@@ -29,17 +29,17 @@ CHOICES = {
 
 
 def tune(
-    course: Course, trials: int, folder: Path, collect: Collect, report: Callable[[str], None]
+    spec: RunSpec, trials: int, folder: Path, collect: Collect, report: Callable[[str], None]
 ) -> dict[str, Any]:
     """The best settings after this many trials in all, those kept in the folder included.
 
-    The first trial is the course's own configuration, so the result is never worse than that.
+    The first trial is the spec's own configuration, so the result is never worse than that.
     """
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     folder.mkdir(parents=True, exist_ok=True)
     log = JournalFileBackend(str(folder / "study.log"))
     study = optuna.create_study(
-        study_name=course.fingerprint(),
+        study_name=spec.fingerprint(),
         storage=optuna.storages.JournalStorage(log),
         pruner=optuna.pruners.MedianPruner(RANDOM_TRIALS),
         load_if_exists=True,
@@ -52,7 +52,7 @@ def tune(
                 settings[name] = trial.suggest_float(name, low, high, log=True)
             for name, choices in CHOICES.items():
                 settings[name] = trial.suggest_categorical(name, choices)
-        trainer = Trainer(replace(course, config=course.config.changed(settings)), collect)
+        trainer = Trainer(replace(spec, config=spec.config.changed(settings)), collect)
         while not trainer.finished:
             if score := trainer.step().get("validation/score"):
                 trial.report(score, trainer.round)
@@ -60,13 +60,13 @@ def tune(
                     report(f"trial {trial.number}: stopped at {score:.3f}")
                     raise optuna.TrialPruned
         assert trainer.best is not None
-        report(f"trial {trial.number}: {trainer.best.verdict.score:.3f}")
-        return trainer.best.verdict.score
+        report(f"trial {trial.number}: {trainer.best.validation.score:.3f}")
+        return trainer.best.validation.score
 
     judged = [optuna.trial.TrialState.COMPLETE, optuna.trial.TrialState.PRUNED]
     for number in range(len(study.get_trials(states=judged)), trials):
         # Seeded for each trial, or a resumed study would draw its first trials again.
-        seed = (course.seed + number) % 2**32
+        seed = (spec.seed + number) % 2**32
         study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=RANDOM_TRIALS)
         study.optimize(objective, n_trials=1)
     return study.best_params

@@ -17,7 +17,7 @@ _NO_VIOLATIONS = 1e-6
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Scores:
     score: float
     """The weighted violation rate over that of `rules`, with harm penalised. Lower is better."""
     scores: dict[str, float]
@@ -25,7 +25,7 @@ class Verdict:
 
 
 class Validation:
-    """The same scenarios every time, so that two verdicts differ by the model alone."""
+    """The same scenarios every time, so that two results differ by the model alone."""
 
     def __init__(self, families: Sequence[Family], config: Config, collect: Collect) -> None:
         self._collect = collect
@@ -35,7 +35,7 @@ class Validation:
         played = collect(jobs(config, None, self._scenarios, None))
         self._rules = self._by_family([each.violation_rate for each in played])
 
-    def judge(self, networks: Hdrl) -> Verdict:
+    def judge(self, networks: Hdrl) -> Scores:
         episodes = self._collect(jobs(self._config, networks.weights(), self._scenarios, None))
         model, rules = self._by_family([each.violation_rate for each in episodes]), self._rules
         harm = np.maximum(model - rules, 0).mean()
@@ -44,7 +44,7 @@ class Validation:
         scores = {"model": model.mean(), "rules": rules.mean()}
         for name, ours, theirs in zip(self._names, model, rules, strict=True):
             scores |= {f"{name}/model": ours, f"{name}/rules": theirs}
-        return Verdict(float(score), {name: float(x) for name, x in scores.items()})
+        return Scores(float(score), {name: float(x) for name, x in scores.items()})
 
     def _by_family(self, rates: Sequence[float]) -> np.typing.NDArray[np.float64]:
         means: np.typing.NDArray[np.float64] = np.reshape(rates, (len(self._names), -1)).mean(1)

@@ -47,7 +47,7 @@ def _cores(cores: float | None) -> str:
 
 
 def _cpus(cpus: tuple[int, ...]) -> str:
-    """As the kernel spells a list, such as `CPUs 0-3,8`."""
+    """As the kernel writes a list, such as `CPUs 0-3,8`."""
     firsts = [cpu for cpu in cpus if cpu - 1 not in cpus]
     lasts = [cpu for cpu in cpus if cpu + 1 not in cpus]
     spans = zip(sorted(firsts), sorted(lasts), strict=True)

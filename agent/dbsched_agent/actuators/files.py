@@ -34,7 +34,7 @@ class FileWriter:
         for path, record in list(self._files.items()):
             pod = targets.get(record.pod_uid)
             reading = pod.readings.get(path) if pod else None
-            # The kubelet rewrites cpusets in the ordinary course of things.
+            # The kubelet rewrites cpusets in the ordinary spec of things.
             if not _ours(record) and (reading is None or record.knob is Knob.CPUSET):
                 del self._files[path]
             elif (

@@ -15,14 +15,9 @@ from dbsched_api import live
 from dbsched_api.classes import CLASSES
 from dbsched_api.database import Mode
 from dbsched_api.latch import FLEET
-from dbsched_control.snapshot import Activity, Latency, Snapshot, Visibility
+from dbsched_control.snapshot import Activity, Snapshot
 
 MOST_PROCESSES = 200
-_SIGHTS: dict[Visibility, live.SightName] = {
-    Visibility.BLIND: "blind",
-    Visibility.NAMES: "names",
-    Visibility.LOCKS: "locks",
-}
 
 
 def node_state(node: str, result: TickResult) -> live.NodeState:
@@ -46,37 +41,20 @@ def node_state(node: str, result: TickResult) -> live.NodeState:
         overrides=sorted(decision.overrides) if decision else [],
         cores=snapshot and snapshot.cores,
         busy_cores=snapshot and known(snapshot.busy_cores),
-        classes={
-            work_class: live.ClassState(
-                budget=state.budget, usage_cores=state.usage_cores, wait_cores=state.wait_cores
-            )
-            for work_class, state in (decision.classes.items() if decision else ())
-        },
+        classes=decision.classes if decision else {},
         pods=_pods(decided, result.written) if decided else [],
         spared={each.info.full_name: each.off_switch for each in result.switched_off},
         tasks=len(snapshot.tasks) if snapshot else 0,
         processes=processes,
         edges=edges,
-        problems=[
-            live.Problem(reason=problem.reason, message=problem.message, pod=problem.pod)
-            for problem in result.problems
-        ],
+        problems=result.problems,
     )
 
 
 def changes(entries: list[Entry]) -> live.Changes:
     return live.Changes(
         changes=[
-            live.Change(
-                time=datetime.fromtimestamp(time_s, UTC),
-                pod=pod,
-                knob=change.knob,
-                target=change.target,
-                old=change.old,
-                new=change.new,
-                reason=change.reason,
-                revision=revision,
-            )
+            live.Change(time=time_s, pod=pod, revision=revision, **change._asdict())
             for time_s, pod, change, revision in entries
         ]
     )
@@ -99,7 +77,7 @@ def _pods(decided: RevisionResult, written: Written) -> list[live.PodState]:
                 usage_cores=known(row[Measure.CPU_S]),
                 wait_cores=known(row[Measure.WAIT_S]),
                 slo_s=pod.slo_s.get(work_class),
-                latency=_latency(pod.latency.get(work_class)),
+                latency=pod.latency.get(work_class),
             )
             for work_class, row in by_class(rates)
         }
@@ -113,7 +91,7 @@ def _pods(decided: RevisionResult, written: Written) -> list[live.PodState]:
                 role=report.instance.role if report else None,
                 enforced=pod.uid in decided.enforced,
                 hands_off=_why_hands_off(managed, decided),
-                sight=_SIGHTS[pod.visibility],
+                sight=pod.visibility.name.lower(),
                 share=applied.decision.pod_shares.get(pod.uid),
                 usage_cores=sum(container.usage_cores for container in containers),
                 limit_cores=known(rates[pod.work_class.rank, Measure.LIMIT_CORES]),
@@ -136,10 +114,6 @@ def _why_hands_off(managed: ManagedPod, decided: RevisionResult) -> str | None:
     if managed.info.uid in decided.enforced:
         return None
     return "the agent may not write" if managed.entry.mode is Mode.ENFORCE else "it is in Shadow"
-
-
-def _latency(latency: Latency | None) -> live.LatencyState | None:
-    return live.LatencyState.model_validate(latency, from_attributes=True) if latency else None
 
 
 def _graph(decided: RevisionResult) -> tuple[list[live.Process], list[live.Edge]]:

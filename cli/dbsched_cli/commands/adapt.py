@@ -46,9 +46,9 @@ def adapt(
 
         from dbsched_training.adapt import compare, config_map, fine_tuning
 
-        course = fine_tuning(parent, fitted, settings, seed)
+        spec = fine_tuning(parent, fitted, settings, seed)
         with training.collecting(workers, ray) as collect:
-            training.write_bundle(course, out, collect, parent.digest)
+            training.write_bundle(spec, out, collect, parent.digest)
         new, manifest = load(out), out.with_name(f"{out.name}.yaml")
         resource = config_map(out.read_bytes(), namespace)
         manifest.write_text(yaml.safe_dump(resource, sort_keys=False))

@@ -23,7 +23,7 @@ def train(
     from dbsched_api.bundle import digest_of
 
     with training.training_command(out, ray):
-        course = training.shipped_course(preset, config, seed)
+        spec = training.shipped_spec(preset, config, seed)
         with training.collecting(workers, ray) as collect:
-            training.write_bundle(course, out, collect)
+            training.write_bundle(spec, out, collect)
         typer.echo(f"{out}: {digest_of(out.read_bytes())}")

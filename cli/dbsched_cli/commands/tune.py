@@ -23,13 +23,13 @@ def tune(
     a search can be resumed, or extended with more --trials.
     """
     with training.training_command(out, ray):
-        course = training.shipped_course(preset, config, seed)
+        spec = training.shipped_spec(preset, config, seed)
 
         import yaml
 
         from dbsched_training.tune import tune as search
 
         with training.collecting(workers, ray) as collect:
-            best = search(course, trials, training.run_folder(out), collect, typer.echo)
-        out.write_text(yaml.safe_dump(course.config.changed(best).model_dump(), sort_keys=False))
+            best = search(spec, trials, training.run_folder(out), collect, typer.echo)
+        out.write_text(yaml.safe_dump(spec.config.changed(best).model_dump(), sort_keys=False))
         typer.echo(f"Next: dbsched train --config {out} --out model.bundle")

@@ -122,7 +122,7 @@ def advise(bins: Sequence[Bin], others: Sequence[Bin]) -> Advice:
         return Advice(
             Outlook.HELPS,
             f"Its {work} spent {percent(locks)} of its time waiting for locks, while less urgent "
-            "sessions waited for a CPU. If they hold those locks, lending them priority helps.",
+            "sessions waited for a CPU. If they hold those locks, priority inheritance helps.",
             f"Enforce could save at most {percent(locks)} of the time that {work} takes.",
         )
     if contended:

@@ -9,7 +9,8 @@ from rich.tree import Tree
 
 from dbsched_api import bundle
 from dbsched_api.classes import CLASSES
-from dbsched_api.live import NodeState, PodState, Problem, Process, WorkState
+from dbsched_api.live import NodeState, PodState, Process, WorkState
+from dbsched_api.schedule_status import Problem
 from dbsched_cli.terminal import Cell, facts, heading, table, text
 from dbsched_cli.units import cores, duration, percent
 
@@ -59,7 +60,7 @@ def render(state: NodeState) -> RenderableType:
 def pods(states: Sequence[PodState]) -> RenderableType:
     rows: list[Sequence[Cell]] = []
     for pod in sorted(states, key=lambda pod: (pod.work_class.rank, pod.pod)):
-        lead: tuple[Cell, ...] = (pod.pod, _standing(pod), percent(pod.share))
+        lead: tuple[Cell, ...] = (pod.pod, _state(pod), percent(pod.share))
         for kind in CLASSES:
             if work := pod.classes.get(kind):
                 use = (str(work.tasks), cores(work.usage_cores), cores(work.wait_cores))
@@ -71,7 +72,7 @@ def pods(states: Sequence[PodState]) -> RenderableType:
     return table((*columns, ">P99", ">SLO", ">OVER", "SOURCE"), rows)
 
 
-def _standing(pod: PodState) -> Text:
+def _state(pod: PodState) -> Text:
     words = text("enforced", "green") if pod.enforced else text("watched")
     if pod.limit:
         words += text(f", {pod.limit}", "yellow")

@@ -204,7 +204,7 @@ class NoAnswer(Correction):
     @classmethod
     def because(cls, cause: str) -> Self:
         empty = np.empty(0, np.float32)
-        return cls(0, empty, empty, empty, cause=cause)
+        return cls(-1, empty, empty, empty, cause=cause)
 
 
 class Model(Protocol):

@@ -7,7 +7,7 @@ WEIGHT_RANGES = {"v1": (2, 262_144), "v2": (1, 10_000)}
 
 
 def weight(scenario: Scenario, *pods: PodSpec) -> int:
-    """The weight of a pod, or of a tier that holds these pods."""
+    """The weight of a pod, or of a QoS class that holds these pods."""
     request = sum(pod.request for pod in pods if pod.tier is not QosClass.BEST_EFFORT)
     shares = max(int(request * scenario.cores * 1024), 2)
     return shares if scenario.cgroups == "v1" else 1 + (shares - 2) * 9999 // 262_142

@@ -127,13 +127,13 @@ def _finish(world: World, index: int) -> None:
 @inner
 def _hand_over(world: World, pod: int, lock: int) -> None:
     """Give a lock to whoever has waited longest for it."""
-    heir = NONE
+    winner = NONE
     for index in range(world.pods[pod].first, world.pods[pod].end):
         task = world.tasks[index]
-        if task.awaited == lock and (heir == NONE or task.since_s < world.tasks[heir].since_s):
-            heir = index
-    world.holders[lock] = heir
-    if heir != NONE:
-        world.tasks[heir].awaited = NONE
-        world.tasks[heir].locks_held += 1
-        wake(world, heir)
+        if task.awaited == lock and (winner == NONE or task.since_s < world.tasks[winner].since_s):
+            winner = index
+    world.holders[lock] = winner
+    if winner != NONE:
+        world.tasks[winner].awaited = NONE
+        world.tasks[winner].locks_held += 1
+        wake(world, winner)
