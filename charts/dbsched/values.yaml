@@ -35,7 +35,7 @@ operator:
 
 # Agents run on the nodes that policies select.
 agent:
-  # Set no CPU limit: a throttled agent is late to lend priority and late to restore.
+  # Set no CPU limit: a throttled agent is late to lift a lock holder, and late to restore.
   resources:
     requests: {cpu: 100m, memory: 200Mi}
     limits: {memory: 512Mi}

@@ -36,7 +36,7 @@ class Raises:
                 continue
             if group.throttled or container.usage_cores > limit:
                 self._throttled.renew(container.id)
-            # Negative on a full node, so that what was lent is taken back tick by tick.
+            # Negative on a full node, so that a raise is taken back tick by tick.
             idle_cores = snapshot.idle_cores(container.cpus) - promised_cores
             idle_cores -= IDLE_RESERVE * len(container.cpus)
             reach = (container.usage_cores + idle_cores) // RAISE_GRAIN_CORES * RAISE_GRAIN_CORES

@@ -14,6 +14,8 @@ import numpy as np
 from dbsched_api.classes import CLASSES
 from dbsched_control.snapshot import Bools, Floats, Ints
 
+# Bundles store these names, so they stay: `strain` is the SLO ratio, `relief` the floor boost,
+# `rung` the priority level, and a group `rides` if it shares its pod's weight.
 CLASS_FEATURES = (
     "present",
     "usage",

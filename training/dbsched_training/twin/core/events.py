@@ -136,7 +136,7 @@ def _dispatch(world: World, at: int) -> None:
 
 @inner
 def _digest_waits(world: World) -> int:
-    """A number that changes with the waits for which lending could do something."""
+    """A number that changes with the waits that priority inheritance could shorten."""
     digest = 0
     for pod in world.pods:
         if not pod.watched:
