@@ -1,7 +1,6 @@
 """What the sensor and the actuator tell each other. The loop only carries it across."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dbsched_agent.linux.cgroupfs import Version
@@ -19,18 +18,8 @@ class ContainerFiles(NamedTuple):
     effective_cpus: str
 
 
-class PodFiles(NamedTuple):
-    """Where a pod's cgroups were found."""
-
-    info: PodInfo
-    version: Version
-    weight: str
-    quota: str
-    containers: tuple[ContainerFiles, ...]
-
-
-class Reading(NamedTuple):
-    """A setting as the sensor last saw it."""
+class FileValue(NamedTuple):
+    """What a cgroup file held when it was last read."""
 
     value: str
     baseline: str
@@ -38,10 +27,17 @@ class Reading(NamedTuple):
 
 
 class PodTarget(NamedTuple):
-    files: PodFiles
-    readings: Mapping[str, Reading]
+    """Where a pod's cgroups were found, and what the sensor last read in them."""
+
+    info: PodInfo
+    version: Version
+    weight: str
+    """A path, like the next."""
+    quota: str
+    containers: tuple[ContainerFiles, ...]
+    readings: Mapping[str, FileValue] = {}
     """By path."""
-    threads: Mapping[int, Thread]
+    threads: Mapping[int, Thread] = {}
     exclusive: Collection[str] = ()
     """The ids of its containers to which the kubelet has given CPUs of their own."""
     raisable: bool = True
@@ -51,17 +47,16 @@ class PodTarget(NamedTuple):
 
 
 Targets = Mapping[str, PodTarget]
-"""The pods that may be written to, by uid. Each tick makes a new mapping."""
+"""The pods that may be written to, by uid."""
 
 
-@dataclass(frozen=True, slots=True)
-class InForce:
+class InForce(NamedTuple):
     """The settings of ours that are in place."""
 
-    files: Mapping[str, Reading] = field(default_factory=dict)
+    files: Mapping[str, FileValue] = {}
     """By path."""
     tids: Collection[int] = ()
 
-    def reading(self, path: str, value: str) -> Reading:
+    def reading(self, path: str, value: str) -> FileValue:
         ours = self.files.get(path)
-        return ours if ours and ours.value == value else Reading(value, value)
+        return ours if ours and ours.value == value else FileValue(value, value)

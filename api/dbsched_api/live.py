@@ -166,6 +166,8 @@ class Change(Record):
     new: str
     reason: str
     revision: str | None
+    summary: str | None = None
+    """Such as `quota: unlimited -> 0.15 CPU`. An older agent gives none."""
 
 
 class Changes(Record):

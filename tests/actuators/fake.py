@@ -8,8 +8,8 @@ import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dbsched_agent.actuators.kernel import Birth, Kernel
-from dbsched_agent.linux.cgroupfs import parse_cpus, spell_cpus
+from dbsched_agent.linux.cgroupfs import format_cpus, parse_cpus
+from dbsched_agent.linux.kernel import Birth, Kernel
 from testbed.cgroups import Cgroup, Node
 
 CPUS = (0, 1, 2, 3)
@@ -89,9 +89,9 @@ class FakeKernel(Kernel):
         tid = tid or next(self._counter)
         thread = FakeThread(tid, 1, self.now_ticks(), folder)
         if like:
-            elder = self.threads[like]
-            lineage = {} if as_thread else {"pid": tid, "parent_pid": elder.pid}
-            thread = replace(elder, start_ticks=thread.start_ticks, **lineage)
+            parent = self.threads[like]
+            lineage = {} if as_thread else {"pid": tid, "parent_pid": parent.pid}
+            thread = replace(parent, start_ticks=thread.start_ticks, **lineage)
         self.threads[tid] = thread
         self._list(thread.folder)
         return tid
@@ -178,8 +178,8 @@ class FakeKernel(Kernel):
             refuse(errno.ERANGE)
         if had_cpus and not cpus and any(each.folder == folder for each in self.threads.values()):
             refuse(errno.ENOSPC)
-        self._effective(folder).write_text(spell_cpus(cpus or inherited))
-        return spell_cpus(cpus)
+        self._effective(folder).write_text(format_cpus(cpus or inherited))
+        return format_cpus(cpus)
 
     def _effective(self, folder):
         return folder / ("cpuset.cpus.effective" if self.v2 else "cpuset.effective_cpus")

@@ -4,13 +4,14 @@ import math
 
 import pytest
 
+from dbsched_agent.actuators.audit import summary
 from dbsched_agent.actuators.report import Knob
 from dbsched_control.plan import PriorityLevel
 from tests.actuators.worlds import NORMAL, plan
 
 
 def pair(world, **options):
-    """Two pods of one qos_class, and the weight that each has."""
+    """Two pods of one QoS class, and the weight that each has."""
     pods = [world.node.add_pod(name, 1, **options) for name in ("orders", "etl")]
     return *pods, pods[0].cgroup.weight()
 
@@ -34,6 +35,20 @@ def test_weights_go_on_pods_and_come_off_exactly(world):
     ]
     assert world.settings() == before
     assert world.journal_records() == 0
+
+
+def test_each_knobs_change_reads_plainly(fake):
+    _, etl, base = pair(fake)
+    tid = fake.spawn(etl)
+    threads = {"levels": [(tid, PriorityLevel.IDLE)], "confined": [(tid, (1,))]}
+    report = fake.tick(plan([(etl, 10)], [(etl, 0.15)], cpusets=[(etl, (0, 1))], **threads))
+    assert set(map(summary, report.changes)) == {
+        f"weight: {base} -> 10",
+        "quota: unlimited -> 0.15 CPU",
+        "cpuset: any CPU -> CPUs 0-1",
+        "priority: SCHED_OTHER nice 0 -> SCHED_IDLE",
+        "affinity: any CPU -> CPUs 1",
+    }
 
 
 def test_a_raise_is_cut_to_what_lowered_siblings_pay_for(world):

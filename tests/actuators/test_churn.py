@@ -35,7 +35,7 @@ def come_and_go(world):
         confined=[(tid, world.cpus(pods[0])[:1]) for tid in tids],
     )
     assert len(world.tick(wanted).changes) == 4 * len(pods)
-    world.beget(tids[0], "child")
+    world.fork(tids[0], "child")
     pods[1].cgroup.set_weight(77)
     pods[2].resize(2, 2)
     pods[3].restart()

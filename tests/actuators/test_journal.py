@@ -146,7 +146,7 @@ def crash_twice(v2, plans, first_crash, second_crash, torn_share):
                 world.tick(run.plan(parts))
             crashed = False
         for tid, kind in zip(run.tids, ("child", "thread", "child"), strict=True):
-            world.beget(world.beget(tid, kind), "child")
+            world.fork(world.fork(tid, kind), "child")
         world.crash()
         with run.failing(second_crash, crash, crash, torn_share), suppress(Crash):
             world.actuator.restore()
@@ -294,7 +294,7 @@ def test_the_state_folder_alone_restores_a_real_node_beside_a_frozen_agent(real)
     assert real.journal_records() == records
 
 
-def respell(world, old, new):
+def move_mount(world, old, new):
     """Stop the actuator, and leave its journal as one with another mount would have."""
     world.actuator.close()
     with closing(journal.Journal(world.state_dir, world.kernel.boot_id)) as kept:
@@ -313,13 +313,13 @@ def test_the_real_host_restores_what_an_agent_wrote_through_its_pods_mount(real)
     real.tick(
         plan(lowered, levels=[(tid, PriorityLevel.IDLE)], confined=[(tid, real.cpus(etl)[:1])])
     )
-    heir = real.beget(tid, "child")
+    child = real.fork(tid, "child")
     real.node.remove_pod(orders)
-    respell(real, "/sys/fs/cgroup", "/host/cgroup")
+    move_mount(real, "/sys/fs/cgroup", "/host/cgroup")
     assert not restore(real.state_dir).refusals
     settings = real.settings()
     assert (etl.cgroup.weight(), real.journal_records()) == (base, 0)
-    assert settings[tid] == settings[heir] == (NORMAL, real.cpus(etl))
+    assert settings[tid] == settings[child] == (NORMAL, real.cpus(etl))
 
 
 def test_cgroups_are_not_taken_for_gone_by_a_container_that_sees_only_its_own(fake, tmp_path):

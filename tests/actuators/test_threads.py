@@ -27,7 +27,7 @@ def confine(world, pod, tid, level=PriorityLevel.IDLE):
 
 
 def test_a_thread_can_go_to_every_level_and_back(world, tid):
-    ladder = {
+    priorities = {
         PriorityLevel.NICE_10: (os.SCHED_BATCH, 10),
         PriorityLevel.IDLE: (os.SCHED_IDLE, 17),
         PriorityLevel.HIGHEST: (os.SCHED_OTHER, -10),
@@ -35,7 +35,7 @@ def test_a_thread_can_go_to_every_level_and_back(world, tid):
         PriorityLevel.RAISED: (os.SCHED_OTHER, -5),
         PriorityLevel.NORMAL: NORMAL,
     }
-    for level, priority in ladder.items():
+    for level, priority in priorities.items():
         assert len(world.tick(plan(levels=[(tid, level)])).changes) == 1
         assert world.kernel.priority(tid) == priority
     world.tick(plan())
@@ -46,7 +46,7 @@ def test_a_lock_holder_is_lifted_between_ticks(world, pod, tid):
     before = world.settings()
     world.tick(confine(world, pod, tid))
     assert world.kernel.affinity(tid) == world.cpus(pod)[:1]
-    report = world.apply(
+    report = world.adjust(
         Plan(threads={tid: ThreadSetting(PriorityLevel.NORMAL, None, Reason.INHERITANCE)})
     )
     assert report.changes == [
@@ -86,13 +86,13 @@ def test_a_database_that_renices_itself_keeps_its_nice_and_no_policy_of_ours(wor
     demoted = plan(levels=[(tid, PriorityLevel.NICE_10)])
     world.kernel.set_nice(tid, 2)
     world.tick(demoted)
-    heir = world.beget(tid, "thread")
-    world.kernel.set_nice(heir, 0)
+    child = world.fork(tid, "thread")
+    world.kernel.set_nice(child, 0)
     for nice in (0, 2):
         world.kernel.set_nice(tid, nice)
         assert not world.tick(demoted).outside_writes
         assert world.kernel.priority(tid) == (os.SCHED_BATCH, 10 + nice)
-        assert world.kernel.priority(heir) == NORMAL
+        assert world.kernel.priority(child) == NORMAL
     world.kernel.set_nice(tid, 0)
     assert not world.actuator.restore().outside_writes
     assert world.kernel.priority(tid) == NORMAL
@@ -126,62 +126,62 @@ def test_a_thread_that_we_confined_follows_its_cpuset_afterwards(world, pod, tid
     assert world.kernel.affinity(tid) == everywhere
 
 
-def test_heirs_are_lifted_while_their_elder_stays_demoted(world, pod, tid):
+def test_children_are_lifted_while_their_parent_stays_demoted(world, pod, tid):
     wanted = confine(world, pod, tid)
     world.tick(wanted)
-    heirs = [world.beget(tid, kind) for kind in KINDS]
-    assert {world.kernel.priority(each)[0] for each in heirs} == {os.SCHED_IDLE}
+    children = [world.fork(tid, kind) for kind in KINDS]
+    assert {world.kernel.priority(each)[0] for each in children} == {os.SCHED_IDLE}
     assert {each.reason for each in world.tick(wanted).changes} == {"Inherited"}
     settings = world.settings()
-    assert {settings[each] for each in heirs} == {(NORMAL, world.cpus(pod))}
+    assert {settings[each] for each in children} == {(NORMAL, world.cpus(pod))}
     assert settings[tid][0][0] == os.SCHED_IDLE
 
 
 @pytest.mark.parametrize("level", [PriorityLevel.IDLE, PriorityLevel.NICE_10])
-def test_heirs_born_while_the_agent_was_dead_are_lifted_though_their_elder_is_gone(
+def test_children_born_while_the_agent_was_dead_are_lifted_though_their_parent_is_gone(
     world, pod, tid, level
 ):
     second = world.spawn(pod)
     cpu = world.cpus(pod)[:1]
     world.tick(plan(levels=[(tid, level), (second, level)], confined=[(tid, cpu), (second, cpu)]))
     world.crash()
-    heirs = [*(world.beget(tid, kind) for kind in KINDS), world.beget(second, "child")]
+    children = [*(world.fork(tid, kind) for kind in KINDS), world.fork(second, "child")]
     world.end(second)
     assert not world.actuator.restore().refusals
     settings = world.settings()
-    assert {settings[each] for each in (tid, *heirs)} == {(NORMAL, world.cpus(pod))}
+    assert {settings[each] for each in (tid, *children)} == {(NORMAL, world.cpus(pod))}
     assert world.journal_records() == 0
 
 
-def test_an_heir_whose_affinity_a_cpuset_hides_is_freed_too(world, pod, tid):
+def test_a_child_whose_affinity_a_cpuset_hides_is_freed_too(world, pod, tid):
     everywhere = world.cpus(pod)
     world.tick(confine(world, pod, tid))
     world.write(pod.main.cgroup, "cpuset.cpus", str(everywhere[1]))
-    heir = world.beget(tid, "child")
+    child = world.fork(tid, "child")
     assert not world.actuator.restore().refusals
     world.write(pod.main.cgroup, "cpuset.cpus", ",".join(map(str, everywhere)))
-    assert world.settings()[heir] == (NORMAL, everywhere)
+    assert world.settings()[child] == (NORMAL, everywhere)
 
 
-def test_what_an_heir_inherited_is_not_taken_for_its_baseline(world, tid):
+def test_what_a_child_inherited_is_not_taken_for_its_baseline(world, tid):
     world.tick(plan(levels=[(tid, PriorityLevel.RAISED)]))
-    heir = world.beget(tid, "thread")
+    child = world.fork(tid, "thread")
     world.now_s += 10
-    world.tick(plan(levels=[(tid, PriorityLevel.RAISED), (heir, PriorityLevel.NICE_10)]))
-    assert world.kernel.priority(heir) == (os.SCHED_BATCH, 10)
+    world.tick(plan(levels=[(tid, PriorityLevel.RAISED), (child, PriorityLevel.NICE_10)]))
+    assert world.kernel.priority(child) == (os.SCHED_BATCH, 10)
     world.actuator.restore()
-    assert world.kernel.priority(heir) == NORMAL
+    assert world.kernel.priority(child) == NORMAL
 
 
-def test_an_heir_keeps_the_nice_that_it_added_itself(world, tid):
+def test_a_child_keeps_the_nice_that_it_added_itself(world, tid):
     world.tick(plan(levels=[(tid, PriorityLevel.NICE_10)]))
-    heir = world.beget(tid, "child")
-    world.kernel.set_nice(heir, 12)
+    child = world.fork(tid, "child")
+    world.kernel.set_nice(child, 12)
     world.actuator.restore()
-    assert world.kernel.priority(heir) == (os.SCHED_OTHER, 2)
+    assert world.kernel.priority(child) == (os.SCHED_OTHER, 2)
 
 
-def test_a_process_that_a_person_started_idle_or_pinned_is_no_heir(world, pod, tid):
+def test_a_process_that_a_person_started_idle_or_pinned_is_not_swept(world, pod, tid):
     world.tick(confine(world, pod, tid))
     world.crash()
     backup = world.spawn(pod)
@@ -206,7 +206,7 @@ def test_another_thread_with_the_same_id_is_not_touched(fake):
     stranger = fake.node.add_pod("stranger")
     fake.kernel.start(stranger.main.cgroup.path, tid=tid)
     fake.kernel.set_nice(tid, -5)
-    assert not fake.apply(plan(levels=[(tid, PriorityLevel.IDLE)])).changes
+    assert not fake.adjust(plan(levels=[(tid, PriorityLevel.IDLE)])).changes
     assert not fake.actuator.restore().changes
 
 

@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 
 from dbsched_agent.actuators.actuator import Actuator
-from dbsched_agent.actuators.kernel import Kernel
 from dbsched_agent.inputs.pods import parse_pod
 from dbsched_agent.linux import cgroupfs
+from dbsched_agent.linux.kernel import Kernel
 from dbsched_agent.linux.machine import Machine
 from dbsched_agent.linux.threads import Thread
 from dbsched_agent.sensors.sensor import Sensor
@@ -49,6 +49,9 @@ class World:
 
     def apply(self, plan):
         return self.actuator.apply(plan, self.sensor.targets, self.now_s)
+
+    def adjust(self, plan):
+        return self.actuator.adjust(plan, self.sensor.targets, self.now_s)
 
     def tick(self, plan):
         self.sense()
@@ -108,12 +111,12 @@ class FakeWorld(World):
     def spawn(self, pod):
         return self.kernel.start(pod.main.cgroup.path)
 
-    def beget(self, tid, kind):
-        heir = self.kernel.start(None, like=tid, as_thread=kind == "thread")
+    def fork(self, tid, kind):
+        child = self.kernel.start(None, like=tid, as_thread=kind == "thread")
         if kind != "orphan":
-            return heir
-        orphan = self.kernel.start(None, like=heir)
-        self.kernel.end(heir)
+            return child
+        orphan = self.kernel.start(None, like=child)
+        self.kernel.end(child)
         return orphan
 
     def end(self, tid):
@@ -135,7 +138,7 @@ class RealWorld(World):
         self._puppets[tid] = puppet
         return tid
 
-    def beget(self, tid, kind):
+    def fork(self, tid, kind):
         print(kind, file=self._puppets[tid].stdin)
         return int(self._puppets[tid].stdout.readline())
 

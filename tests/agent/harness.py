@@ -17,7 +17,7 @@ from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.loop import Loop
 from dbsched_agent.pods import ContainerInfo, PodInfo
 from dbsched_agent.state import StateDir
-from dbsched_agent.targets import ContainerFiles, InForce, PodFiles, PodTarget, Reading
+from dbsched_agent.targets import ContainerFiles, FileValue, InForce, PodTarget
 from dbsched_agent.telemetry.metrics import AgentCollector
 from dbsched_agent.telemetry.reporter import Reporter
 from dbsched_api.bundle import digest_of
@@ -140,14 +140,14 @@ class ScriptedSensor:
 
     @property
     def targets(self):
-        def files(uid, info):
+        def target(uid, info):
             quotas = (f"{uid}/quota",)
             containers = [
                 ContainerFiles(each, "", "", quotas, None, "") for each in info.containers
             ]
-            return PodFiles(info, V1, f"{uid}/weight", "", tuple(containers))
+            return PodTarget(info, V1, f"{uid}/weight", "", tuple(containers))
 
-        return {uid: PodTarget(files(uid, each.info), {}, {}) for uid, each in self.actors.items()}
+        return {uid: target(uid, each.info) for uid, each in self.actors.items()}
 
     def threads(self, uid):
         threads = PodThreads()
@@ -305,7 +305,7 @@ class Harness:
     @property
     def in_force(self):
         files = {
-            f"{name}/{knob}": Reading(f"{setting.value:.0f}", "")
+            f"{name}/{knob}": FileValue(f"{setting.value:.0f}", "")
             for knob, settings in (("weight", self.plan.weights), ("quota", self.plan.quotas))
             for name, setting in settings.items()
             if knob not in self.refused
@@ -318,6 +318,8 @@ class Harness:
     def apply(self, plan, targets, now_s):
         self.plan, report, self.report = plan, self.report, Report()
         return report
+
+    adjust = apply
 
     def restore(self):
         self.plan = Plan()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from dbsched_agent.actuators import settings
+from dbsched_agent.actuators import cgroup_knobs
 from dbsched_agent.actuators.report import Report
 from dbsched_agent.inputs.pods import parse_pod
 from dbsched_agent.linux import cgroupfs
@@ -80,7 +80,7 @@ def test_a_pod_is_found_in_every_qos_class_under_every_runtime(tmp_path, sense, 
             top = root if v2 else root / "cpu,cpuacct"
             folder = make(top, f"{LAYOUTS[layout](qos)}/{name}", v2)
             sensor, snapshot = sense(root=root)
-            files = sensor.targets[UID].files
+            files = sensor.targets[UID]
             assert os.path.dirname(files.weight) == str(folder.parent)
             assert os.path.dirname(files.containers[0].thread_list) == str(folder)
             assert (snapshot.pods[0].qos_class, snapshot.weight_range[0]) == (
@@ -94,7 +94,7 @@ def test_v1_controllers_may_be_mounted_apart_with_pods_at_different_depths(tmp_p
     account = make(tmp_path / "cpuacct", f"b/c/kubepods/pod{UID}/{ID}", v2=False)
     (make_cgroup(tmp_path / "unified", v2=True) / "cgroup.controllers").write_text("hugetlb")
     for root in (tmp_path, tmp_path / "cpu"):
-        (container,) = sense(root=root)[0].targets[UID].files.containers
+        (container,) = sense(root=root)[0].targets[UID].containers
         assert (container.usage, container.cpuset) == (str(account / "cpuacct.usage"), None)
 
 
@@ -111,7 +111,7 @@ def test_a_static_pod_is_found_by_its_hash(tmp_path, sense):
 def test_of_two_nodes_static_pods_the_one_with_our_container_is_ours(tmp_path, sense):
     make(tmp_path, f"docker/a/kubepods/pod{UID}/{'0' * 64}")
     ours = make(tmp_path, f"docker/b/kubepods/pod{UID}/{ID}")
-    assert sense()[0].targets[UID].files.weight == str(ours.parent / "cpu.weight")
+    assert sense()[0].targets[UID].weight == str(ours.parent / "cpu.weight")
 
 
 def test_under_crun_the_limit_is_the_tightest_and_threads_are_in_the_subgroup(tmp_path, sense):
@@ -140,7 +140,7 @@ def test_under_crun_a_raise_reaches_every_level_that_has_the_limit(tmp_path, sen
         (level / "cpu.max").write_text("100000 100000")
     sensor, snapshot = sense(raiseLimit={"ceiling": "200%"})
     assert snapshot.containers[0].ceiling_cores == 2
-    wanted = settings.wants(
+    wanted = cgroup_knobs.wants(
         Plan(quotas={ID: Setting(2, Reason.THROTTLED)}), sensor.targets, (), Report()
     )
     assert {path: want.value for path, want in wanted.items()} == {

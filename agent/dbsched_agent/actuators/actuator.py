@@ -4,19 +4,19 @@ Restoring needs only the state folder, and imports nothing beyond the standard l
 """
 
 import math
-from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
-from dbsched_agent.actuators import settings
+from dbsched_agent.actuators import cgroup_knobs
 from dbsched_agent.actuators.drift import DriftDetector
 from dbsched_agent.actuators.files import FileWriter
+from dbsched_agent.actuators.inherited import InheritedSettings
 from dbsched_agent.actuators.journal import Journal, JournalError
-from dbsched_agent.actuators.kernel import CGROUP_ROOT, Kernel, OutOfSight
 from dbsched_agent.actuators.report import Report
 from dbsched_agent.actuators.threads import ThreadWriter
+from dbsched_agent.linux.kernel import CGROUP_ROOT, Kernel, NotVisible
 from dbsched_agent.targets import InForce, Targets
-from dbsched_control.plan import Plan, ThreadSetting
+from dbsched_control.plan import Plan
 
 JOURNAL_RETRY_S = 10.0
 ATTEMPTS = 3
@@ -46,9 +46,10 @@ class Actuator:
         self._journal = Journal(state_dir, kernel.boot_id) if journal is None else journal
         self._drift = DriftDetector()
         self._files = FileWriter(self._journal, kernel, self._drift)
-        self._threads = ThreadWriter(self._journal, kernel, self._drift)
-        self._targets: Targets | None = None
+        self._inherited = InheritedSettings(self._journal, kernel)
+        self._threads = ThreadWriter(self._journal, kernel, self._drift, self._inherited)
         self._files_asked: object = None
+        """What the files were last made to match, so that `adjust` can skip them."""
         self._fault: tuple[float, str | None] = (-math.inf, None)
         """Until when nothing is to be changed, because the journal could not be written."""
 
@@ -61,35 +62,22 @@ class Actuator:
         return self._drift.held_off(now_s)
 
     def apply(self, plan: Plan, targets: Targets, now_s: float) -> Report:
-        """Put the plan in force, and everything else back at its baseline.
+        """Once a tick: put the plan in force, and everything else back at its baseline.
 
-        With new `targets`, which is once a tick, it also looks for others' writes and for heirs.
-        Otherwise it costs only as much as the plan has changed.
+        It also looks for others' writes, and for threads that have inherited a setting.
         """
-        report = self._report()
-        self._drift.now_s = now_s
-        tick, self._targets = targets is not self._targets, targets
-        if tick:
-            self._files_asked = None
-            self._drift.follow(targets, report)
-            self._threads.read_back()
-        if now_s < self._fault[0]:
-            plan, report.journal_fault = Plan(), self._fault[1]
-        try:
-            self._enforce(plan, targets, report)
-            if tick:
-                self._threads.heirs.patrol(now_s, report)
-            self._journal.save()
-        except JournalError as error:
-            report.journal_fault = str(error)
-            self._fault = (now_s + JOURNAL_RETRY_S, report.journal_fault)
-            self._enforce(Plan(), targets, report)
-            self._threads.heirs.patrol(now_s, report)
-        return report
+        report, self._files_asked = self._open_report(now_s), None
+        self._drift.update(targets, report)
+        self._threads.read_back()
+        return self._write(plan, targets, report, sweep=True)
+
+    def adjust(self, plan: Plan, targets: Targets, now_s: float) -> Report:
+        """Between ticks: write what has changed in the plan, and look at nothing else."""
+        return self._write(plan, targets, self._open_report(now_s), sweep=False)
 
     def restore(self) -> Report:
         """Put everything back. What could not be stays in the journal, and is a refusal."""
-        report = self._report()
+        report = self._open_report(0.0)
         for attempt in range(ATTEMPTS):
             if attempt and not len(self._journal):
                 break
@@ -98,8 +86,8 @@ class Actuator:
             self._enforce(Plan(), {}, report)
             if self._journal.containers.records:
                 self._kernel.await_forks()
-                self._threads.heirs.patrol(self._drift.now_s, report, last=True)
-        self._drift.judge(report, math.inf)
+                self._inherited.sweep_due(report, last=True)
+        self._drift.attribute(report, math.inf)
         try:
             self._journal.save()
         except JournalError as error:
@@ -110,20 +98,40 @@ class Actuator:
         """Give up the journal. It undoes nothing."""
         self._journal.close()
 
-    def _report(self) -> Report:
+    def _open_report(self, now_s: float) -> Report:
+        """Damage to the journal goes into the first report alone."""
         damage, self._journal.damage = self._journal.damage, None
-        return Report(journal_fault=damage)
+        return Report(now_s, journal_fault=damage)
+
+    def _write(self, plan: Plan, targets: Targets, report: Report, sweep: bool) -> Report:
+        """While the journal cannot be written, restore instead."""
+        if report.now_s < self._fault[0]:
+            plan, report.journal_fault = Plan(), self._fault[1]
+        try:
+            self._enforce(plan, targets, report)
+            if sweep:
+                self._inherited.sweep_due(report)
+            self._journal.save()
+        except JournalError as error:
+            report.journal_fault = str(error)
+            self._fault = (report.now_s + JOURNAL_RETRY_S, report.journal_fault)
+            self._enforce(Plan(), targets, report)
+            self._inherited.sweep_due(report)
+        return report
 
     def _enforce(self, plan: Plan, targets: Targets, report: Report) -> None:
         """Threads come first: a lock holder may be waiting to be lifted."""
-        held = self._drift.held_off()
-        self._threads.apply(_outside(plan.threads, held, targets), targets, report)
+        held, threads = self.held_off(report.now_s), plan.threads
+        for pod in (targets[uid] for uid in held & targets.keys()):
+            threads = {tid: setting for tid, setting in threads.items() if tid not in pod.threads}
+        self._threads.apply(threads, targets, report)
         asked = (plan.weights, plan.quotas, plan.cpusets, held)
         if asked != self._files_asked:
             self._files_asked = None
-            self._files.apply(settings.wants(plan, targets, held, report), targets, report)
+            wanted = cgroup_knobs.wants(plan, targets, held, report) if any(asked[:3]) else {}
+            self._files.apply(wanted, targets, report)
             self._files_asked = asked
-        if self._drift.held_off() - held:
+        if self.held_off(report.now_s) - held:
             self._enforce(plan, targets, report)
 
 
@@ -134,16 +142,7 @@ def _follow_mount(journal: Journal, kernel: Kernel) -> None:
     for path, identity in cgroups.items():
         try:
             kernel.exists(path, identity)
-        except OutOfSight:
+        except NotVisible:
             if (mount := kernel.other_mount(path, identity)) is not None:
                 journal.remount(mount, CGROUP_ROOT)
                 return
-
-
-def _outside(
-    threads: Mapping[int, ThreadSetting], held: set[str], targets: Targets
-) -> Mapping[int, ThreadSetting]:
-    """The settings of threads in pods that we are not keeping off."""
-    for pod in (targets[uid] for uid in held & targets.keys()):
-        threads = {tid: setting for tid, setting in threads.items() if tid not in pod.threads}
-    return threads

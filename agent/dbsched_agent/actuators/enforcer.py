@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from dbsched_agent.actuators.actuator import Actuator
-from dbsched_agent.actuators.audit import Audit
+from dbsched_agent.actuators.audit import Audit, in_words
 from dbsched_agent.actuators.journal import JournalError
 from dbsched_agent.actuators.report import Report, Writer
 from dbsched_agent.registry import ManagedPod
@@ -54,7 +54,7 @@ class Enforcer:
         self._has_journal = False
         self._revision: str | None = None
         self._reset: set[str] = set()
-        self._stepped_in: dict[str, str] = {}
+        self._outside_writes: dict[str, str] = {}
         self._refusals: dict[str, tuple[float, str]] = {}
         self._fault: tuple[float, str] | None = None
 
@@ -108,23 +108,24 @@ class Enforcer:
 
     def adjust(self, plan: Plan, targets: Targets, revision: str | None, now_s: float) -> None:
         """Between ticks."""
-        self.apply(plan, targets, revision, now_s)
+        self._revision = revision or self._revision
+        if self._actuator:
+            self._note(self._actuator.adjust(plan, targets, now_s), now_s)
 
     def end_tick(self, targets: Targets, uids: Collection[str], now_s: float) -> Written:
         reset, self._reset, held_off = self._reset, set(), self.held_off(now_s)
-        self._stepped_in = {uid: text for uid, text in self._stepped_in.items() if uid in held_off}
+        self._outside_writes = {
+            uid: text for uid, text in self._outside_writes.items() if uid in held_off
+        }
         disturbed = dict.fromkeys(reset, "Reset") | dict.fromkeys(held_off, "Stopped")
         if self._unsupervised or self._fault:
             disturbed = dict.fromkeys(uids, "Stopped" if self._unsupervised else "JournalFault")
         in_force = self.in_force or InForce()
-        pods = {uid: each.files for uid, each in targets.items()} if in_force.files else {}
-        containers = [container for files in pods.values() for container in files.containers]
+        pods = targets if in_force.files else {}
+        containers = [container for pod in pods.values() for container in pod.containers]
+        weights = {uid: in_force.files.get(pod.weight) for uid, pod in pods.items()}
         return Written(
-            weights={
-                uid: int(ours.value)
-                for uid, files in pods.items()
-                if (ours := in_force.files.get(files.weight))
-            },
+            weights={uid: int(ours.value) for uid, ours in weights.items() if ours},
             quotas={each.info.id for each in containers if in_force.files.keys() & each.quotas},
             cpusets={each.info.id for each in containers if each.cpuset in in_force.files},
             tids=frozenset(in_force.tids),
@@ -142,8 +143,8 @@ class Enforcer:
         if self._fault:
             message = f"{self._fault[1]}; nothing is changed that cannot be journalled"
             yield Problem(reason="JournalFault", message=message)
-        for uid in self._stepped_in.keys() & pods.keys():
-            yield pods[uid].problem("OutsideWrite", self._stepped_in[uid])
+        for uid in self._outside_writes.keys() & pods.keys():
+            yield pods[uid].problem("OutsideWrite", self._outside_writes[uid])
         for uid in self._refusals.keys() & pods.keys():
             yield pods[uid].problem("WriteRefused", self._refusals[uid][1])
 
@@ -152,10 +153,11 @@ class Enforcer:
         for write in report.outside_writes:
             self._reset.add(write.pod_uid)
             if write.writer is Writer.PERSON:
-                self._stepped_in[write.pod_uid] = (
-                    f"someone else changed its {write.knob} from {write.expected} to {write.found}."
-                    " That value stands, and dbsched leaves the pod alone for a while. If this "
-                    "recurs, look for another CPU manager on the node."
+                old, new = (in_words(write.knob, each) for each in (write.expected, write.found))
+                self._outside_writes[write.pod_uid] = (
+                    f"someone else changed its {write.knob} from {old} to {new}. That value is "
+                    "kept, and dbsched leaves the pod alone for a while. If this recurs, look for "
+                    "another CPU manager on the node."
                 )
         for refusal in report.refusals:
             self._refusals[refusal.pod_uid] = now_s, f"its {refusal.knob}: {refusal.cause}"

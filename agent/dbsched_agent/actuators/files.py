@@ -8,15 +8,18 @@ import errno
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 
+from dbsched_agent.actuators.cgroup_knobs import CGROUP_KNOBS, Want
 from dbsched_agent.actuators.drift import DriftDetector
 from dbsched_agent.actuators.journal import Journal
-from dbsched_agent.actuators.kernel import Kernel, OutOfSight
 from dbsched_agent.actuators.records import FileRecord
-from dbsched_agent.actuators.report import Change, Knob, OutsideWrite, Refusal, Report, Undo, Writer
-from dbsched_agent.actuators.settings import Want
+from dbsched_agent.actuators.report import Change, OutsideWrite, Report, Undo, Writer
 from dbsched_agent.linux import cgroupfs
-from dbsched_agent.targets import Reading, Targets
+from dbsched_agent.linux.kernel import Kernel, NotVisible
+from dbsched_agent.targets import FileValue, Targets
+
+_GONE = (errno.ENOENT, errno.ENODEV)
 
 
 class FileWriter:
@@ -25,17 +28,17 @@ class FileWriter:
         self._files = dict(journal.files.records)
         """Those in the journal, and those back at their baselines, which a person may yet write."""
 
-    def in_force(self) -> dict[str, Reading]:
+    def in_force(self) -> dict[str, FileValue]:
         records = self._journal.files.records.values()
-        return {each.path: Reading(each.written[0], each.baseline) for each in records}
+        return {each.path: FileValue(each.written[0], each.baseline) for each in records}
 
     def apply(self, wanted: Mapping[str, Want], targets: Targets, report: Report) -> None:
         """Raises `JournalError` before any write if the journal will not take it."""
         for path, record in list(self._files.items()):
             pod = targets.get(record.pod_uid)
             reading = pod.readings.get(path) if pod else None
-            # The kubelet rewrites cpusets in the ordinary spec of things.
-            if not _ours(record) and (reading is None or record.knob is Knob.CPUSET):
+            transient = CGROUP_KNOBS[record.knob].rewritten_by_kubelet
+            if not _ours(record) and (reading is None or transient):
                 del self._files[path]
             elif (
                 reading is None
@@ -44,22 +47,23 @@ class FileWriter:
             ):
                 self._read_back(record, report)
         for path in wanted.keys() - self._files.keys():
-            self._adopt(path, wanted[path])
-        if not self._goals(wanted):
+            uid, knob, _, _, baseline = wanted[path]
+            with suppress(FileNotFoundError):
+                identity = self._kernel.identity(path)
+                self._rebase(FileRecord(path, uid, knob, identity, "", ()), baseline)
+        if not self._goals(wanted, report.now_s):
             return
 
-        unreadable = {
-            path for path, each in list(self._files.items()) if not self._read_back(each, report)
-        }
-        goals = {path: goal for path, goal in self._goals(wanted).items() if path not in unreadable}
-        records = [self._files[path] for path in goals]
+        read = {each.path for each in list(self._files.values()) if self._read_back(each, report)}
+        goals = self._goals(wanted, report.now_s)
+        records = [self._files[path] for path in goals if path in read]
         for record in records:
             self._journal.files.put(record._replace(written=(*record.written, goals[record.path])))
         try:
             if any(goals[record.path] != record.baseline for record in records):
                 self._journal.save()
             slack = self._slack()
-            for record in sorted(records, key=lambda each: _turn(each, goals[each.path])):
+            for record in sorted(records, key=lambda each: _write_order(each, goals[each.path])):
                 goal = goals[record.path]
                 reason = wanted[record.path].reason if goal != record.baseline else Undo.RESTORE
                 parent = _parent(record.path)
@@ -70,33 +74,25 @@ class FileWriter:
             for record in records:
                 self._keep(self._files[record.path])
 
-    def _goals(self, wanted: Mapping[str, Want]) -> dict[str, str]:
+    def _goals(self, wanted: Mapping[str, Want], now_s: float) -> dict[str, str]:
         """The files that should change, and to what."""
-        held = self._drift.held_off()
+        held = self._drift.held_off(now_s)
         goals = {}
         for path, record in self._files.items():
             want = wanted.get(path)
             if want is None or want.baseline != record.baseline or record.pod_uid in held:
                 goals[path] = record.baseline
-            elif self._drift.mid_resize(record.pod_uid):
+            elif self._drift.mid_resize(record.pod_uid, now_s):
                 # Between our last look and our write, the kubelet's could be lost.
                 goals[path] = record.written[0]
             else:
                 goals[path] = want.value
-        weights = [each for each in self._files.values() if each.knob is Knob.WEIGHT]
+        weights = [each for each in self._files.values() if _zero_sum(each)]
         goals |= _within_budget(weights, goals)
         return {path: goal for path, goal in goals.items() if goal != self._files[path].written[0]}
 
-    def _adopt(self, path: str, want: Want) -> None:
-        try:
-            identity = self._kernel.identity(path)
-        except FileNotFoundError:
-            return
-        record = FileRecord(path, want.pod_uid, want.knob, identity, "", ())
-        self._rebase(record, want.baseline)
-
     def _rebase(self, record: FileRecord, baseline: str) -> None:
-        witness = cgroupfs.child_weights(record.path) if record.knob is Knob.WEIGHT else ()
+        witness = cgroupfs.child_weights(record.path) if _zero_sum(record) else ()
         self._keep(record._replace(baseline=baseline, written=(baseline,), witness=witness))
 
     def _keep(self, record: FileRecord) -> None:
@@ -111,10 +107,10 @@ class FileWriter:
         path = record.path
         try:
             if not self._kernel.exists(path, record.identity):
-                raise FileNotFoundError(path)
+                raise OSError(errno.ENOENT, path)
             found = cgroupfs.read_setting(path)
         except OSError as error:
-            if isinstance(error, FileNotFoundError) or error.errno == errno.ENODEV:
+            if error.errno in _GONE:
                 del self._files[path]
                 self._journal.files.drop(path)
             else:
@@ -127,11 +123,11 @@ class FileWriter:
         folder, expected = os.path.dirname(path), record.written[-1]
         write = OutsideWrite(record.pod_uid, record.knob, folder, expected, found, Writer.PERSON)
         if resized:
-            self._drift.notice(write._replace(writer=Writer.RESIZE), report)
+            self._drift.record(write._replace(writer=Writer.RESIZE), report)
         elif found == record.baseline:
-            self._drift.notice(write._replace(writer=Writer.RESET), report)
+            self._drift.record(write._replace(writer=Writer.RESET), report)
         else:
-            self._drift.doubt(write, report)
+            self._drift.record_unexplained(write, report)
         self._rebase(record, found)
         return True
 
@@ -144,7 +140,7 @@ class FileWriter:
                 return
             goal = self._put(path, goal)
         except OSError as error:
-            if not isinstance(error, FileNotFoundError) and error.errno != errno.ENODEV:
+            if error.errno not in _GONE:
                 _refuse(record, error, report)
             return
         baseline = goal if undoing else record.baseline
@@ -154,7 +150,7 @@ class FileWriter:
 
     def _put(self, path: str, setting: str) -> str:
         try:
-            self._kernel.write(path, cgroupfs.spell_setting(path, setting))
+            self._kernel.write(path, cgroupfs.format_setting(path, setting))
         except OSError as error:
             if setting or error.errno != errno.ENOSPC:
                 raise
@@ -172,7 +168,7 @@ class FileWriter:
 
 def _growth(record: FileRecord, setting: str) -> int:
     """What this setting would add to the weights under its parent."""
-    return int(setting) - int(record.written[0]) if record.knob is Knob.WEIGHT else 0
+    return int(setting) - int(record.written[0]) if _zero_sum(record) else 0
 
 
 def _within_budget(weights: Iterable[FileRecord], goals: Mapping[str, str]) -> dict[str, str]:
@@ -188,20 +184,18 @@ def _within_budget(weights: Iterable[FileRecord], goals: Mapping[str, str]) -> d
     }
 
 
-def _turn(record: FileRecord, goal: str) -> tuple[int, int]:
+def _write_order(record: FileRecord, goal: str) -> tuple[int, int]:
     """Lower from the inside out; then raise from the outside in, up to baselines first."""
-    depth, old = record.path.count("/"), record.written[0]
-    if record.knob is Knob.CPUSET:
-        return 0, 0
-    size = float if record.knob is Knob.WEIGHT else cgroupfs.quota_cores
-    if size(goal) < size(old):
+    depth, size = record.path.count("/"), CGROUP_KNOBS[record.knob].size
+    new, old, baseline = size(goal), size(record.written[0]), size(record.baseline)
+    if new < old:
         return 0, -depth
-    return 1 + (record.knob is Knob.WEIGHT and size(goal) > size(record.baseline)), depth
+    return (1 + (_zero_sum(record) and new > baseline), depth) if new else (0, 0)
 
 
 def _shows_resize(record: FileRecord, found: str) -> bool:
     """A resize to the very weight that we wrote leaves no trace in the pod's own file."""
-    if record.knob is not Knob.WEIGHT:
+    if not _zero_sum(record):
         return False
     containers = cgroupfs.child_weights(record.path)
     return (
@@ -210,6 +204,10 @@ def _shows_resize(record: FileRecord, found: str) -> bool:
         and cgroupfs.adds_up(record.path, containers, int(found))
         and not cgroupfs.adds_up(record.path, containers, int(record.baseline))
     )
+
+
+def _zero_sum(record: FileRecord) -> bool:
+    return CGROUP_KNOBS[record.knob].zero_sum
 
 
 def _ours(record: FileRecord) -> bool:
@@ -221,5 +219,5 @@ def _parent(path: str) -> str:
 
 
 def _refuse(record: FileRecord, error: OSError, report: Report) -> None:
-    cause = str(error) if isinstance(error, OutOfSight) else f"the kernel said: {error.strerror}"
-    report.refuse(Refusal(record.pod_uid, record.knob, os.path.dirname(record.path), cause))
+    cause = str(error) if isinstance(error, NotVisible) else f"the kernel said: {error.strerror}"
+    report.refuse(record.pod_uid, record.knob, os.path.dirname(record.path), cause)

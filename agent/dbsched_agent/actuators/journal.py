@@ -17,7 +17,6 @@ from dbsched_agent.actuators.records import (
     ContainerRecord,
     FileRecord,
     Mark,
-    Record,
     ThreadRecord,
     remounted,
 )
@@ -54,7 +53,7 @@ class Section(Generic[K, R]):
         key: Any = record.key
         if self.records.get(key) != record:
             self.records[key], self.dirty = record, True
-            self.lines[key] = _seal({self._kind: record._asdict()}, self._seed)
+            self.lines[key] = _line({self._kind: record._asdict()}, self._seed)
 
     def drop(self, key: K) -> None:
         if self.records.pop(key, None):
@@ -106,7 +105,7 @@ class Journal:
             body = b"".join(lines if copy.name == JOURNAL_COPIES[0] else reversed(lines))
             header = {"version": VERSION, "boot": self._boot_id, "checksum": zlib.crc32(body)}
             try:
-                self._write(copy, _seal(header, 0) + body)
+                self._write(copy, _line(header, 0) + body)
             except OSError as error:
                 self._repair_first(copy)
                 raise JournalError(f"cannot write {copy}: {error.strerror}") from error
@@ -114,7 +113,7 @@ class Journal:
             section.dirty = False
 
     def remount(self, old: str, new: str) -> None:
-        """Spell its paths for another mount. It is then good only for undoing.
+        """Rewrite its paths for another mount. It is then good only for undoing.
 
         It is not saved again until it is empty, so what is left is still there for its author.
         """
@@ -157,7 +156,7 @@ class Journal:
         for copy in list(self._copies):
             content = copy.read_bytes().rstrip(b"\0") if copy.exists() else b""
             first, _, body = content.partition(b"\n")
-            header = next(_unseal(first, 0), None)
+            header = next(_checked_entries(first, 0), None)
             if header and header["boot"] != self._boot_id:
                 continue
             if header and header["version"] != VERSION:
@@ -173,39 +172,31 @@ class Journal:
         if salvage and not whole:
             self.damage = "the journal was damaged; only its intact records could be undone"
         for content in whole[:1] or salvage:
-            for entry in _unseal(content, self._seed):
-                self._put(_decode(entry))
+            for entry in _checked_entries(content, self._seed):
+                self._decode(entry)
 
-    def _put(self, record: Record) -> None:
-        match record:
-            case FileRecord():
-                self.files.put(record)
-            case ThreadRecord():
-                self.threads.put(record)
-            case ContainerRecord():
-                self.containers.put(record)
+    def _decode(self, entry: dict[str, Any]) -> None:
+        ((kind, fields),) = entry.items()
+        fields = {name: _frozen(value) for name, value in fields.items()}
+        if kind == "container":
+            marks = tuple(Mark(Knob(knob), *rest) for knob, *rest in fields.pop("marks"))
+            self.containers.put(ContainerRecord(**fields, marks=marks))
+        elif kind == "file":
+            self.files.put(FileRecord(knob=Knob(fields.pop("knob")), **fields))
+        else:
+            self.threads.put(ThreadRecord(knob=Knob(fields.pop("knob")), **fields))
 
 
-def _seal(entry: dict[str, Any], seed: int) -> bytes:
+def _line(entry: dict[str, Any], seed: int) -> bytes:
     text = json.dumps(entry, separators=(",", ":")).encode()
     return b"%08x %s\n" % (zlib.crc32(text, seed), text)
 
 
-def _unseal(content: bytes, seed: int) -> Iterator[dict[str, Any]]:
+def _checked_entries(content: bytes, seed: int) -> Iterator[dict[str, Any]]:
     for line in content.split(b"\n"):
         checksum, _, text = line.partition(b" ")
         if text and checksum == b"%08x" % zlib.crc32(text, seed):
             yield json.loads(text)
-
-
-def _decode(entry: dict[str, Any]) -> Record:
-    ((kind, fields),) = entry.items()
-    fields = {name: _frozen(value) for name, value in fields.items()}
-    if kind == "container":
-        fields["marks"] = tuple(Mark(Knob(knob), *rest) for knob, *rest in fields["marks"])
-        return ContainerRecord(**fields)
-    fields["knob"] = Knob(fields["knob"])
-    return FileRecord(**fields) if kind == "file" else ThreadRecord(**fields)
 
 
 def _frozen(value: Any) -> Any:

@@ -7,13 +7,7 @@ since a crash could leave either.
 from typing import NamedTuple
 
 from dbsched_agent.actuators.report import Knob
-
-Identity = tuple[int, int]
-"""A cgroup's device and inode, which tell it from a later one of the same name."""
-Value = tuple[int, ...]
-"""A thread's priority, as (policy, nice), or its affinity."""
-ANY_CPU: Value = ()
-"""The affinity of a thread that follows its cpuset wherever that goes."""
+from dbsched_agent.linux.kernel import Identity, Value
 
 
 class FileRecord(NamedTuple):

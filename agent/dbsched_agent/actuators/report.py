@@ -66,15 +66,17 @@ class Refusal(NamedTuple):
 
 @dataclass(slots=True)
 class Report:
-    """The outcome of one `apply` or `restore`."""
+    """The outcome of one `apply`, `adjust` or `restore`."""
 
+    now_s: float = 0.0
+    """When it began. A restore waits for nothing, and so needs no clock."""
     changes: list[Change] = field(default_factory=list)
     outside_writes: list[OutsideWrite] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     journal_fault: str | None = None
     """The journal was found damaged, or cannot be written. Nothing is changed unjournalled."""
 
-    def refuse(self, refusal: Refusal) -> None:
+    def refuse(self, pod_uid: str, knob: Knob, target: str, cause: str) -> None:
         """Add a refusal, unless an earlier attempt has."""
-        if refusal not in self.refusals:
+        if (refusal := Refusal(pod_uid, knob, target, cause)) not in self.refusals:
             self.refusals.append(refusal)

@@ -1,22 +1,21 @@
-"""The one writer of threads' priorities and affinities."""
+"""The one writer of threads' settings."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
-from dbsched_agent.actuators import attributes
 from dbsched_agent.actuators.drift import DriftDetector
 from dbsched_agent.actuators.inherited import InheritedSettings
 from dbsched_agent.actuators.journal import Journal
-from dbsched_agent.actuators.kernel import Kernel
-from dbsched_agent.actuators.records import ContainerRecord, ThreadRecord, Value
-from dbsched_agent.actuators.report import Change, Knob, OutsideWrite, Refusal, Report, Undo, Writer
+from dbsched_agent.actuators.records import ContainerRecord, ThreadRecord
+from dbsched_agent.actuators.report import Change, Knob, OutsideWrite, Report, Undo, Writer
+from dbsched_agent.actuators.thread_knobs import THREAD_KNOBS
 from dbsched_agent.linux import cgroupfs, procfs
+from dbsched_agent.linux.kernel import Kernel, Value
 from dbsched_agent.targets import Targets
-from dbsched_control.plan import PriorityLevel, ThreadSetting
+from dbsched_control.plan import ThreadSetting
 
-KNOBS = (Knob.PRIORITY, Knob.AFFINITY)
 MAX_RECORDS = 10_000
 NEW_PER_APPLY = 500
 """The rest wait for the next call, so that a lift is never long behind demotions."""
@@ -32,27 +31,26 @@ class _Step(NamedTuple):
 
 
 class ThreadWriter:
-    def __init__(self, journal: Journal, kernel: Kernel, drift: DriftDetector) -> None:
+    def __init__(
+        self, journal: Journal, kernel: Kernel, drift: DriftDetector, inherited: InheritedSettings
+    ) -> None:
         self._journal, self._kernel, self._drift = journal, kernel, drift
-        self._records = journal.threads.records
-        self.heirs = InheritedSettings(journal, kernel)
+        self._records, self._inherited = journal.threads.records, inherited
         self._settled: dict[int, ThreadSetting] = {}
         """What was last asked of each thread, and has been done as far as it can be."""
         self._unsettled = self.tids()
-        self._turns: deque[tuple[int, Knob]] = deque()
-        for record in self._records.values():
-            self.heirs.relate(record, drift.now_s)
+        self._to_read_back: deque[tuple[int, Knob]] = deque()
 
     def tids(self) -> set[int]:
         return {tid for tid, _ in self._records}
 
     def read_back(self) -> None:
         """Check the next few threads. `apply` then deals with those that have ended or changed."""
-        self._turns = self._turns or deque(self._records)
-        for _ in range(min(len(self._turns), READ_BACK_PER_TICK)):
-            if record := self._records.get(self._turns.popleft()):
+        self._to_read_back = self._to_read_back or deque(self._records)
+        for _ in range(min(len(self._to_read_back), READ_BACK_PER_TICK)):
+            if record := self._records.get(self._to_read_back.popleft()):
                 with suppress(*procfs.GONE):
-                    if (attributes.read(self._kernel, *record.key),) == record.written:
+                    if (self._read(record),) == record.written:
                         continue
                 self._unsettled.add(record.tid)
 
@@ -61,23 +59,35 @@ class ThreadWriter:
         if wanted != self._settled:
             self._unsettled |= {tid for tid, _ in wanted.items() ^ self._settled.items()}
         steps: list[_Step] = []
-        touched, done = set(), set()
-        for subject, container in self._subjects(wanted, targets, report):
+        touched, done, swept = set(), set(), set()
+        room = NEW_PER_APPLY
+        for tid in sorted(self._unsettled):
+            self._settled.pop(tid, None)
+            known = self._journalled(tid)
+            if not (found := known or (tid in wanted and room and self._find(tid, targets))):
+                self._unsettled.discard(tid)
+                continue
+            subject, container = found
+            room -= not known
+            if not known and subject.container not in swept:
+                # What a new thread has inherited must not be taken for its baseline.
+                swept.add(subject.container)
+                self._inherited.sweep(subject.container, report)
             touched.add(subject.container)
             try:
-                steps += self._steps(subject, container, wanted.get(subject.tid), report)
+                steps += self._steps(subject, container, wanted.get(tid), report)
             except procfs.GONE:
-                self.heirs.relate(subject, self._drift.now_s, alive=False)
-                for knob in KNOBS:
-                    self._journal.threads.drop((subject.tid, knob))
+                self._inherited.note_thread(subject, report.now_s, alive=False)
+                for knob in THREAD_KNOBS:
+                    self._journal.threads.drop((tid, knob))
             except OSError as error:
                 _refuse(subject, str(error), report)
                 continue
-            done.add(subject.tid)
+            done.add(tid)
         failed = self._take(steps, report)
-        # Before their records go, since those are the trail that leads to their heirs.
+        # Before their records go, since those lead to the threads that inherited from them.
         for key in touched:
-            self.heirs.sweep(key, self._drift.now_s, report)
+            self._inherited.sweep(key, report)
         for record in (step.record for step in steps if step.record.key not in failed):
             if record.written[1] == record.baseline:
                 self._journal.threads.drop(record.key)
@@ -87,29 +97,17 @@ class ThreadWriter:
         self._unsettled -= done
         self._settled |= {tid: wanted[tid] for tid in done if tid in wanted}
 
-    def _subjects(
-        self, wanted: Mapping[int, ThreadSetting], targets: Targets, report: Report
-    ) -> Iterator[tuple[ThreadRecord, ContainerRecord | None]]:
-        """The unsettled threads that we have changed, or are asked to."""
-        room, swept = NEW_PER_APPLY, set()
-        for tid in sorted(self._unsettled):
-            self._settled.pop(tid, None)
-            if known := next(filter(None, (self._records.get((tid, k)) for k in KNOBS)), None):
-                yield known, self._journal.containers.records.get(known.container)
-            elif tid in wanted and room and (new := self._find(tid, targets)):
-                room -= 1
-                # What a new thread has inherited must not be taken for its baseline.
-                if new[1].key not in swept:
-                    swept.add(new[1].key)
-                    self.heirs.sweep(new[1].key, self._drift.now_s, report)
-                yield new
-            else:
-                self._unsettled.discard(tid)
+    def _read(self, record: ThreadRecord) -> Value:
+        return THREAD_KNOBS[record.knob].read(self._kernel, record.tid)
+
+    def _journalled(self, tid: int) -> tuple[ThreadRecord, ContainerRecord | None] | None:
+        known = next(filter(None, (self._records.get((tid, knob)) for knob in THREAD_KNOBS)), None)
+        return (known, self._journal.containers.records.get(known.container)) if known else None
 
     def _find(self, tid: int, targets: Targets) -> tuple[ThreadRecord, ContainerRecord] | None:
         for uid, pod in targets.items():
             if thread := pod.threads.get(tid):
-                files = next(c for c in pod.files.containers if c.info.name == thread.container)
+                files = next(c for c in pod.containers if c.info.name == thread.container)
                 key, kernel = files.thread_list, self._kernel
                 with suppress(FileNotFoundError):
                     container = self._journal.containers.records.get(key) or ContainerRecord(
@@ -126,13 +124,15 @@ class ThreadWriter:
         report: Report,
     ) -> list[_Step]:
         if container and container.pid_namespace != self._kernel.pid_namespace:
-            self.heirs.present(container)
+            self._inherited.check_visible(container)
         if self._kernel.start_ticks(subject.tid) != subject.start_ticks:
             raise ProcessLookupError(subject.tid)
-        confined = (setting and setting.cpus) or (subject.tid, Knob.AFFINITY) in self._records
-        knobs = KNOBS if confined else KNOBS[:1]
-        records = [self._look(subject._replace(knob=knob), container, report) for knob in knobs]
-        if container is None or subject.pod_uid in self._drift.held_off():
+        records = [
+            self._observe(subject._replace(knob=name), container, report)
+            for name, knob in THREAD_KNOBS.items()
+            if knob.is_asked(setting) or (subject.tid, name) in self._records
+        ]
+        if container is None or subject.pod_uid in self._drift.held_off(report.now_s):
             setting = None
         steps = []
         for record in records:
@@ -142,70 +142,56 @@ class ThreadWriter:
                 steps.append(_Step(step, container, setting.reason if setting else Undo.RESTORE))
         return steps
 
-    def _look(
+    def _observe(
         self, subject: ThreadRecord, container: ContainerRecord | None, report: Report
     ) -> ThreadRecord:
         """One knob as it is now, and as it would be without us."""
-        record, found = self._records.get(subject.key), attributes.read(self._kernel, *subject.key)
-        if subject.knob is Knob.PRIORITY:
-            own_nices = self._drift.own_nices(subject.pod_uid)
-            cpuset, finding = "", attributes.find_priority(found, record, own_nices)
-        else:
-            cpuset = record.cpuset if record else ""
-            with suppress(OSError):
-                cpuset = cgroupfs.read_setting(container.effective_cpus) if container else cpuset
-            finding = attributes.find_affinity(found, cpuset, record)
-        if record and finding.overwritten:
-            expected, seen = (attributes.spell(record.knob, v) for v in (record.written[-1], found))
-            target = (record.pod_uid, record.knob, str(record.tid))
-            self._drift.notice(OutsideWrite(*target, expected, seen, Writer.PERSON), report)
-        return subject._replace(baseline=finding.baseline, written=(finding.value,), cpuset=cpuset)
+        knob, ours = THREAD_KNOBS[subject.knob], self._records.get(subject.key)
+        found = self._read(subject)
+        seen = knob.observe(found, ours, container, self._drift.own_nices(subject.pod_uid))
+        if ours and seen.overwritten:
+            target = ours.pod_uid, ours.knob, str(ours.tid)
+            values = knob.format(ours.written[-1]), knob.format(found)
+            self._drift.record(OutsideWrite(*target, *values, Writer.PERSON), report)
+        return subject._replace(baseline=seen.baseline, written=(seen.value,), cpuset=seen.cpuset)
 
     def _goal(self, record: ThreadRecord, setting: ThreadSetting, report: Report) -> Value:
-        baseline, cause = record.baseline, None
-        if record.knob is Knob.AFFINITY:
-            goal = attributes.confined(setting.cpus or (), baseline, record.cpuset)
-        else:
-            goal = attributes.at_level(setting.level, baseline)
-            if setting.level is PriorityLevel.NORMAL:
-                return baseline
-            if not attributes.movable(baseline):
-                cause = f"someone else has set it to {attributes.spell(record.knob, baseline)}"
+        knob, baseline = THREAD_KNOBS[record.knob], record.baseline
+        if (goal := knob.goal(setting, record)) == baseline:
+            return goal
         if not self._kernel.may_lift:
             cause = "without CAP_SYS_NICE the change could not be undone"
         elif record.key not in self._records and len(self._records) >= MAX_RECORDS:
             cause = f"the limit of {MAX_RECORDS} thread settings has been reached"
-        if cause and goal != baseline:
-            _refuse(record, cause, report)
-            return baseline
-        return goal
+        elif not knob.may_change(baseline):
+            cause = f"someone else has set it to {knob.format(baseline)}"
+        else:
+            return goal
+        _refuse(record, cause, report)
+        return baseline
 
     def _take(self, steps: list[_Step], report: Report) -> set[tuple[int, Knob]]:
         """Journal the steps, then take them. Returns those to be tried again."""
-        now_s, failed, demoted = self._drift.now_s, set(), {}
+        failed = set()
         for record, container, _ in steps:
             self._journal.threads.put(record)
             if container and record.written[1] != record.baseline:
-                self.heirs.expect(container, record)
-                if record.knob is Knob.PRIORITY and record.written[1][0] == attributes.BATCH:
-                    demoted[container.key] = container, record
-            self.heirs.relate(record, now_s)
-        for container, record in demoted.values():
-            for heir in attributes.reniced_heirs(record, self._drift.own_nices(record.pod_uid)):
-                self.heirs.expect(container, heir)
+                self._inherited.expect(container, record, self._drift.own_nices(record.pod_uid))
+            self._inherited.note_thread(record, report.now_s)
         if any(record.written[1] != record.baseline for record, _, _ in steps):
             self._journal.save()
         for record, _, reason in steps:
-            (tid, knob), (old, new) = record.key, record.written
+            knob, (old, new) = THREAD_KNOBS[record.knob], record.written
             if old == new:
                 continue
             try:
                 # The next call deals with whoever has written since we looked.
-                seen = attributes.read(self._kernel, tid, knob)
-                if seen == (old or cgroupfs.parse_cpus(record.cpuset)):
-                    attributes.move(self._kernel, tid, knob, old, new)
-                    values = attributes.spell(knob, old), attributes.spell(knob, new)
-                    report.changes.append(Change(record.pod_uid, knob, str(tid), *values, reason))
+                if self._read(record) == (old or cgroupfs.parse_cpus(record.cpuset)):
+                    knob.write(self._kernel, record.tid, old, new)
+                    target = record.pod_uid, record.knob, str(record.tid)
+                    report.changes.append(
+                        Change(*target, knob.format(old), knob.format(new), reason)
+                    )
                     continue
             except procfs.GONE:
                 pass
@@ -216,4 +202,4 @@ class ThreadWriter:
 
 
 def _refuse(record: ThreadRecord, cause: str, report: Report) -> None:
-    report.refuse(Refusal(record.pod_uid, record.knob, str(record.tid), cause))
+    report.refuse(record.pod_uid, record.knob, str(record.tid), cause)

@@ -73,7 +73,7 @@ def read_setting(path: str, read: Read = read) -> str:
     return f"{'max' if text == '-1' else text} {period}"
 
 
-def spell_setting(path: str, setting: str) -> str:
+def format_setting(path: str, setting: str) -> str:
     """What to write to a file for it to hold a setting. A quota's period is never changed."""
     if path.endswith((V1.quota, V2.quota)):
         quota = setting.split()[0]
@@ -124,7 +124,7 @@ def parse_cpus(text: str) -> tuple[int, ...]:
     return tuple(cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1))
 
 
-def spell_cpus(cpus: Iterable[int]) -> str:
+def format_cpus(cpus: Iterable[int]) -> str:
     """As the kernel would read it back."""
     spans: list[list[int]] = []
     for cpu in sorted(set(cpus)):

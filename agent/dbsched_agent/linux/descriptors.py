@@ -3,6 +3,8 @@
 import os
 import resource
 
+from dbsched_agent.linux import procfs
+
 MAX_OPEN = 2048
 
 
@@ -21,13 +23,9 @@ class Descriptors:
     def read(self, path: str, keep: bool = True) -> bytes:
         descriptor = self._open.get(path)
         if descriptor is None:
-            descriptor = os.open(path, os.O_RDONLY)
             if not keep or self.full:
-                try:
-                    return os.read(descriptor, 4096)
-                finally:
-                    os.close(descriptor)
-            self._open[path] = descriptor
+                return procfs.read(path)
+            descriptor = self._open[path] = os.open(path, os.O_RDONLY)
         try:
             return os.pread(descriptor, 4096, 0)
         except OSError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dbsched_agent.linux import cgroupfs
 from dbsched_agent.pods import ContainerInfo, PodInfo
-from dbsched_agent.targets import ContainerFiles, PodFiles
+from dbsched_agent.targets import ContainerFiles, PodTarget
 from dbsched_api.schedule_status import Problem
 
 # `podUID` with the cgroupfs driver, `kubepods-burstable-podU_ID.slice` with systemd's. A suffix
@@ -76,7 +76,7 @@ class Discovery:
         for tree in self._trees.values():
             tree.may_walk = True
 
-    def locate(self, pod: PodInfo) -> PodFiles:
+    def locate(self, pod: PodInfo) -> PodTarget:
         """Raises `Unmanageable`. A container whose cgroup is not there is left out."""
         version = self.version
         folder, containers = self._trees["cpu"].find(pod)
@@ -104,7 +104,7 @@ class Discovery:
                 )
             )
         weight, quota = f"{folder}/{version.weight}", f"{folder}/{version.quota}"
-        return PodFiles(pod, version, weight, quota, tuple(found))
+        return PodTarget(pod, version, weight, quota, tuple(found))
 
     def memory_folder(self, pod: PodInfo, container_id: str) -> str | None:
         return self._folders("memory", pod).get(container_id)

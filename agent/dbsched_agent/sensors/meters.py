@@ -8,7 +8,7 @@ from dbsched_agent.linux import cgroupfs
 from dbsched_agent.linux.descriptors import Descriptors
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.sensors.discovery import Unmanageable
-from dbsched_agent.targets import ContainerFiles, InForce, PodFiles, PodTarget, Reading
+from dbsched_agent.targets import ContainerFiles, FileValue, InForce, PodTarget
 from dbsched_control.snapshot import QosClass
 
 
@@ -56,16 +56,17 @@ class ContainerMeter:
 class PodMeter:
     """One pod, for as long as its cgroups stay where they were found."""
 
-    def __init__(self, files: PodFiles, containers: list[ContainerMeter], node_cores: int) -> None:
-        self.files = files
+    def __init__(
+        self, target: PodTarget, containers: list[ContainerMeter], node_cores: int
+    ) -> None:
+        self.target = target
         self.containers = containers
-        self.qos_class = _qos_class(files.weight)
+        self.qos_class = _qos_class(target.weight)
         self.baseline_weight = 0
-        self.target = PodTarget(files, {}, {})
         self._ours: list[str] = []
         """The paths that held a setting of ours when they were last read."""
         self._node_cores = node_cores
-        self.settings = (files.weight, files.quota, *self._container_settings())
+        self.settings = (target.weight, target.quota, *self._container_settings())
         """The paths of all that we might write."""
 
     def has_moved(self, descriptors: Descriptors, in_force: InForce) -> bool:
@@ -79,7 +80,7 @@ class PodMeter:
 
     def read_settings(self, descriptors: Descriptors, in_force: InForce) -> None:
         """Raises `OSError` if a cgroup has gone, and `Unmanageable`."""
-        files = self.files
+        target = self.target
         readings = {
             path: in_force.reading(path, cgroupfs.read_setting(path, descriptors.read))
             for path in self.settings
@@ -88,21 +89,20 @@ class PodMeter:
         if readings == self.target.readings and cpus == [each.cpus for each in self.containers]:
             return
         # The kernel shows a token weight for an idle group, and refuses to change it.
-        if cgroupfs.read_flag(f"{os.path.dirname(files.weight)}/cpu.idle"):
+        if cgroupfs.read_flag(f"{os.path.dirname(target.weight)}/cpu.idle"):
             raise Unmanageable("IdleGroup", "someone else has set cpu.idle on its cgroup")
         self._ours = [path for path, each in readings.items() if each.value != each.baseline]
-        self.baseline_weight = int(readings[files.weight].baseline)
+        self.baseline_weight = int(readings[target.weight].baseline)
         for container, allowed in zip(self.containers, cpus, strict=True):
             self._describe(container, readings, allowed)
         # On v1 the kubelet cannot shrink a pod's quota below that of a container in it, and it
         # does not rewrite a container that is not itself resized.
-        limited = cgroupfs.quota_cores(readings[files.quota].baseline) < math.inf
-        self.target = PodTarget(
-            files,
-            readings,
-            self.containers[0].threads.by_tid,
+        limited = cgroupfs.quota_cores(readings[target.quota].baseline) < math.inf
+        self.target = target._replace(
+            readings=readings,
+            threads=self.containers[0].threads.by_tid,
             exclusive={each.files.info.id for each in self.containers if each.exclusive},
-            raisable=not (files.version.nests_quotas and limited and files.info.has_sidecars),
+            raisable=not (target.version.nests_quotas and limited and target.info.has_sidecars),
             own_nices=self.containers[0].threads.own_nices,
         )
 
@@ -110,20 +110,20 @@ class PodMeter:
         for path in self.settings:
             for name in (os.path.basename(path), "cpu.cfs_period_us", "cpu.stat"):
                 descriptors.release(f"{os.path.dirname(path)}/{name}")
-        for container in self.files.containers:
+        for container in self.target.containers:
             descriptors.release(container.usage)
             descriptors.release(container.effective_cpus)
 
     def _container_settings(self) -> Iterator[str]:
-        for container in self.files.containers:
+        for container in self.target.containers:
             yield from container.quotas
             if container.cpuset:
                 yield container.cpuset
 
     def _describe(
-        self, container: ContainerMeter, readings: dict[str, Reading], cpus: tuple[int, ...]
+        self, container: ContainerMeter, readings: dict[str, FileValue], cpus: tuple[int, ...]
     ) -> None:
-        levels = (self.files.quota, *container.files.quotas)
+        levels = (self.target.quota, *container.files.quotas)
         limit = min(cgroupfs.quota_cores(readings[path].baseline) for path in levels)
         container.limit_cores = limit if limit < math.inf else None
         container.throttle_stats = tuple(
@@ -139,7 +139,7 @@ class PodMeter:
 
 
 def _cpus(
-    files: ContainerFiles, readings: dict[str, Reading], descriptors: Descriptors
+    files: ContainerFiles, readings: dict[str, FileValue], descriptors: Descriptors
 ) -> tuple[int, ...]:
     """Where a container would run without us."""
     if files.cpuset and (cpuset := readings[files.cpuset]).value != cpuset.baseline:

@@ -7,7 +7,7 @@ import numpy as np
 from dbsched_agent.accounting.amounts import Measure, by_class, known
 from dbsched_agent.accounting.cpu import cpu_amounts
 from dbsched_agent.accounting.settings import settings_of
-from dbsched_agent.actuators.audit import Entry
+from dbsched_agent.actuators.audit import Entry, summary
 from dbsched_agent.actuators.enforcer import Written
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult, TickResult
@@ -54,8 +54,8 @@ def node_state(node: str, result: TickResult) -> live.NodeState:
 def changes(entries: list[Entry]) -> live.Changes:
     return live.Changes(
         changes=[
-            live.Change(time=time_s, pod=pod, revision=revision, **change._asdict())
-            for time_s, pod, change, revision in entries
+            live.Change(time=at_s, pod=pod, revision=revision, summary=summary(it), **it._asdict())
+            for at_s, pod, it, revision in entries
         ]
     )
 

@@ -63,14 +63,12 @@ def _changes(changes: Sequence[Change]) -> Iterator[RenderableType]:
     knobs = {change.knob for change in changes}
     latest = ([c for c in changes if c.knob == knob][-_CHANGES_SHOWN:] for knob in sorted(knobs))
     yield table(
-        ("TIME (UTC)", "KNOB", "TARGET", "FROM", "TO", "REVISION", "WHY"),
+        ("TIME (UTC)", "TARGET", "CHANGE", "REVISION", "WHY"),
         (
             (
                 f"{c.time:%b %d %H:%M:%S}",
-                c.knob,
                 _target(c),
-                c.old,
-                c.new,
+                c.summary or f"{c.knob}: {c.old} -> {c.new}",
                 c.revision,
                 _why(c.reason),
             )

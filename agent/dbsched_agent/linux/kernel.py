@@ -6,13 +6,19 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from dbsched_agent.actuators.records import Identity, Value
 from dbsched_agent.linux import cgroupfs, procfs
 
 FORK_S = 0.05
 CGROUP_ROOT = "/sys/fs/cgroup"
 ROOT_INODE = 1
 _POSSIBLE_CPUS = "/sys/devices/system/cpu/possible"
+
+Identity = tuple[int, int]
+"""A cgroup's device and inode, which tell it from a later one of the same name."""
+Value = tuple[int, ...]
+"""A thread's priority, as (policy, nice), or its affinity."""
+ANY_CPU: Value = ()
+"""The affinity of a thread that follows its cpuset wherever that goes."""
 
 
 class Birth(NamedTuple):
@@ -21,7 +27,7 @@ class Birth(NamedTuple):
     parent_pid: int
 
 
-class OutOfSight(OSError):
+class NotVisible(OSError):
     """The thing may well exist, but not in this process's view of the node."""
 
 
@@ -72,7 +78,7 @@ class Kernel:
         return stat.st_dev, stat.st_ino
 
     def exists(self, path: str, identity: Identity) -> bool:
-        """Whether that very cgroup is still there. Raises `OutOfSight` if we cannot tell."""
+        """Whether that very cgroup is still there. Raises `NotVisible` if we cannot tell."""
         above = path
         while not os.path.isdir(os.path.dirname(above)):
             above = os.path.dirname(above)
@@ -82,7 +88,7 @@ class Kernel:
         # A container is shown its own cgroup in the place of the whole hierarchy.
         only_a_part = found[1] != ROOT_INODE and os.path.ismount(os.path.dirname(above))
         if found[0] != identity[0] or only_a_part:
-            raise OutOfSight(f"the cgroup hierarchy that holds {path} is not mounted there")
+            raise NotVisible(f"the cgroup hierarchy that holds {path} is not mounted there")
         return False
 
     def other_mount(self, path: str, identity: Identity) -> str | None:

@@ -1,0 +1,195 @@
+"""What can be set on a thread. A new knob is a `ThreadKnob` here, and its name in `Knob`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from contextlib import suppress
+from typing import NamedTuple
+
+from dbsched_agent.actuators.records import ContainerRecord, ThreadRecord
+from dbsched_agent.actuators.report import Knob
+from dbsched_agent.linux import cgroupfs
+from dbsched_agent.linux.kernel import ANY_CPU, Kernel, Value
+from dbsched_control.plan import ATTRIBUTES, PriorityLevel, ThreadSetting
+
+OTHER, BATCH, IDLE = 0, 3, 5
+POLICIES = {"other": OTHER, "fifo": 1, "rr": 2, "batch": BATCH, "idle": IDLE}
+IDLE_NICE = 17
+"""SCHED_IDLE ignores nice. An unusual one tells a demotion of ours from `chrt --idle`."""
+
+Nices = Collection[int]
+"""Those that the database gives its own threads."""
+
+
+class Observation(NamedTuple):
+    value: Value
+    baseline: Value
+    """What it would be without us."""
+    overwritten: bool = False
+    """Someone has changed it since we did."""
+    cpuset: str = ""
+
+
+class ThreadKnob(ABC):
+    @abstractmethod
+    def read(self, kernel: Kernel, tid: int) -> Value: ...
+
+    @abstractmethod
+    def write(self, kernel: Kernel, tid: int, old: Value, new: Value) -> None: ...
+
+    @abstractmethod
+    def goal(self, setting: ThreadSetting, record: ThreadRecord) -> Value: ...
+
+    @abstractmethod
+    def observe(
+        self, found: Value, ours: ThreadRecord | None, where: ContainerRecord | None, own: Nices
+    ) -> Observation:
+        """Tell what in a value is our write, and what is someone else's."""
+
+    @abstractmethod
+    def format(self, value: Value) -> str:
+        """As the audit log has it."""
+
+    def in_words(self, text: str) -> str:
+        return text
+
+    def is_asked(self, setting: ThreadSetting | None) -> bool:
+        """A knob that is neither asked for nor in the journal is not even read."""
+        return True
+
+    def may_change(self, baseline: Value) -> bool:
+        return True
+
+    def inheritable(self, step: ThreadRecord, own: Nices) -> list[tuple[Value, Value]]:
+        """Each value that a child could inherit from this step, with the child's baseline."""
+        return [(step.written[1], step.baseline)]
+
+    def as_read(self, container: ContainerRecord) -> ContainerRecord:
+        """With this knob's marks as `read` would now show them."""
+        return container
+
+
+class Priority(ThreadKnob):
+    """A scheduling policy and a nice."""
+
+    def read(self, kernel: Kernel, tid: int) -> Value:
+        return kernel.priority(tid)
+
+    def write(self, kernel: Kernel, tid: int, old: Value, new: Value) -> None:
+        for step in (_halfway(old, new), new):
+            if step[0] != old[0]:
+                kernel.set_policy(tid, step[0])
+            if step[1] != old[1]:
+                kernel.set_nice(tid, step[1])
+            old = step
+
+    def goal(self, setting: ThreadSetting, record: ThreadRecord) -> Value:
+        if setting.level is PriorityLevel.NORMAL:
+            return record.baseline
+        policy, nice, _ = ATTRIBUTES[setting.level]
+        return POLICIES[policy], IDLE_NICE if policy == "idle" else min(
+            record.baseline[1] + nice, 19
+        )
+
+    def observe(
+        self, found: Value, ours: ThreadRecord | None, where: ContainerRecord | None, own: Nices
+    ) -> Observation:
+        """Policy and nice are restored separately, each only if it still holds our write."""
+        if ours is None:
+            return Observation(found, found)
+        baseline = tuple(
+            ours.baseline[part] if any(each[part] == value for each in ours.written) else value
+            for part, value in enumerate(found)
+        )
+        halfway = len(ours.written) > 1 and baseline == ours.baseline
+        reniced_itself = found[1] in own and any(each[0] == found[0] for each in ours.written)
+        return Observation(
+            found, baseline, not (found in ours.written or halfway or reniced_itself)
+        )
+
+    def format(self, value: Value) -> str:
+        name = next((name for name, policy in POLICIES.items() if policy == value[0]), value[0])
+        return f"{name} {value[1]}"
+
+    def in_words(self, text: str) -> str:
+        policy, nice = text.split()
+        return "SCHED_IDLE" if policy == "idle" else f"SCHED_{policy.upper()} nice {nice}"
+
+    def may_change(self, baseline: Value) -> bool:
+        """A thread that someone has made real-time, batch, idle or urgent is theirs."""
+        return baseline[0] == OTHER and baseline[1] >= 0
+
+    def inheritable(self, step: ThreadRecord, own: Nices) -> list[tuple[Value, Value]]:
+        (old, new), baseline = step.written, step.baseline
+        values = [(each, baseline) for each in (new, _halfway(old, new), _halfway(new, baseline))]
+        if new[0] == BATCH:
+            # Once its database has reniced a child, only the policy is still ours. A nice that a
+            # demotion could give stands for that demotion instead.
+            least = ATTRIBUTES[PriorityLevel.NICE_5].nice
+            values += [((BATCH, nice), (OTHER, nice)) for nice in own if nice < least]
+        return values
+
+
+class Affinity(ThreadKnob):
+    """A change of cpuset cuts a thread's affinity down to it or, before Linux 6.2, wipes it."""
+
+    def read(self, kernel: Kernel, tid: int) -> Value:
+        return kernel.affinity(tid)
+
+    def write(self, kernel: Kernel, tid: int, old: Value, new: Value) -> None:
+        kernel.set_affinity(tid, new)
+
+    def goal(self, setting: ThreadSetting, record: ThreadRecord) -> Value:
+        """Never beyond where it could run before, and never nowhere."""
+        allowed = record.baseline or cgroupfs.parse_cpus(record.cpuset)
+        goal = _within(allowed, setting.cpus or ())
+        return goal if goal and goal != allowed else record.baseline
+
+    def observe(
+        self, found: Value, ours: ThreadRecord | None, where: ContainerRecord | None, own: Nices
+    ) -> Observation:
+        cpuset = ours.cpuset if ours else ""
+        with suppress(OSError):
+            cpuset = cgroupfs.read_setting(where.effective_cpus) if where else cpuset
+        allowed = cgroupfs.parse_cpus(cpuset)
+        if ours:
+            masks = [_within(each, allowed) for each in ours.written if each != ours.baseline]
+            if found in masks or (cpuset != ours.cpuset and found == allowed):
+                return Observation(found, _settable(ours.baseline, allowed), False, cpuset)
+        theirs = ANY_CPU if found == allowed else found
+        return Observation(theirs, theirs, ours is not None and theirs not in ours.written, cpuset)
+
+    def format(self, value: Value) -> str:
+        return cgroupfs.format_cpus(value) or "any"
+
+    def in_words(self, text: str) -> str:
+        return "any CPU" if text == "any" else f"CPUs {text}"
+
+    def is_asked(self, setting: ThreadSetting | None) -> bool:
+        return bool(setting and setting.cpus)
+
+    def as_read(self, container: ContainerRecord) -> ContainerRecord:
+        allowed = cgroupfs.parse_cpus(cgroupfs.read_setting(container.effective_cpus))
+        marks = list(container.marks)
+        for index, (knob, value, baseline, _) in enumerate(marks):
+            if knob is Knob.AFFINITY:
+                value, baseline = _within(value, allowed) or allowed, _settable(baseline, allowed)
+                marks[index] = marks[index]._replace(value=value, baseline=baseline)
+        return container._replace(marks=tuple(marks))
+
+
+THREAD_KNOBS: dict[Knob, ThreadKnob] = {Knob.PRIORITY: Priority(), Knob.AFFINITY: Affinity()}
+
+
+def _halfway(old: Value, new: Value) -> Value:
+    """Policy and nice take a call each. A child born between the two must look like ours."""
+    nice_first = new[0] == IDLE or (old[0], new[0]) == (BATCH, OTHER)
+    return (old[0], new[1]) if nice_first else (new[0], old[1])
+
+
+def _within(cpus: Value, allowed: Value) -> Value:
+    return tuple(cpu for cpu in cpus if cpu in allowed)
+
+
+def _settable(cpus: Value, allowed: Value) -> Value:
+    """The kernel refuses an affinity that lies wholly outside the cpuset."""
+    return cpus if _within(cpus, allowed) else ANY_CPU
