@@ -9,6 +9,7 @@ Leaving the block stops it with SIGTERM. It is killed, and its files go, even if
 """
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -51,7 +52,8 @@ class Agent:
     ) -> None:
         """`wrap` can put it in a cgroup: pass a container's `command`."""
         self._node, self._spec, self._arguments = node, spec, arguments
-        self._env, self._wrap = env, wrap
+        self._env = env and {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **env}
+        self._wrap = wrap
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:

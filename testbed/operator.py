@@ -1,5 +1,6 @@
 """The real operator, run outside a control plane with only the rights that the chart gives it."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -7,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
-from kubernetes import client, config
 
-from dbsched_operator.kube.client import Client
+from dbsched_api.kube import login
+from dbsched_api.kube.client import Client
 from testbed.cluster.control_plane import ControlPlane
 from testbed.janitor import Janitor
 
@@ -18,9 +19,7 @@ NAMESPACE = "dbsched"
 
 
 def client_of(kubeconfig: Path) -> Client:
-    login = client.Configuration()
-    config.load_kube_config(str(kubeconfig), client_configuration=login)
-    return Client(login)
+    return Client(lambda: login.from_kubeconfig(str(kubeconfig)), "dbsched-testbed")
 
 
 def prepare(plane: ControlPlane) -> Path:
@@ -40,5 +39,6 @@ def prepare(plane: ControlPlane) -> Path:
 @contextmanager
 def running(kubeconfig: Path, log: Path, *flags: str) -> Iterator[subprocess.Popen[bytes]]:
     command = [str(Path(sys.executable).with_name("dbsched")), "operator", "--namespace", NAMESPACE]
+    env = {"KUBECONFIG": str(kubeconfig), "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
     with Janitor() as janitor:
-        yield janitor.spawn([*command, *flags], log, env={"KUBECONFIG": str(kubeconfig)})
+        yield janitor.spawn([*command, *flags], log, env=env)

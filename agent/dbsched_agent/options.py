@@ -17,7 +17,6 @@ class Files:
 
 @dataclass(frozen=True)
 class Cluster:
-    url: str
     namespace: str
     account_dir: Path
 

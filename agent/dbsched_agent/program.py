@@ -9,11 +9,10 @@ from aiohttp import web
 
 from dbsched_agent.actuators.audit import Audit
 from dbsched_agent.actuators.enforcer import Enforcer
-from dbsched_agent.inputs.client import Client
 from dbsched_agent.inputs.cluster import ClusterSource
 from dbsched_agent.inputs.files import BadFiles, FileSource
+from dbsched_agent.inputs.informer import Patience
 from dbsched_agent.inputs.source import Source
-from dbsched_agent.inputs.watch import Patience
 from dbsched_agent.loop import Loop
 from dbsched_agent.options import CannotStart, Files, Options
 from dbsched_agent.pace import drive
@@ -24,6 +23,9 @@ from dbsched_agent.telemetry.reporter import Reporter
 from dbsched_agent.telemetry.server import application
 from dbsched_agent.telemetry.status import VERSION
 from dbsched_agent.watchdog import Watchdog
+from dbsched_api.kube import login
+from dbsched_api.kube.client import Client
+from dbsched_api.labels import AGENT_NAME
 
 log = logging.getLogger(__name__)
 
@@ -70,9 +72,9 @@ def _source(options: Options, state: StateDir) -> Source:
         except BadFiles as error:
             raise CannotStart(str(error)) from None
     try:
-        client = Client(given.url, given.account_dir)
-    except OSError as error:
-        raise CannotStart(f"cannot read {given.account_dir / 'ca.crt'}: {error}") from None
+        client = Client(lambda: login.from_service_account(given.account_dir), AGENT_NAME)
+    except login.LoginError as error:
+        raise CannotStart(str(error)) from None
     return ClusterSource(client, options.node, given.namespace, state, Patience())
 
 

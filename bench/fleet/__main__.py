@@ -13,8 +13,8 @@ import psutil
 import yaml
 
 from bench.fleet.agents import Agent, session_for
+from dbsched_api.kube.client import POLICIES
 from dbsched_api.revision import KERNEL
-from dbsched_operator.kube.client import POLICIES
 from testbed import operator
 from testbed.cluster.control_plane import ControlPlane, control_plane
 

@@ -16,9 +16,9 @@ from http import HTTPStatus
 import aiohttp
 
 from dbsched_agent.telemetry.status import QUIET_WINDOWS
+from dbsched_api.kube.client import SCHEDULES
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import MAX_WINDOWS
-from dbsched_operator.kube.client import SCHEDULES
 from testbed.cluster.control_plane import ControlPlane
 from testbed.reports import SimulatedAgent
 

@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from dbsched_api import live, records
+from dbsched_api.kube.client import Json, Query
 from dbsched_api.labels import AGENT_LABELS, AGENT_PORT
-from dbsched_cli.cluster import Cluster, Json, Query, Refused, segment
+from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
 from dbsched_cli.installation import parse
 from dbsched_cli.workloads import is_finished
@@ -22,7 +23,7 @@ class Agents:
     def __init__(self, cluster: Cluster, home: str) -> None:
         self._cluster, self._path = cluster, f"/api/v1/namespaces/{segment(home)}/pods"
         selector = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
-        found = cluster.items(self._path, labelSelector=selector)
+        found = cluster.scan(self._path, labelSelector=selector)
         # A node may also have one that is leaving or was evicted. The last wins.
         pods = sorted(
             found,

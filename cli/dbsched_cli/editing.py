@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from dbsched_api.kube.client import POLICIES
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.revision import KERNEL
@@ -27,7 +28,7 @@ def steer(
         policy = installation.one_policy(cluster, name)
         edit, name = decide(policy), policy.metadata.name
         changes = {"spec": {"rollout": {edit.field: edit.value}}}
-        edited = cluster.patch(f"{installation.POLICIES}/{name}", changes)
+        edited = cluster.patch(f"{POLICIES}/{name}", changes)
         if not timeout_s:
             return say(f"Edited rollout.{edit.field} of {name}, and did not wait for the operator.")
 

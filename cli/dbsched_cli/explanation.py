@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from dbsched_api.database import Mode
+from dbsched_api.kube.client import Json
 from dbsched_api.live import NodeState, PodState
 from dbsched_api.policy import SchedulingPolicy
-from dbsched_cli.cluster import Json
 from dbsched_cli.units import count, duration, percent
 
 REASONS = {

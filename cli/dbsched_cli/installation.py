@@ -7,15 +7,14 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from dbsched_api import labels, latch
+from dbsched_api.kube.client import POLICIES, SCHEDULES, Json
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.schedule import NodeSchedule
-from dbsched_cli.cluster import Cluster, Json, Refused, segment
+from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
 
 M = TypeVar("M", bound=BaseModel)
 
-POLICIES = f"/apis/{labels.API_VERSION}/{labels.POLICIES}"
-SCHEDULES = f"/apis/{labels.API_VERSION}/{labels.SCHEDULES}"
 OPERATOR_NAME = "dbsched-operator"
 
 _POLL_S = 0.5
@@ -34,7 +33,7 @@ def find_home(cluster: Cluster, given: str | None) -> str:
         homes = {
             found["metadata"]["namespace"]
             for kind, name in (("daemonsets", labels.AGENT_NAME), ("deployments", OPERATOR_NAME))
-            for found in cluster.items(
+            for found in cluster.scan(
                 f"/apis/apps/v1{within}/{kind}", fieldSelector=f"metadata.name={name}"
             )
         }
@@ -66,7 +65,7 @@ def parse(model: type[M], data: Json | bytes, what: str) -> M:
 
 def raw_resources(cluster: Cluster, path: str) -> list[Json]:
     try:
-        return list(cluster.items(path))
+        return list(cluster.scan(path))
     except Refused as error:
         if error.status == 404:
             raise NotInstalled(_NOT_INSTALLED) from None

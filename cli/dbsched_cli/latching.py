@@ -4,10 +4,11 @@ import getpass
 from datetime import UTC, datetime
 
 from dbsched_api import labels, latch
+from dbsched_api.kube.client import POLICIES, SCHEDULES
 from dbsched_cli import installation
 from dbsched_cli.cluster import Cluster, Refused
 from dbsched_cli.errors import Failure, unknown
-from dbsched_cli.installation import POLICIES, SCHEDULES, config_maps_path
+from dbsched_cli.installation import config_maps_path
 
 
 def subject(key: str) -> str:

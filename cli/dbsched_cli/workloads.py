@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from dbsched_cli.cluster import Cluster, Json, Refused, segment
+from dbsched_api.kube.client import Json
+from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed
 
 _FINISHED = ("Succeeded", "Failed")
@@ -30,7 +31,7 @@ def _path(namespace: str | None) -> str:
 
 def pods(cluster: Cluster, namespace: str | None) -> Iterator[Json]:
     """Those that have not finished, in one namespace or in all."""
-    return cluster.items(_path(namespace), fieldSelector=_ALIVE)
+    return cluster.scan(_path(namespace), fieldSelector=_ALIVE)
 
 
 def is_finished(pod: Json) -> bool:
@@ -44,13 +45,13 @@ def dormant(cluster: Cluster, namespace: str) -> list[Dormant]:
     for group, kind in _CONTROLLERS:
         with suppress(Refused):
             path = f"/apis/{group}/v1/namespaces/{segment(namespace)}/{kind.lower()}s"
-            for each in cluster.items(path):
+            for each in cluster.scan(path):
                 spec = each["spec"].get("jobTemplate", each)["spec"]
                 if not spec.get("replicas"):
                     labels = spec["template"].get("metadata", {}).get("labels", {})
                     found.append(Dormant(f"the {kind} {each['metadata']['name']}", labels))
     for phase in _FINISHED:
-        for pod in cluster.items(_path(namespace), fieldSelector=f"status.phase={phase}"):
+        for pod in cluster.scan(_path(namespace), fieldSelector=f"status.phase={phase}"):
             metadata = pod["metadata"]
             found.append(
                 Dormant(f"the finished pod {metadata['name']}", metadata.get("labels", {}))
@@ -62,7 +63,7 @@ def one_pod(cluster: Cluster, name: str, namespace: str | None) -> Json:
     """`name` may also be NAMESPACE/NAME or, as kubectl prints it, pod/NAME."""
     prefix, _, name = name.removeprefix("pod/").rpartition("/")
     namespace = prefix or namespace
-    found = list(cluster.items(_path(namespace), fieldSelector=f"metadata.name={name}"))
+    found = list(cluster.scan(_path(namespace), fieldSelector=f"metadata.name={name}"))
     if not found:
         raise Failure(f"there is no pod {name!r} in {namespace or 'any namespace'}")
     if len(found) > 1:

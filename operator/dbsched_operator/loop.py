@@ -1,10 +1,10 @@
-"""Runs the reconciler's passes and its mirrors, each on a thread of its own."""
+"""Runs the reconciler's passes, on a thread of their own."""
 
 import logging
 import threading
 import time
 
-from dbsched_operator.kube.client import ApiError
+from dbsched_api.kube.client import ApiError
 from dbsched_operator.reconciler import Reconciler
 
 log = logging.getLogger(__name__)
@@ -19,14 +19,10 @@ class Loop:
         self._reconciler = reconciler
         self._woken, self._stopped = threading.Event(), threading.Event()
         self._turned_s = time.monotonic()
-        self._threads = [
-            threading.Thread(target=run, args=(self._stopped,), daemon=True)
-            for run in (self._run, *(mirror.run for mirror in reconciler.cluster.mirrors))
-        ]
+        self._thread = threading.Thread(target=self._run, daemon=True)
 
     def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+        self._thread.start()
 
     def wake(self) -> None:
         self._woken.set()
@@ -37,17 +33,19 @@ class Loop:
 
     def trouble(self) -> str | None:
         """What a restart would cure. An API server that is away is not among that."""
-        if not all(thread.is_alive() for thread in self._threads):
-            return "a thread has died"
+        if not self._thread.is_alive():
+            return "the loop has died"
         return "a pass is stuck" if time.monotonic() - self._turned_s > STUCK_S else None
 
-    def _run(self, stopped: threading.Event) -> None:
-        while not stopped.is_set():
+    def _run(self) -> None:
+        policies = self._reconciler.policies.informer
+        while not self._stopped.is_set():
             self._woken.clear()
             try:
-                if self._reconciler.run_once():
-                    self.wake()
+                more = self._reconciler.run_once()
+                wait_s = 0 if more else min(PERIOD_S, policies.relist_at_s - time.monotonic())
             except ApiError as error:
-                log.warning("cannot read the policies", extra={"cause": str(error)})
+                log.warning("cannot read the cluster", extra={"cause": str(error)})
+                wait_s = PERIOD_S
             self._turned_s = time.monotonic()
-            self._woken.wait(PERIOD_S)
+            self._woken.wait(wait_s)

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 import yaml
 
 from dbsched_api import labels
+from dbsched_api.kube.client import SCHEDULES
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import ScheduleStatus
-from dbsched_operator.kube.client import SCHEDULES
 from testbed import operator
 from testbed.cluster import relay
 from testbed.cluster.kube import eventually

@@ -7,10 +7,10 @@ import pytest
 
 from dbsched_api import labels, latch
 from dbsched_api.bundle import digest_of
+from dbsched_api.kube.client import SCHEDULES
 from dbsched_api.policy import PolicySpec
 from dbsched_api.revision import Revision, resolve
 from dbsched_api.schedule import Candidate
-from dbsched_operator.kube.client import SCHEDULES
 from testbed.agent import Agent
 from tests.agent.api_server import NODE, PODS
 from tests.agent.shop import UNTOUCHED, priority, spec

@@ -7,14 +7,14 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from dbsched_agent.inputs import outbox
-from dbsched_agent.inputs.client import Client
 from dbsched_agent.inputs.cluster import ClusterSource
-from dbsched_agent.inputs.watch import Patience
+from dbsched_agent.inputs.informer import Patience
 from dbsched_agent.state import StateDir
 from dbsched_api import labels, latch
+from dbsched_api.kube import login
+from dbsched_api.kube.client import SCHEDULES, Client
 from dbsched_api.schedule import Switchback
-from dbsched_api.schedule_status import ScheduleStatus
-from dbsched_operator.kube.client import SCHEDULES
+from dbsched_api.schedule_status import RuleMatches, ScheduleStatus
 from tests.agent.api_server import CORE, HOME, NODE
 from tests.agent.harness import revision
 from tests.waiting import until
@@ -25,7 +25,8 @@ IMPATIENT = Patience(watch_s=1, silence_s=1, retry_s=0.25, refusal_s=0)
 
 
 def client_of(api_server):
-    return Client(f"https://127.0.0.1:{api_server.link.port}", api_server.account_dir)
+    account = api_server.account_dir, api_server.agent_options["env"]
+    return Client(lambda: login.from_service_account(*account), labels.AGENT_NAME)
 
 
 @asynccontextmanager
@@ -103,6 +104,17 @@ async def test_an_agent_that_no_off_switch_could_reach_changes_nothing(api_serve
     await until(lambda: source.inputs().spec and not reasons(source))
 
 
+async def test_a_token_that_is_refused_is_read_again(api_server, tmp_path):
+    api_server.schedule(revision())
+    token = api_server.account_dir / "token"
+    valid = token.read_text()
+    token.write_text("revoked")
+    client = client_of(api_server)
+    token.write_text(f"{valid}\n")
+    async with following(client, tmp_path) as source:
+        await until(lambda: source.inputs() and source.inputs().spec and not reasons(source))
+
+
 async def test_a_stop_outlasts_a_restart_while_the_api_server_is_away(api_server, source, tmp_path):
     api_server.put("ConfigMap", latch.CONFIG_MAP, data={latch.FLEET: ""})
     await until(lambda: source.inputs().latches)
@@ -124,7 +136,8 @@ async def test_a_status_is_sent_after_an_outage_and_nothing_of_it_is_pruned(
     harness.set(latches=frozenset(["database.other"]))
     harness.etl.broken = True
     await harness.run(12)
-    status = harness.status.model_copy(update={"fallback": "Late", "capabilities": {"a": "b"}})
+    rare = {"fallback": "Late", "capabilities": {"a": "b"}, "rules": (RuleMatches(database="a"),)}
+    status = harness.status.model_copy(update=rare)
     assert status.wire().keys() == {field.alias for field in ScheduleStatus.model_fields.values()}
 
     api_server.link.cut()
@@ -142,23 +155,20 @@ class BigCluster:
     def __init__(self, *schedules):
         self.sent, self._schedules = 0, schedules
 
-    async def get(self, path, query):
+    def pages(self, path, query):
         field, _, node = query["fieldSelector"].partition("=")
         numbers = range(3000 if path.endswith("pods") else 0)
         items = [
-            {"metadata": {"name": f"pod-{number}", "uid": number}}
+            {"metadata": {"name": f"pod-{number}", "uid": number, "resourceVersion": "1"}}
             for number in numbers
             if field != "spec.nodeName" or node == f"node-{number % 100}"
         ]
         self.sent += len(items)
         items += self._schedules if path == SCHEDULES else ()
-        return {"items": items, "metadata": {"resourceVersion": "1"}}
+        yield {"items": items, "metadata": {"resourceVersion": "1"}}
 
-    async def stream(self, path, query, timeout_s):
-        yield await asyncio.Future()
-
-    async def close(self):
-        pass
+    def watch(self, path, query, timeout_s):
+        return ()
 
 
 async def test_among_3000_pods_a_tick_costs_neither_a_request_nor_a_parse(tmp_path):
@@ -171,7 +181,10 @@ async def test_among_3000_pods_a_tick_costs_neither_a_request_nor_a_parse(tmp_pa
 
 async def test_a_spec_from_a_newer_operator_is_not_half_obeyed(tmp_path):
     spec = {"policy": "p", "stable": revision().wire(), "neverOnTuesdays": True}
-    schedule = {"metadata": {"name": NODE, "uid": "1", "generation": 1}, "spec": spec}
+    schedule = {
+        "metadata": {"name": NODE, "uid": "1", "generation": 1, "resourceVersion": "1"},
+        "spec": spec,
+    }
     async with following(BigCluster(schedule), tmp_path) as source:
         inputs = await until(source.inputs)
     assert inputs.spec is None

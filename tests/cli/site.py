@@ -11,9 +11,9 @@ from pathlib import Path
 
 from typer.testing import CliRunner
 
+from dbsched_api.kube.client import POLICIES, SCHEDULES
 from dbsched_api.labels import API_VERSION
 from dbsched_cli.main import app
-from dbsched_operator.kube.client import POLICIES, SCHEDULES
 from testbed import operator
 from testbed.cluster import relay
 from testbed.cluster.control_plane import ControlPlane

@@ -1,6 +1,6 @@
 import pytest
 
-from dbsched_operator.kube.client import SCHEDULES
+from dbsched_api.kube.client import SCHEDULES
 from testbed.cluster.kube import eventually
 from tests.cli.pods import pod
 from tests.cli.shop import agent_pod

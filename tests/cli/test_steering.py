@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from dbsched_operator.kube.client import SCHEDULES
+from dbsched_api.kube.client import SCHEDULES
 from testbed.agent import DBSCHED
 from testbed.cluster.kube import eventually
 from tests.cli.site import HOME, entry

@@ -5,8 +5,8 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from dbsched_api.kube.client import POLICIES, SCHEDULES, ApiError
 from dbsched_api.schedule import ScheduleSpec
-from dbsched_operator.kube.client import POLICIES, SCHEDULES, ApiError
 from testbed import operator
 from testbed.cluster.kube import eventually
 from testbed.reports import SimulatedAgent

@@ -11,12 +11,12 @@ import pytest
 import yaml
 from pydantic import AwareDatetime, BaseModel
 
+from dbsched_api.kube.client import POLICIES, SCHEDULES, ApiError
 from dbsched_api.policy_file import PolicyError, parse_policy, read_policies
 from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.revision import resolve
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import ScheduleStatus
-from dbsched_operator.kube.client import POLICIES, SCHEDULES, ApiError
 from testbed.cluster.kube import CommandFailed
 from tests.operator.bad_policies import BAD, full_of_rules
 from tests.operator.builders import canary, policy

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -10,8 +11,8 @@ import requests
 import yaml
 from kubernetes import client, config
 
-from dbsched_operator.kube.client import POLICIES, SCHEDULES, ApiError
-from dbsched_operator.kube.mirror import Mirror
+from dbsched_api.kube.client import POLICIES, SCHEDULES, ApiError
+from dbsched_operator.kube.informer import Informer
 from dbsched_operator.kube.skew import CRDS
 from testbed import operator
 from testbed.cluster.kube import eventually
@@ -148,8 +149,9 @@ def test_nothing_waits_for_a_stopped_operator_and_all_that_it_made_has_an_owner(
 
 
 @contextmanager
-def silent_watches(kubeconfig, folder):
-    """A proxy that passes on every request but watches, which it accepts and never answers."""
+def broken_watches(kubeconfig, folder, last_event=None):
+    """A proxy that passes on every request but watches, which it accepts and never answers.
+    With `last_event`, it sends that and ends them."""
     login, done = client.Configuration(), threading.Event()
     config.load_kube_config(str(kubeconfig), client_configuration=login)
 
@@ -158,7 +160,8 @@ def silent_watches(kubeconfig, folder):
             if "watch=true" in self.path:
                 self.send_response(200)
                 self.end_headers()
-                done.wait()
+                if not done.wait(0.5 if last_event else None):
+                    self.wfile.write(json.dumps(last_event).encode() + b"\n")
                 return
             with requests.Session() as session:
                 session.trust_env = False
@@ -166,7 +169,7 @@ def silent_watches(kubeconfig, folder):
                     self.command,
                     login.host + self.path,
                     data=self.rfile.read(int(self.headers.get("Content-Length", 0))),
-                    headers={key: self.headers[key] for key in ("Accept", "Content-Type")},
+                    headers={"Content-Type": self.headers["Content-Type"]},
                     cert=(login.cert_file, login.key_file),
                     verify=login.ssl_ca_cert,
                 )
@@ -207,7 +210,7 @@ def test_neither_silent_watches_nor_a_foreign_peer_keep_shadow_from_the_nodes(ri
     rig.add_node("a")
     rig.apply(policy())
 
-    with silent_watches(rig.account, tmp_path) as kubeconfig:
+    with broken_watches(rig.account, tmp_path) as kubeconfig:
         rig.start(kubeconfig=kubeconfig)
         rig.until(lambda: rig.modes("a") == {"Enforce"}, "Enforce")
         rig.apply(policy(mode="Shadow"))
@@ -216,19 +219,49 @@ def test_neither_silent_watches_nor_a_foreign_peer_keep_shadow_from_the_nodes(ri
     rig.api.delete(f"{CRDS}/clusterkopfpeerings.kopf.dev")
 
 
-def test_a_mirror_gives_up_on_a_silent_watch_and_learns_what_was_deleted_meanwhile(rig, tmp_path):
+def test_a_node_that_is_deleted_while_watches_expire_loses_its_schedule(rig, tmp_path):
+    """kopf lists again after such a watch, and tells of no deletion."""
+    rig.kill()
+    rig.add_node("a")
+    rig.apply(policy())
+    gone = {"type": "ERROR", "object": {"code": 410}}
+    with broken_watches(rig.account, tmp_path, gone) as kubeconfig:
+        rig.start(kubeconfig=kubeconfig)
+        rig.until_phase("Healthy")
+        rig.api.delete(f"{rig.nodes}/a")
+        eventually(lambda: not rig.schedule("a"), "a release, before the cache is too old", 20)
+        rig.kill()
+
+
+def test_nothing_is_listed_while_the_watches_work(rig):
+    def lists():
+        lines = rig.api.read("/metrics").decode().splitlines()
+        counts = [n for n in lines if n.startswith("apiserver_request_total") and '"LIST"' in n]
+        return [count for count in counts if "dbsched.io" in count]
+
+    def quiet():
+        before = lists()
+        time.sleep(5)
+        return before and before == lists()
+
+    rig.start()
+    rig.apply(policy())
+    rig.until(rig.status, "a status")
+    eventually(quiet, "five seconds with no list")
+
+
+def test_an_informer_gives_up_on_a_silent_watch_and_learns_what_was_deleted_meanwhile(rig):
     rig.add_node("old")
-    stop = threading.Event()
-    with silent_watches(rig.account, tmp_path) as kubeconfig:
-        mirror = Mirror(operator.client_of(kubeconfig), rig.nodes, lambda *_: None, watch_s=1)
-        threading.Thread(target=mirror.run, args=(stop,), daemon=True).start()
-        try:
-            eventually(lambda: "old" in mirror.items(), "the first list")
-            rig.api.delete(f"{rig.nodes}/old")
-            rig.add_node("new")
-            eventually(lambda: list(mirror.items()) == ["new"], "another list")
-        finally:
-            stop.set()
+    old = rig.api.get(f"{rig.nodes}/old")
+    informer = Informer(rig.api, rig.nodes, lambda *_: None, max_age_s=1)
+    informer.sync()
+    assert "old" in informer.items
+    rig.api.delete(f"{rig.nodes}/old")
+    rig.add_node("new")
+    eventually(lambda: informer.sync() or list(informer.items) == ["new"], "another list")
+    informer.enqueue(old, deleted=False)
+    informer.sync()
+    assert list(informer.items) == ["new"]
 
 
 def test_the_operator_outlives_the_revocation_of_its_token(rig, tmp_path):

@@ -5,7 +5,7 @@ import base64
 import pytest
 
 from dbsched_api import bundle, labels
-from dbsched_operator.kube.client import POLICIES, SCHEDULES
+from dbsched_api.kube.client import POLICIES, SCHEDULES
 from tests.control.bundles import constant_bundle
 from tests.operator.builders import ORDERS, PAUSE, canary, policy, shadow
 

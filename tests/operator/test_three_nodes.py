@@ -1,5 +1,6 @@
 """Rollouts on three real nodes, each with a real agent and a real PostgreSQL under load."""
 
+import asyncio
 import base64
 import threading
 import time
@@ -8,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from dbsched_agent.inputs.informer import Informer, Patience
+from dbsched_api.kube.client import POLICIES, SCHEDULES
 from dbsched_api.schedule import NodeSchedule
-from dbsched_operator.kube.client import POLICIES, SCHEDULES
-from dbsched_operator.kube.mirror import Mirror
 from testbed import operator
 from testbed.cluster.inspector import Inspector
 from testbed.cluster.kube import eventually
@@ -36,7 +37,7 @@ class Witness:
         self.stable_since = {}
         """By node, the stable revision that its agent reports, and since when."""
 
-    def see(self, item, _):
+    def see(self, item):
         schedule = NodeSchedule.model_validate(item)
         node, spec, status = schedule.metadata.name, schedule.spec, schedule.status
         self.ran[spec.stable.revision].add(node)
@@ -117,8 +118,14 @@ def site():
         site.api.create(f"{core}/secrets", {"metadata": {"name": "monitor"}, "stringData": login})
         files = {"bundle": base64.b64encode(harmful_bundle()).decode()}
         site.api.create(f"{core}/configmaps", {"metadata": {"name": "bad"}, "binaryData": files})
-        mirror = Mirror(site.api, SCHEDULES, site.witness.see)
-        threading.Thread(target=mirror.run, args=(done,), daemon=True).start()
+        informer = Informer(site.api, SCHEDULES, "", site.witness.see, lambda: None, Patience())
+
+        async def witness():
+            watching = asyncio.create_task(informer.run())
+            await asyncio.to_thread(done.wait)
+            watching.cancel()
+
+        threading.Thread(target=asyncio.run, args=(witness(),), daemon=True).start()
         yield site
         done.set()
         print(site.release.describe())

@@ -9,7 +9,7 @@ import subprocess
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
-from dbsched_operator.kube.client import POLICIES, SCHEDULES
+from dbsched_api.kube.client import POLICIES, SCHEDULES
 from testbed import operator
 from testbed.agent import DBSCHED, Agent
 from testbed.cgroups import Node

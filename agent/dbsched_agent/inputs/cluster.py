@@ -9,14 +9,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic import ValidationError
 
-from dbsched_agent.inputs.client import ApiError, Client, Json
+from dbsched_agent.inputs.informer import Informer, Patience
 from dbsched_agent.inputs.last_stable import LastStable
-from dbsched_agent.inputs.outbox import SCHEDULES, Outbox
+from dbsched_agent.inputs.outbox import Outbox
 from dbsched_agent.inputs.source import Event, Inputs, Unavailable, read_pod, split_pods
-from dbsched_agent.inputs.watch import Patience, Watch
+from dbsched_agent.inputs.threads import in_thread
 from dbsched_agent.state import StateDir
 from dbsched_api import labels, latch
 from dbsched_api.bundle import digest_of
+from dbsched_api.kube.client import SCHEDULES, ApiError, Client, Json
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import Problem, ScheduleStatus
 
@@ -49,8 +50,8 @@ class ClusterSource:
         self._inputs: Inputs | None = None
         self._stale = False
 
-        def watch(path: str, selector: str, keep: Callable[[Json], T]) -> Watch[T]:
-            return Watch(client, path, selector, keep, self._changed, patience)
+        def watch(path: str, selector: str, digest: Callable[[Json], T]) -> Informer[T]:
+            return Informer(client, path, selector, digest, self._changed, patience)
 
         self._schedule = watch(SCHEDULES, f"metadata.name={node}", _schedule)
         self._node_off = watch("/api/v1/nodes", f"metadata.name={node}", _is_off)
@@ -59,10 +60,10 @@ class ClusterSource:
         # Helm keeps each release, chart and all, in a Secret.
         secrets = f"/api/v1/namespaces/{namespace}/secrets"
         unhurried = replace(patience, watch_s=SECRETS_WATCH_S, silence_s=SECRETS_WATCH_S / 5)
-        self._secrets = Watch(
+        self._secrets = Informer(
             client, secrets, "type!=helm.sh/release.v1", _decoded, self._changed, unhurried
         )
-        self._switches: list[Watch[Any]] = [
+        self._switches: list[Informer[Any]] = [
             self._schedule,
             self._node_off,
             self._pods,
@@ -81,15 +82,18 @@ class ClusterSource:
         return self._inputs
 
     def secret(self, name: str) -> Mapping[str, bytes] | None:
-        return next((keys for found, keys in _items(self._secrets) if found == name), None)
+        return (self._secrets.items or {}).get(name)
 
     async def bundle(self, digest: str) -> bytes:
         if content := self._last_stable.bundle(digest):
             return content
+        path = f"{self._config_maps}/{labels.model_config_map(digest)}"
         try:
-            found = await self._client.get(f"{self._config_maps}/{labels.model_config_map(digest)}")
+            found = await in_thread(self._client.get, path)
         except ApiError as error:
             raise Unavailable(str(error)) from None
+        if found is None:
+            raise Unavailable(f"GET {path}: not found")
         content = b64decode(found.get("binaryData", {}).get(labels.MODEL_KEY, ""))
         if self._inputs and digest_of(content) == digest:
             self._last_stable.keep_bundle(content, self._inputs.model_digests)
@@ -105,14 +109,11 @@ class ClusterSource:
 
     async def run(self, on_change: Callable[[], None]) -> None:
         self._on_change = on_change
-        try:
-            async with asyncio.TaskGroup() as group:
-                for watch in self._watches:
-                    group.create_task(watch.run())
-                group.create_task(self._outbox.send_statuses())
-                group.create_task(self._outbox.send_events())
-        finally:
-            await self._client.close()
+        async with asyncio.TaskGroup() as group:
+            for watch in self._watches:
+                group.create_task(watch.run())
+            group.create_task(self._outbox.send_statuses())
+            group.create_task(self._outbox.send_events())
 
     @property
     def _listed(self) -> bool:
@@ -163,7 +164,7 @@ class ClusterSource:
         return []
 
 
-def _items(watch: Watch[T]) -> list[T]:
+def _items(watch: Informer[T]) -> list[T]:
     return list((watch.items or {}).values())
 
 
@@ -180,9 +181,8 @@ def _keys(config_map: Json) -> frozenset[str]:
     return frozenset(config_map.get("data") or ())
 
 
-def _decoded(secret: Json) -> tuple[str, dict[str, bytes]]:
-    keys = {key: b64decode(value) for key, value in (secret.get("data") or {}).items()}
-    return secret["metadata"]["name"], keys
+def _decoded(secret: Json) -> dict[str, bytes]:
+    return {key: b64decode(value) for key, value in (secret.get("data") or {}).items()}
 
 
 def _skew(error: ValidationError) -> Problem:

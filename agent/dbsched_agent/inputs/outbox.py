@@ -3,20 +3,19 @@
 import asyncio
 import logging
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 
-from dbsched_agent.inputs.client import ApiError, Client, Json
 from dbsched_agent.inputs.source import Event
+from dbsched_agent.inputs.threads import in_thread
 from dbsched_api import labels
+from dbsched_api.kube import events
+from dbsched_api.kube.client import SCHEDULES, ApiError, Client, Json
 from dbsched_api.schedule_status import ScheduleStatus
 
 log = logging.getLogger(__name__)
 
-SCHEDULES = f"/apis/{labels.API_VERSION}/{labels.SCHEDULES}"
 RETRY_S = 3.0
 WAITING_EVENTS = 64
-LONGEST_MESSAGE = 1024
 
 
 class Outbox:
@@ -38,19 +37,8 @@ class Outbox:
         else:
             subject = {"apiVersion": labels.API_VERSION, "kind": "NodeSchedule"}
             subject |= {"name": self._node, "uid": schedule_uid}
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-        namespace = subject.get("namespace", "default")
-        body = {
-            "metadata": {"generateName": f"{labels.AGENT_NAME}-", "namespace": namespace},
-            "involvedObject": subject,
-            "type": "Warning" if event.warning else "Normal",
-            "reason": event.reason,
-            "message": event.message[:LONGEST_MESSAGE],
-            "source": {"component": labels.AGENT_NAME, "host": self._node},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
+        source = {"component": labels.AGENT_NAME, "host": self._node}
+        body = events.manifest(source, subject, event.reason, event.message, event.warning)
         with suppress(asyncio.QueueFull):
             self._events.put_nowait(body)
 
@@ -58,8 +46,10 @@ class Outbox:
         failing = False
         while True:
             status = await self._statuses.get()
+            # Replaced whole: a merge would keep the keys that the new status leaves out.
+            patch = [{"op": "add", "path": "/status", "value": status.wire()}]
             try:
-                await self._client.replace_status(f"{SCHEDULES}/{self._node}", status.wire())
+                await in_thread(self._client.patch, f"{SCHEDULES}/{self._node}/status", patch)
                 failing = False
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
@@ -72,11 +62,5 @@ class Outbox:
                 await asyncio.sleep(RETRY_S)
 
     async def send_events(self) -> None:
-        """Each gets one attempt, as everywhere in Kubernetes. The log has them all."""
         while True:
-            body = await self._events.get()
-            path = f"/api/v1/namespaces/{body['metadata']['namespace']}/events"
-            try:
-                await self._client.create(path, body)
-            except ApiError as error:
-                log.warning("cannot record an Event: %s", error)
+            await in_thread(events.post, self._client, await self._events.get())

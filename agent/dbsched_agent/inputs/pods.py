@@ -1,17 +1,14 @@
 """Reads pods from the API server's JSON."""
 
-import re
+import math
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
+from kubernetes.utils import parse_quantity
 from pydantic import TypeAdapter, ValidationError
 
 from dbsched_agent.pods import ContainerInfo, PodInfo, Size
-
-# The `kubernetes` client has a parser, but importing it would cost the agent 40 MB.
-_QUANTITY = re.compile(r"(\+?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,2})?)([numkMGTPE]?|[KMGTPE]i)")
-_MULTIPLES = {suffix: 1000.0**power for power, suffix in enumerate([*"num", "", *"kMGTPE"], -3)}
-_MULTIPLES |= {f"{prefix}i": 1024.0**power for power, prefix in enumerate("KMGTPE", 1)}
 
 
 class MalformedPod(ValueError):
@@ -135,7 +132,7 @@ def _cpu_size(holder: Mapping[str, Any]) -> Size:
 
 def _amount(holder: Mapping[str, Any], kind: str, resource: str) -> float:
     text = str(((holder.get("resources") or {}).get(kind) or {}).get(resource, 0))
-    match = _QUANTITY.fullmatch(text)
-    if match is None:
-        raise ValueError(f"{text!r} is not a quantity")
-    return round(float(match[1]) * _MULTIPLES[match[2]], 9)
+    with suppress(ValueError):
+        if 0 <= (amount := float(parse_quantity(text))) < math.inf:
+            return amount
+    raise ValueError(f"{text!r} is not a quantity")

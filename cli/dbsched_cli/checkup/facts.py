@@ -7,13 +7,14 @@ from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 from dbsched_api import crd
+from dbsched_api.kube.client import Json
 from dbsched_api.labels import AGENT_NAME
 from dbsched_api.live import NodeState
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.schedule import NodeSchedule
 from dbsched_cli import installation, workloads
 from dbsched_cli.agents import Agents
-from dbsched_cli.cluster import Cluster, Json, segment
+from dbsched_cli.cluster import Cluster, segment
 from dbsched_cli.errors import Failure
 from dbsched_cli.workloads import Dormant
 
@@ -75,7 +76,7 @@ def gather(cluster: Cluster, home: str | None) -> Facts:
             return None
 
     def listing(what: str, path: str, fields: str = "") -> list[Json] | None:
-        return attempt(what, lambda: list(cluster.items(path, fieldSelector=fields)))
+        return attempt(what, lambda: list(cluster.scan(path, fieldSelector=fields)))
 
     def definitions() -> dict[str, Json | None]:
         names = (definition["metadata"]["name"] for definition in crd.definitions())

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from dbsched_api.database import Database, Mode
+from dbsched_api.kube.client import Json
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.policy_status import Phase
 from dbsched_cli.checkup import selectors
 from dbsched_cli.checkup.facts import Facts, Level, Note
-from dbsched_cli.cluster import Json
 from dbsched_cli.errors import listed
 from dbsched_cli.explanation import governor_of
 from dbsched_cli.starter.products import is_pooler

@@ -83,14 +83,12 @@ def agent(
         source = Files(policy, pods, secrets)
     elif policy or pods or secrets:
         raise typer.BadParameter("with no API server, give both --policy and --pods")
-    elif not (server := os.environ.get("KUBERNETES_SERVICE_HOST")):
+    elif not os.environ.get("KUBERNETES_SERVICE_HOST"):
         raise typer.BadParameter("this is not a pod in a cluster, so give --policy and --pods")
     elif not (node and namespace):
         raise typer.BadParameter("in a cluster, give --node and --namespace")
     else:
-        server = f"[{server}]" if ":" in server else server
-        url = f"https://{server}:{os.environ.get('KUBERNETES_SERVICE_PORT', '443')}"
-        source = Cluster(url, namespace, service_account_dir)
+        source = Cluster(namespace, service_account_dir)
     host, port = _address(listen or f"{'127.0.0.1' if policy else ''}:{AGENT_PORT}")
     options = Options(
         source=source,

@@ -31,12 +31,11 @@ def operator(
     ] = None,
 ) -> None:
     """Run the operator, in the cluster or outside it with KUBECONFIG. Run only one."""
-    import yaml
-
     from dbsched_agent import logs
+    from dbsched_api.kube import login
+    from dbsched_api.kube.client import Client
     from dbsched_api.yaml_file import read_mapping
     from dbsched_operator import handlers
-    from dbsched_operator.kube import login, tls
     from dbsched_operator.settings import AgentTemplate, Settings
 
     try:
@@ -50,11 +49,9 @@ def operator(
 
     logs.configure()
     try:
-        configuration = login.from_environment()
-        tls.context_for(configuration)
-    except login.UNUSABLE as error:
-        cause = "its kubeconfig is damaged" if isinstance(error, yaml.YAMLError) else error
-        typer.echo(f"dbsched operator: cannot log in to a cluster: {cause}", err=True)
+        client = Client(login.from_environment, "dbsched-operator")
+    except login.LoginError as error:
+        typer.echo(f"dbsched operator: cannot log in to a cluster: {error}", err=True)
         raise typer.Exit(1) from None
     settings = Settings(namespace, template, deployment, prometheus, shadow_only)
-    handlers.run(settings, configuration, (host.strip("[]") or None, int(port)) if listen else None)
+    handlers.run(settings, client, (host.strip("[]") or None, int(port)) if listen else None)

@@ -21,6 +21,7 @@ def status(
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show each policy's phase, rollout, analysis and problems, and any stop."""
+    from dbsched_api.kube.client import POLICIES
     from dbsched_api.policy import SchedulingPolicy
     from dbsched_cli import installation
     from dbsched_cli.cluster import connect
@@ -30,7 +31,7 @@ def status(
     from dbsched_cli.watching import present
 
     with connect(context, kubeconfig) as cluster:
-        installation.raw_resources(cluster, installation.POLICIES)
+        installation.raw_resources(cluster, POLICIES)
         try:
             home = installation.find_home(cluster, home)
             installation.latches(cluster, home)

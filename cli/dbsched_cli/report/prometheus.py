@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 import requests
 
 from dbsched_api.classes import WorkClass
-from dbsched_cli.cluster import Cluster, Query, segment
+from dbsched_api.kube import answers
+from dbsched_api.kube.client import Query
+from dbsched_cli.cluster import Cluster, segment
 from dbsched_cli.errors import Failure
 from dbsched_cli.installation import OPERATOR_NAME
 from dbsched_cli.report.history import Amount, History, step_for
-from dbsched_operator.kube import answers
 
 _TIMEOUT_S = 60
 _MAX_BYTES = 64 << 20

@@ -3,7 +3,7 @@
 import re
 
 from dbsched_api.database import Engine
-from dbsched_cli.cluster import Json
+from dbsched_api.kube.client import Json
 
 POOLERS = "pgbouncer|pgpool|pgcat|odyssey"
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import jinja2
 
 from dbsched_api.database import Engine
+from dbsched_api.kube.client import Json
 from dbsched_api.labels import AGENT_LABELS, API_VERSION
-from dbsched_cli.cluster import Json
 from dbsched_cli.starter.products import Found
 
 _BARE = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-./\w]*", re.IGNORECASE)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dbsched_api.database import Engine
-from dbsched_cli.cluster import Json
+from dbsched_api.kube.client import Json
 from dbsched_cli.starter.containers import server_of
 
 

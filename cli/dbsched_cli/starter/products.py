@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Engine
+from dbsched_api.kube.client import Json
 from dbsched_api.labels import APP_NAME, COMPONENT
 from dbsched_api.selector import Requirement, Selector
-from dbsched_cli.cluster import Json
 from dbsched_cli.starter.containers import POOLERS, engine_of, image_name
 from dbsched_cli.starter.ports import Listener
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.kube.client import Json
 from dbsched_api.selector import Requirement
-from dbsched_cli.cluster import Json
 from dbsched_cli.starter.ports import Listener, listener_of
 from dbsched_cli.starter.products import Found, recognise, why_not
 from dbsched_cli.workloads import full_name

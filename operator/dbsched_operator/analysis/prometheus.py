@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import requests
 
+from dbsched_api.kube import answers
 from dbsched_api.rollout import PrometheusCheck
-from dbsched_operator.kube import answers
 
 
 class Reading(NamedTuple):

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 
+from dbsched_api.kube.client import ApiError, Client, Json
 from dbsched_api.labels import AGENT_NAME
 from dbsched_api.selector import Selector
 from dbsched_operator import daemonset
-from dbsched_operator.kube.client import ApiError, Client, Json
+from dbsched_operator.kube.informer import Informer
 from dbsched_operator.settings import Settings
 
 LINGER_S = 3
@@ -19,23 +20,26 @@ class Agents:
         self._client, self._settings = client, settings
         self._apps = f"/apis/apps/v1/namespaces/{settings.namespace}"
         self._path = f"{self._apps}/daemonsets/{AGENT_NAME}"
+        self.informer = Informer(client, f"{self._apps}/daemonsets", _identity)
         self._applied: tuple[list[Selector], tuple[object, ...]] | None = None
         self._unwanted_since_s: float | None = None
 
     def reconcile(self, selectors: Collection[Selector], any_crashed: bool, now_s: float) -> None:
-        present = self._client.get(self._path)
+        present = self.informer.items.get(AGENT_NAME)
         if selectors:
             self._unwanted_since_s = None
-            if not present or self._applied != (list(selectors), _identity(present)):
+            if not present or self._applied != (list(selectors), present):
                 self._apply(list(selectors))
         elif present:
             self._unwanted_since_s = self._unwanted_since_s or now_s
             if now_s - self._unwanted_since_s >= (CRASHED_LINGER_S if any_crashed else LINGER_S):
                 self._client.delete(self._path)
+                self.informer.forget(AGENT_NAME)
 
     def _apply(self, selectors: list[Selector]) -> None:
         manifest = daemonset.build(self._settings, selectors, self._owner_uid())
-        self._applied = selectors, _identity(self._client.apply(self._path, manifest))
+        self.informer.put(applied := self._client.apply(self._path, manifest))
+        self._applied = selectors, _identity(applied)
 
     def _owner_uid(self) -> str | None:
         """An operator that is being uninstalled must not put back what is being collected."""
@@ -47,6 +51,6 @@ class Agents:
         return str(owner["metadata"]["uid"])
 
 
-def _identity(present: Json) -> tuple[object, ...]:
+def _identity(present: Json, _: object = None) -> tuple[object, ...]:
     metadata = present["metadata"]
     return metadata["uid"], metadata["generation"], metadata.get("ownerReferences")

@@ -3,16 +3,16 @@
 import logging
 from dataclasses import dataclass, replace
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import ValidationError
 
 from dbsched_api import labels, latch
+from dbsched_api.kube.client import SCHEDULES, ApiError, Client, Json
 from dbsched_api.schedule_status import ScheduleStatus
 from dbsched_operator import daemonset
 from dbsched_operator.fleet import Given, Node
-from dbsched_operator.kube.client import SCHEDULES, ApiError, Client, Json
-from dbsched_operator.kube.mirror import Mirror
+from dbsched_operator.kube.informer import Informer
 from dbsched_operator.schedules import Order, given_by
 
 log = logging.getLogger(__name__)
@@ -35,37 +35,23 @@ class Cluster:
     def __init__(self, client: Client, namespace: str) -> None:
         core = f"/api/v1/namespaces/{namespace}"
         agents = {"labelSelector": ",".join(map("=".join, labels.AGENT_LABELS.items()))}
-        stop = {"fieldSelector": f"metadata.name={latch.CONFIG_MAP}"}
         self._client = client
         self._refusals: dict[str, str] = {}
-        self._nodes = Mirror(client, "/api/v1/nodes", _node, metadata_only=True)
-        self._latches = Mirror(client, f"{core}/configmaps", _latches, stop)
-        self.schedules = Mirror(client, SCHEDULES, _schedule)
-        self.pods = Mirror(client, f"{core}/pods", _agent_pod, agents)
-        self.config_maps = Mirror(client, f"{core}/configmaps", _metadata, metadata_only=True)
-        self.mirrors: tuple[Mirror[Any], ...] = (
-            self._nodes,
-            self._latches,
-            self.schedules,
-            self.pods,
-            self.config_maps,
-        )
-
-    def current_since_s(self) -> float | None:
-        """None unless every mirror is up to date."""
-        times = [mirror.current_since_s for mirror in self.mirrors]
-        return None if None in times else max(filter(None, times))
+        self._nodes = Informer(client, "/api/v1/nodes", _node)
+        self.schedules = Informer(client, SCHEDULES, _schedule)
+        self.pods = Informer(client, f"{core}/pods", _agent_pod, agents)
+        self.config_maps = Informer(client, f"{core}/configmaps", _config_map)
+        self.informers = (self._nodes, self.schedules, self.pods, self.config_maps)
 
     def latches(self) -> dict[str, str]:
-        return self._latches.items().get(latch.CONFIG_MAP, {})
+        return dict(self.config_maps.items.get(latch.CONFIG_MAP, {}).get("data") or {})
 
     def nodes(self, no_pod: str) -> dict[str, Node]:
         """By name, in order. `no_pod` is the trouble of a node that has no agent pod."""
-        schedules = self.schedules.items()
-        troubles = {pod.node: pod.trouble for pod in self.pods.items().values()}
+        troubles = {pod.node: pod.trouble for pod in self.pods.items.values()}
         nodes = {}
-        for name, node in sorted(self._nodes.items().items()):
-            schedule = schedules.get(name)
+        for name, node in sorted(self._nodes.items.items()):
+            schedule = self.schedules.items.get(name)
             given, report = (schedule.given, schedule.report) if schedule else (None, None)
             trouble, refusal = troubles.get(name, no_pod), self._refusals.get(name)
             nodes[name] = Node(name, node.labels, node.off, given, report, trouble, refusal)
@@ -77,7 +63,7 @@ class Cluster:
         try:
             self._write(node, order)
         except ApiError as error:
-            # These two only mean that the mirror was a moment behind.
+            # These two only mean that the cache was a moment behind.
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
                 self._refusals[node.name] = str(error)
             raise
@@ -106,12 +92,11 @@ class Cluster:
                 if error.status == HTTPStatus.NOT_FOUND:
                     self.schedules.forget(node.name)
                 raise
+        self.schedules.put(written)
         # An outdated CRD prunes fields. Going by what was asked keeps that from looping.
-        given = replace(given_by(written), fingerprint=order.fingerprint)
-        uid = written["metadata"]["uid"]
-        self.schedules.update(
-            node.name, lambda last: Schedule(uid, given, last.report if last else None)
-        )
+        cached = self.schedules.items[node.name]
+        given = replace(cached.given, fingerprint=order.fingerprint)
+        self.schedules.items[node.name] = replace(cached, given=given)
 
 
 def _node(item: Json, _: Node | None) -> Node:
@@ -120,13 +105,11 @@ def _node(item: Json, _: Node | None) -> Node:
     return Node(metadata["name"], metadata.get("labels", {}), off)
 
 
-def _latches(item: Json, _: dict[str, str] | None) -> dict[str, str]:
-    return dict(item.get("data", {}))
-
-
-def _metadata(item: Json, _: Json | None) -> Json:
-    wanted = ("resourceVersion", "labels", "ownerReferences")
-    return {key: item["metadata"].get(key) for key in wanted}
+def _config_map(item: Json, _: Json | None) -> Json:
+    """Only the latch's content is kept. The others hold models, which are large."""
+    metadata = item["metadata"]
+    digest = {key: metadata.get(key) for key in ("resourceVersion", "labels", "ownerReferences")}
+    return digest | {"data": item.get("data") if metadata["name"] == latch.CONFIG_MAP else None}
 
 
 def _agent_pod(item: Json, _: AgentPod | None) -> AgentPod:

@@ -11,10 +11,10 @@ from functools import cached_property
 from http import HTTPStatus
 
 from dbsched_api import bundle, labels
+from dbsched_api.kube.client import Client, Json, ignoring
 from dbsched_api.policy import Metadata, ModelConfigMap, ModelSource
 from dbsched_api.schedule_status import Problem
-from dbsched_operator.kube.client import Client, Json, ignoring
-from dbsched_operator.kube.mirror import Mirror
+from dbsched_operator.kube.informer import Informer
 from dbsched_operator.schedules import owner_reference
 
 
@@ -28,7 +28,7 @@ class Found:
 
 
 class Models:
-    def __init__(self, client: Client, namespace: str, config_maps: Mirror[Json]) -> None:
+    def __init__(self, client: Client, namespace: str, config_maps: Informer[Json]) -> None:
         self._client, self._namespace, self._config_maps = client, namespace, config_maps
         self._path = f"/api/v1/namespaces/{namespace}/configmaps"
         self._found: dict[tuple[str, str | None], tuple[str | None, Found]] = {}
@@ -49,7 +49,7 @@ class Models:
         if found.digest is None:
             return
         name = labels.model_config_map(found.digest)
-        if name in self._config_maps.items():
+        if name in self._config_maps.items:
             return
         metadata = {"labels": labels.MODEL_LABELS, "ownerReferences": [owner_reference(policy)]}
         manifest = {
@@ -66,7 +66,7 @@ class Models:
             labels.model_config_map(digest): sorted(map(owner_reference, policies), key=str)
             for digest, policies in users.items()
         }
-        present = self._config_maps.items()
+        present = dict(self._config_maps.items)
         self._found = {key: entry for key, entry in self._found.items() if key[0] in present}
         for name, metadata in present.items():
             if not labels.MODEL_LABELS.items() <= (metadata["labels"] or {}).items():
@@ -86,7 +86,7 @@ class Models:
 
     def _look_up(self, name: str, key: str | None) -> Found:
         """Bundles are large, so one is fetched and checked only when its ConfigMap changes."""
-        version = self._config_maps.items().get(name, {}).get("resourceVersion")
+        version = self._config_maps.items.get(name, {}).get("resourceVersion")
         last_version, found = self._found.get((name, key), (None, None))
         if found is None or version != last_version:
             found = self._fetch(ModelConfigMap(name=name, key=key))

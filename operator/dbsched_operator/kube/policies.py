@@ -2,14 +2,15 @@
 
 import logging
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
+from dbsched_api.kube import events
+from dbsched_api.kube.client import POLICIES, Client, Json
 from dbsched_api.policy import Metadata, SchedulingPolicy
 from dbsched_api.policy_file import PolicyError, parse_policy
 from dbsched_api.policy_status import PolicyStatus
-from dbsched_operator.kube.client import POLICIES, ApiError, Client, Json
+from dbsched_operator.kube.informer import WATCH_S, Informer
 from dbsched_operator.rollout.state import Event
 from dbsched_operator.schedules import owner_reference
 
@@ -27,20 +28,13 @@ class Stored:
 
 
 class Policies:
-    """They are listed afresh for each pass, so no decision rests on a watch that has stalled."""
-
     def __init__(self, client: Client) -> None:
         self._client = client
-        self._last: dict[str, Stored] = {}
+        # An off switch must act within 5 s, even if the watch has gone silent.
+        self.informer = Informer(client, POLICIES, _stored, max_age_s=WATCH_S + 0.5)
 
-    def read(self) -> list[Stored]:
-        items = self._client.items(POLICIES, {})
-        live = (item for item in items if "deletionTimestamp" not in item["metadata"])
-        self._last = {item["metadata"]["uid"]: self._parse(item) for item in live}
-        return self.last()
-
-    def last(self) -> list[Stored]:
-        return list(self._last.values())
+    def all(self) -> list[Stored]:
+        return [stored for _, stored in sorted(self.informer.items.copy().items()) if stored]
 
     def write_status(self, stored: Stored, status: PolicyStatus) -> None:
         """Fails with a conflict if the policy has changed since it was read."""
@@ -49,40 +43,27 @@ class Policies:
             {"op": "replace", "path": "/metadata/resourceVersion", "value": stored.version},
             {"op": "add", "path": "/status", "value": value},
         ]
-        self._client.patch(f"{POLICIES}/{stored.metadata.name}/status", operations)
+        path = f"{POLICIES}/{stored.metadata.name}/status"
+        self.informer.put(self._client.patch(path, operations))
 
     def announce(self, policy: Metadata, event: Event) -> None:
         level = logging.WARNING if event.warning else logging.INFO
         log.log(level, "%s", event.message, extra={"policy": policy.name, "reason": event.reason})
-        now = f"{datetime.now(UTC):%FT%TZ}"
-        manifest = {
-            "metadata": {"generateName": f"{policy.name}-"},
-            "involvedObject": owner_reference(policy),
-            "type": "Warning" if event.warning else "Normal",
-            "reason": event.reason,
-            "message": event.message[:1024],
-            "source": {"component": "dbsched-operator"},
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-            "count": 1,
-        }
-        try:
-            # Events about cluster-scoped objects belong in the default namespace.
-            self._client.create("/api/v1/namespaces/default/events", manifest)
-        except ApiError as error:
-            log.warning("cannot post an Event", extra={"cause": str(error)})
+        source, subject = {"component": "dbsched-operator"}, owner_reference(policy)
+        body = events.manifest(source, subject, event.reason, event.message, event.warning)
+        events.post(self._client, body)
 
-    def _parse(self, item: Json) -> Stored:
-        metadata = Metadata.model_validate(item["metadata"])
-        version, last = item["metadata"]["resourceVersion"], self._last.get(metadata.uid)
-        if last and last.version == version:
-            return last
-        status = _status(item.get("status", {}))
-        try:
-            policy = parse_policy(item).model_copy(update={"status": status})
-        except PolicyError as error:
-            return Stored(metadata, version, status, error)
-        return Stored(metadata, version, status, policy)
+
+def _stored(item: Json, _: Stored | None) -> Stored | None:
+    if "deletionTimestamp" in item["metadata"]:
+        return None
+    metadata = Metadata.model_validate(item["metadata"])
+    version, status = item["metadata"]["resourceVersion"], _status(item.get("status", {}))
+    try:
+        policy = parse_policy(item).model_copy(update={"status": status})
+    except PolicyError as error:
+        return Stored(metadata, version, status, error)
+    return Stored(metadata, version, status, policy)
 
 
 def _status(fields: Json) -> PolicyStatus:

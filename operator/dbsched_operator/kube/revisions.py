@@ -7,9 +7,9 @@ from http import HTTPStatus
 from pydantic import ValidationError
 
 from dbsched_api import labels
+from dbsched_api.kube.client import Client, ignoring
 from dbsched_api.policy import Metadata
 from dbsched_api.revision import Revision
-from dbsched_operator.kube.client import Client, ignoring
 from dbsched_operator.schedules import owner_reference
 
 log = logging.getLogger(__name__)

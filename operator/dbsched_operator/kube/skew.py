@@ -3,8 +3,8 @@
 from functools import cache
 
 from dbsched_api import crd
+from dbsched_api.kube.client import Client
 from dbsched_api.schedule_status import Problem
-from dbsched_operator.kube.client import Client
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 

@@ -1,13 +1,14 @@
-"""Reads HTTP answers that may have no end."""
+"""Reads HTTP answers that may have no end, from the API server or from a service."""
 
 import json
+import ssl
 import time
 from typing import Any, NamedTuple
 
 import requests
 import urllib3
-
-from dbsched_operator.kube import tls
+from requests.adapters import HTTPAdapter
+from urllib3.util import create_urllib3_context
 
 
 class OverLimit(requests.RequestException):
@@ -37,16 +38,12 @@ def read(response: urllib3.BaseHTTPResponse, most_bytes: int, most_s: float) -> 
     """The size is that of the decoded body, since it may come compressed. A request's own timeout
     is for each wait, so it never ends an answer that trickles."""
     body, deadline_s = bytearray(), time.monotonic() + most_s
-    try:
-        while part := response.read1(1 << 20, decode_content=True):
-            body += part
-            if len(body) > most_bytes:
-                raise TooLarge(f"the answer is over the limit of {most_bytes >> 20} MiB")
-            if time.monotonic() > deadline_s:
-                raise TooSlow(f"the answer had not ended after {most_s:g}s")
-    finally:
-        response.close()  # A finished answer's connection is back in the pool by now.
-        response.release_conn()
+    while part := response.read1(1 << 16, decode_content=True):
+        body += part
+        if len(body) > most_bytes:
+            raise TooLarge(f"the answer is over the limit of {most_bytes >> 20} MiB")
+        if time.monotonic() > deadline_s:
+            raise TooSlow(f"the answer had not ended after {most_s:g}s")
     return bytes(body)
 
 
@@ -54,7 +51,8 @@ def fetch(
     method: str, url: str, *, timeout: float, most_bytes: int = 4 << 20, **options: Any
 ) -> Answer:
     """As `requests.request`, within limits. Raises only `requests.RequestException`."""
-    with tls.session() as session:
+    with requests.Session() as session:
+        session.mount("https://", _Adapter())
         response = session.request(method, url, timeout=timeout, stream=True, **options)
         try:
             return Answer(response.status_code, read(response.raw, most_bytes, timeout))
@@ -62,3 +60,19 @@ def fetch(
             raise requests.Timeout from error
         except urllib3.exceptions.HTTPError as error:
             raise requests.ConnectionError from error
+        finally:
+            response.close()
+
+
+def without_strict_x509(context: ssl.SSLContext) -> ssl.SSLContext:
+    """Accept the certificates that kubectl accepts. From 3.13, Python also demands the key
+    identifiers of RFC 5280, which the authorities of older EKS and GKE clusters lack. Chain, dates
+    and host name are still checked."""
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
+
+
+class _Adapter(HTTPAdapter):
+    def build_connection_pool_key_attributes(self, *arguments: Any, **options: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*arguments, **options)
+        return host, {**pool, "ssl_context": without_strict_x509(create_urllib3_context())}

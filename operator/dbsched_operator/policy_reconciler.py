@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
 
+from dbsched_api.kube.client import ApiError, Client
 from dbsched_api.policy import Metadata, SchedulingPolicy
 from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.schedule import Role
@@ -11,7 +12,6 @@ from dbsched_api.schedule_status import Problem
 from dbsched_operator import status
 from dbsched_operator.analysis import Reading
 from dbsched_operator.fleet import Fleet
-from dbsched_operator.kube.client import ApiError, Client
 from dbsched_operator.kube.cluster import Cluster
 from dbsched_operator.kube.models import Models
 from dbsched_operator.kube.policies import Policies, Stored
@@ -28,7 +28,7 @@ SHADOW_EVERY_S = 10
 """The shadow's figures move with every report, and are not worth a write each."""
 
 
-class Governor:
+class PolicyReconciler:
     def __init__(
         self, client: Client, settings: Settings, cluster: Cluster, policies: Policies
     ) -> None:
@@ -38,7 +38,7 @@ class Governor:
         self._readings = Readings(settings.prometheus_url)
         self._written_at_s: dict[str, float] = {}
 
-    def govern(
+    def reconcile(
         self, stored: Stored, policy: SchedulingPolicy, fleet: Fleet, restriction: Problem | None
     ) -> Mapping[str, Order]:
         """Returns the orders for its nodes, which follow from a status that is on record."""
@@ -65,9 +65,9 @@ class Governor:
         new = status.describe_invalid(stored.status, generation, cause, now_s)
         self._publish(stored, new, status.changes(stored.status, new), now_s)
 
-    def tidy(self, policies: Iterable[Stored], now_s: float) -> None:
+    def prune(self, policies: Iterable[Stored], now_s: float) -> None:
         """Drop the revisions and models that nothing names. It goes by statuses as they were read,
-        so it comes before `govern` adds any."""
+        so it comes before `reconcile` adds any."""
         users: dict[str, list[Metadata]] = {}
         uids = []
         for stored in policies:

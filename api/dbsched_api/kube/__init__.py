@@ -1,0 +1,1 @@
+"""The Kubernetes client that the agent, the operator and the CLI share."""
