@@ -50,7 +50,7 @@ def postgres(site, name, server, **fields):
 
 
 def test_a_change_to_a_primary_is_tried_on_it_and_not_beside_another_database(site):
-    # Other things being equal, the second of these names is chosen first.
+    # Other things being equal, node2 is the first choice of canary.
     first, second = site.add_node("node1"), site.add_node("node2")
     pod = first.add_pod("orders-1", labels={"app": "orders"})
     primary = site.enter_context(Postgres(container=pod.main, scale=2))
@@ -90,6 +90,7 @@ def test_a_change_to_a_primary_is_tried_on_it_and_not_beside_another_database(si
         for node in site.agents:
             if any(window["arm"] == "Candidate" for window in site.windows(node)):
                 tried_on.add(node)
+        assert "node2" not in tried_on
         status = site.status()
         return status.get("phase") in ("Healthy", "RolledBack") and status
 
