@@ -1,5 +1,6 @@
 import pytest
 
+from dbsched_api.database import Rule
 from dbsched_api.kube.client import SCHEDULES
 from testbed.cluster.kube import eventually
 from tests.cli.pods import pod
@@ -77,6 +78,20 @@ def test_the_expression_that_the_nearest_pod_fails_is_named(site, operator, valu
     ]
     site.apply(entry(podSelector={"matchExpressions": expressions}))
     assert wrong(site)["NoPods", "database orders"].endswith(f"the nearest, db-0, has {why}")
+
+
+def test_a_rule_that_matches_nothing_is_shown(site):
+    rule = {"class": "olap", "processName": "pg_dupm"}
+    site.add_node("a")
+    site.apply(entry(rules=[rule]))
+    eventually(lambda: site.api.items(SCHEDULES, {}), "the NodeSchedule")
+    report = {"heartbeat": "2020-01-01T00:00:00Z", "observedGeneration": 1}
+    report["rules"] = [{"database": "orders", "unmatched": [Rule.model_validate(rule).key]}]
+    site.api.patch(f"{SCHEDULES}/a/status", [{"op": "add", "path": "/status", "value": report}])
+    eventually(lambda: site.status().get("warnings"), "the warning")
+    words = "rules[0] (processName: pg_dupm) has matched nothing"
+    assert words in wrong(site)["RuleUnmatched", "database orders"]
+    assert words in site.dbsched("status", exits=None).stdout
 
 
 def test_agents_that_do_not_run_are_explained(site):
