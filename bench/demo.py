@@ -12,7 +12,7 @@ from rich.progress import Progress, TaskID
 from rich.table import Table
 
 from bench.inside.cases import LOCK_HOLDER, PAYMENTS, REPORTS, SCHEMA
-from bench.stage import SLO_S, Stage
+from bench.shop import SLO_S, Shop
 from dbsched_api.classes import WorkClass
 from testbed.cgroups import why_unavailable
 from testbed.load import Load
@@ -66,30 +66,30 @@ def on_the_kernel(seconds: int) -> Story:
     story: Story = {act: [] for act in acts}
     with Progress(console=console, transient=True, refresh_per_second=2) as progress:
         task = progress.add_task("Setting up PostgreSQL", total=len(acts) * len(MODES) * seconds)
-        with Stage() as stage:
-            stage.db.sql(SCHEMA)
+        with Shop() as shop:
+            shop.db.sql(SCHEMA)
             for act, loads in acts.items():
                 count = 3 if act == NEIGHBOURS else 0
-                neighbours = [stage.add_neighbour(f"batch-{number}") for number in range(count)]
-                with stage.agent(MODES[0]) as agent:
+                neighbours = [shop.add_neighbour(f"batch-{number}") for number in range(count)]
+                with shop.running(MODES[0]) as agent:
                     for mode in MODES:
-                        agent.set_policy(stage.policy(mode))
+                        agent.set_policy(shop.policy(mode))
                         progress.update(task, description=f"{act}: {mode}")
-                        seen = _watch(stage, loads, seconds, progress, task)
+                        seen = _watch(shop, loads, seconds, progress, task)
                         console.print(f"{act}: {mode}, p99 {1000 * seen.p99_s:,.1f} ms")
                         story[act].append(seen)
                 for pod in neighbours:
-                    stage.node.remove_pod(pod)
+                    shop.node.remove_pod(pod)
     return story
 
 
 def _watch(
-    stage: Stage, loads: Mapping[str, Load], seconds: int, progress: Progress, task: TaskID
+    shop: Shop, loads: Mapping[str, Load], seconds: int, progress: Progress, task: TaskID
 ) -> Seen:
-    take = stage.play(loads, WARM_UP_S, seconds, window=partial(_pass, progress, task))
-    oltp, reports = take.operations["oltp"], take.operations.get("reports")
-    reports_per_s = reports.completed / take.duration_s if reports else None
-    return Seen(oltp.percentile_s(99), oltp.share_over(SLO_S), take.busy, reports_per_s)
+    measured = shop.play(loads, WARM_UP_S, seconds, window=partial(_pass, progress, task))
+    oltp, reports = measured.operations["oltp"], measured.operations.get("reports")
+    reports_per_s = reports.completed / measured.duration_s if reports else None
+    return Seen(oltp.percentile_s(99), oltp.share_over(SLO_S), measured.busy, reports_per_s)
 
 
 def _pass(progress: Progress, task: TaskID, seconds: float) -> None:

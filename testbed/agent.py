@@ -48,12 +48,13 @@ class Agent:
         *,
         arguments: Sequence[str | Path] = (),
         env: Mapping[str, str] | None = None,
+        secrets: Mapping[str, Mapping[str, bytes]] | None = None,
         wrap: Wrap = list,
     ) -> None:
         """`wrap` can put it in a cgroup: pass a container's `command`."""
         self._node, self._spec, self._arguments = node, spec, arguments
         self._env = env and {"PYTHONPATH": os.environ.get("PYTHONPATH", ""), **env}
-        self._wrap = wrap
+        self._wrap, self._first_secrets = wrap, secrets or {}
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:
@@ -65,6 +66,8 @@ class Agent:
         self._log = self.folder / "agent.log"
         self.secrets.mkdir()
         self._log.touch()
+        for name, keys in self._first_secrets.items():
+            self.set_secret(name, keys)
         if self._spec is not None:
             self.set_policy(self._spec)
         return self
@@ -102,6 +105,11 @@ class Agent:
         draft = self.folder / "policy.draft"
         draft.write_text(json.dumps(policy | {"metadata": {"name": "rig"}}))
         draft.replace(self.policy_file)
+
+    def set_secret(self, name: str, keys: Mapping[str, bytes]) -> None:
+        (self.secrets / name).mkdir(exist_ok=True)
+        for key, value in keys.items():
+            (self.secrets / name / key).write_bytes(value)
 
     def sync_pods(self) -> None:
         """Tell the agent of the node's pods as they are now."""

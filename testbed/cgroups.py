@@ -194,17 +194,17 @@ class Node:
         janitor = self._exits.enter_context(Janitor())
         for path in self.root.paths:
             janitor.claim_cgroup(path)
-        self._make_tiers(self.root.make())
+        self._make_qos_cgroups(self.root.make())
 
-    def _make_tiers(self, root: Cgroup) -> None:
+    def _make_qos_cgroups(self, root: Cgroup) -> None:
         self.pods: list[Pod] = []
         self.kubepods = root.child("kubepods").make()
-        self.tiers: dict[Qos, Cgroup] = {
+        self.qos_cgroups: dict[Qos, Cgroup] = {
             "Guaranteed": self.kubepods,
             "Burstable": self.kubepods.child("burstable").make(),
             "BestEffort": self.kubepods.child("besteffort").make(),
         }
-        self._weigh_tiers()
+        self._weigh_qos_cgroups()
 
     def __enter__(self) -> Self:
         return self
@@ -232,12 +232,12 @@ class Node:
             qos = "Guaranteed"
         qos = qos or ("Burstable" if request_cores or limit_cores else "BestEffort")
         uid = str(uuid.uuid4())
-        cgroup = self.tiers[qos].child(f"pod{uid}").make()
+        cgroup = self.qos_cgroups[qos].child(f"pod{uid}").make()
         labels = {"app": name} if labels is None else labels
         pod = Pod(name, namespace, uid, qos, ip, dict(labels), {}, cgroup)
         pod.add_container(container, request_cores, limit_cores)
         self.pods.append(pod)
-        self._weigh_tiers()
+        self._weigh_qos_cgroups()
         return pod
 
     def remove_pod(self, pod: Pod) -> None:
@@ -245,7 +245,7 @@ class Node:
             container.stop()
         pod.cgroup.remove()
         self.pods.remove(pod)
-        self._weigh_tiers()
+        self._weigh_qos_cgroups()
 
     def pod_list(self) -> dict[str, Any]:
         """What `kubectl get pods -o json` would print."""
@@ -269,7 +269,7 @@ class Node:
                 with suppress(OSError):
                     self._delegation.write_text(f"-{name}")
 
-    def _weigh_tiers(self) -> None:
+    def _weigh_qos_cgroups(self) -> None:
         burstable = sum(pod.request_cores for pod in self.pods if pod.qos == "Burstable")
-        self.tiers["Burstable"].set_request(burstable)
-        self.tiers["BestEffort"].set_request(0)
+        self.qos_cgroups["Burstable"].set_request(burstable)
+        self.qos_cgroups["BestEffort"].set_request(0)

@@ -1,7 +1,7 @@
 """A real PostgreSQL on loopback, alone or in a container of the rig, gone when the block ends.
 
     with Postgres(18, container=pod.main, scale=10) as db:
-        db.write_secret(secrets / "orders-monitor")
+        agent.set_secret("orders-monitor", db.secret)
         subprocess.run([db.bin / "pgbench", "--time=10", db.url("app")])
 
 The database `shop` has pgbench's tables, which `app` and `analyst` may read and write. `monitor`
@@ -102,12 +102,6 @@ class Postgres:
         """Run statements as the superuser. Returns their rows, with | between the columns."""
         options = ("--no-psqlrc", "--no-align", "--tuples-only", "--quiet", "--set=ON_ERROR_STOP=1")
         return self._run("psql", *self._superuser, *options, database, input=script).strip()
-
-    def write_secret(self, folder: Path) -> None:
-        """Write the monitoring role's Secret as `dbsched agent --secrets` reads it."""
-        folder.mkdir(parents=True, exist_ok=True)
-        for key, value in self.secret.items():
-            (folder / key).write_bytes(value)
 
     def trust_clients(self) -> None:
         """Skip SCRAM for `shop`: hundreds of key derivations would outlast a warm-up."""

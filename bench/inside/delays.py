@@ -1,4 +1,4 @@
-"""Two delays under load: until a lock holder is lent priority, and until a smart shutdown ends."""
+"""Two delays under load: until a lock holder inherits priority, and until a smart shutdown ends."""
 
 import asyncio
 import os
@@ -10,42 +10,42 @@ import asyncpg
 
 from bench.inside.cases import CASES, SCHEMA
 from bench.inside.trial import KERNEL, WARM_UP_S, Figures, enforcing, in_turns
-from bench.stage import Stage
+from bench.shop import Shop
 
 LOADS = CASES["reports"].loads
-LOANS = 20
+WAITS = 20
 PATIENCE_S = 5.0
 
 
 def try_lending(arms: Sequence[str], rounds: int, duration_s: int) -> dict[str, list[Figures]]:
     figures: dict[str, list[Figures]] = {arm: [] for arm in arms if arm != KERNEL}
-    with Stage() as stage:
-        stage.db.sql(SCHEMA)
+    with Shop() as shop:
+        shop.db.sql(SCHEMA)
         # The stopwatch must not wait for CPU itself.
-        stage.client.cgroup.add(os.getpid())
+        shop.client.cgroup.add(os.getpid())
         try:
             for arm in in_turns(list(figures), rounds):
-                with enforcing(stage, arm):
-                    figures[arm].append(_time_loans(stage, duration_s))
+                with enforcing(shop, arm):
+                    figures[arm].append(_time_inheritance(shop, duration_s))
         finally:
-            stage.node.own.add(os.getpid())
+            shop.node.own.add(os.getpid())
     return figures
 
 
-def _time_loans(stage: Stage, duration_s: int) -> Figures:
+def _time_inheritance(shop: Shop, duration_s: int) -> Figures:
     delays_s: list[float] = []
 
     def window(_: float) -> None:
-        delays_s.extend(sorted(asyncio.run(_lend_in_turn(stage))))
+        delays_s.extend(sorted(asyncio.run(_block_in_turn(shop))))
 
-    stage.play(LOADS, WARM_UP_S, max(duration_s, 15), window=window)
-    return {"median_ms": 1000 * delays_s[LOANS // 2], "longest_ms": 1000 * delays_s[-1]}
+    shop.play(LOADS, WARM_UP_S, max(duration_s, 15), window=window)
+    return {"median_ms": 1000 * delays_s[WAITS // 2], "longest_ms": 1000 * delays_s[-1]}
 
 
-async def _lend_in_turn(stage: Stage) -> list[float]:
-    """Each holder is a session of its own, since one that has been lent to keeps the loan."""
-    waiter = await asyncpg.connect(stage.db.url("app"))
-    holders = [await asyncpg.connect(stage.db.url("analyst")) for _ in range(LOANS)]
+async def _block_in_turn(shop: Shop) -> list[float]:
+    """Each holder is a session of its own, since one that has inherited a priority keeps it."""
+    waiter = await asyncpg.connect(shop.db.url("app"))
+    holders = [await asyncpg.connect(shop.db.url("analyst")) for _ in range(WAITS)]
     delays_s = []
     for key, holder in enumerate(holders):
         await holder.execute("SELECT pg_advisory_lock($1)", key)
@@ -70,24 +70,24 @@ async def _until_demoted(pid: int, demoted: bool) -> None:
 def try_shutdown(arms: Sequence[str], rounds: int, duration_s: int) -> dict[str, list[Figures]]:
     """The shutdown begins under load, and the clients leave a second later."""
     figures: dict[str, list[Figures]] = {arm: [] for arm in arms}
-    with Stage() as stage:
-        stage.db.sql(SCHEMA)
+    with Shop() as shop:
+        shop.db.sql(SCHEMA)
         for arm in in_turns(arms, rounds):
-            with enforcing(stage, arm):
-                figures[arm].append({"shutdown_s": _time_shutdown(stage)})
-            stage.db.start()
+            with enforcing(shop, arm):
+                figures[arm].append({"shutdown_s": _time_shutdown(shop)})
+            shop.db.start()
     return figures
 
 
-def _time_shutdown(stage: Stage) -> float:
+def _time_shutdown(shop: Shop) -> float:
     began_s = time.monotonic()
 
     def window(seconds: float) -> None:
         nonlocal began_s
         time.sleep(seconds)
         began_s = time.monotonic()
-        stage.db.stop("smart", wait=False)
+        shop.db.stop("smart", wait=False)
 
-    stage.play(LOADS, WARM_UP_S, 1, window=window)
-    stage.db.process.wait()
+    shop.play(LOADS, WARM_UP_S, 1, window=window)
+    shop.db.process.wait()
     return time.monotonic() - began_s

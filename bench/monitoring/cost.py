@@ -14,10 +14,11 @@ from collections.abc import Awaitable
 import asyncpg
 import numpy as np
 
-from bench.monitoring.observed import Observed, entry
 from dbsched_control.snapshot import DemotionLimit, Visibility
 from testbed.cgroups import Node
+from testbed.harness import Testbed
 from testbed.load import TRANSACTION, Load, Pgbench, report
+from testbed.observed import Observed, entry
 from testbed.postgres import Postgres
 
 PAYMENTS = Load(((TRANSACTION, 1),), clients=486, rate_per_s=500)
@@ -105,7 +106,8 @@ def main() -> None:
         + "|---" * 7
         + "|"
     )
-    with Node() as node:
+    with Testbed() as bed:
+        node = bed.node
         pod = node.add_pod("db")
         node.add_pod("clients")
         for major in options.majors:

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bench.monitoring.observed import Observed, entry
 from dbsched_api.classes import WorkClass
 from testbed.cgroups import Node
+from testbed.harness import Testbed
 from testbed.load import TRANSACTION, Load, Pgbench, report, spin
+from testbed.observed import Observed, entry
 from testbed.postgres import Postgres
 
 WARM_UP_S = 4
@@ -102,13 +103,12 @@ def main() -> None:
         "| Scenario | Client p99, ms | Estimate, ms (10th to 90th percentile) | Error | SLO, ms "
         "| Over it: client | estimate | counts | Seconds with a figure |\n" + "|---" * 9 + "|"
     )
-    with Node() as node:
-        pod = node.add_pod("db")
-        node.add_pod("clients", request_cores=16)
-        with Postgres(container=pod.main, scale=10, settings={"max_connections": 150}) as db:
-            db.trust_clients()
-            for scenario in SCENARIOS:
-                print(asyncio.run(run(scenario, node, db, duration_s)), flush=True)
+    with Testbed() as bed:
+        db = bed.postgres(bed.node.add_pod("db"), scale=10, settings={"max_connections": 150})
+        bed.node.add_pod("clients", request_cores=16)
+        db.trust_clients()
+        for scenario in SCENARIOS:
+            print(asyncio.run(run(scenario, bed.node, db, duration_s)), flush=True)
 
 
 if __name__ == "__main__":

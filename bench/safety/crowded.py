@@ -7,23 +7,21 @@ import time
 
 from bench.safety.settings import seconds_until_restored, settings
 from bench.scale import cost, crowd
-from testbed.agent import Agent
-from testbed.cgroups import Node
+from testbed.harness import Testbed
 
-AGENT_CORES = 0.1
 WINDOW_S = 20
 PATIENCE_S = 60
 
 
 def measure(requested: float, how: signal.Signals) -> str:
-    with Node() as node:
-        cost.fill(node, 1000, busy=False)
-        pods = list(node.pods)
+    with Testbed(cpus=None) as bed:
+        cost.fill(bed.node, 1000, busy=False)
+        pods = list(bed.node.pods)
         for pod in pods:
             pod.resize(requested * len(os.sched_getaffinity(0)) / len(pods), None)
-        own = node.add_pod("dbsched", AGENT_CORES).main
+        bed.add_agent_pod()
         baseline = settings(pods)
-        with Agent(node, crowd.policy("Enforce"), wrap=own.command) as agent:
+        with bed.agent(crowd.policy("Enforce")) as agent:
             agent.start()
             for number, pod in enumerate(pods):
                 crowd.spin(pod, "report")

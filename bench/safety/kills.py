@@ -14,9 +14,9 @@ from contextlib import ExitStack
 import numpy as np
 
 from bench.safety.settings import Setting, seconds_until_restored, settings
-from bench.stage import CPUS, Stage
-from testbed.agent import Agent
+from bench.shop import Shop
 from testbed.cgroups import Pod
+from testbed.harness import CPUS
 from testbed.load import TRANSACTION, Load, Pgbench, report, spin
 
 PROMISE_S = 1.0
@@ -30,17 +30,16 @@ FORKS = "while :; do (sleep 0.5; :) & i=0; while [ $i -lt 5000 ]; do i=$((i+1));
 
 
 def kill_once(
-    stage: Stage, pods: list[Pod], baseline: set[Setting], whole: bool, run_s: float
+    shop: Shop, pods: list[Pod], baseline: set[Setting], whole: bool, run_s: float
 ) -> tuple[float, set[str]]:
     """How long the restore took, and which kinds of setting were in force at the kill."""
-    policy = stage.policy("Enforce")
+    policy = shop.policy("Enforce")
     policy["databases"][0]["rules"].append({"class": "olap", "processName": "dash"})
     # No host meets this SLO, so caps and confinement begin at once.
     policy["databases"][0]["slo"]["oltp"]["p99"] = "100us"
-    own = stage.agent_pod
+    own = shop.agent_pod
     with ExitStack() as exits:
-        agent = exits.enter_context(Agent(stage.node, policy, wrap=own.main.command))
-        stage.db.write_secret(agent.secrets / "monitor")
+        agent = exits.enter_context(shop.agent(policy))
         if whole:
             agent.supervise_apart(own.containers[1].command)
         agent.start().wait_until(lambda: settings(pods) - baseline, "a change")
@@ -63,18 +62,18 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     moments, times_s, in_force = random.Random(options.seed), [], Counter[str]()
-    with Stage(limit_cores=1.5) as stage:
-        stage.agent_pod.add_container("supervisor", 0.01)
-        rival = stage.node.add_pod("rival", 0.3, qos="Guaranteed", labels={"app": "batch"})
+    with Shop(limit_cores=1.5) as shop:
+        shop.agent_pod.add_container("supervisor", 0.01)
+        rival = shop.node.add_pod("rival", 0.3, qos="Guaranteed", labels={"app": "batch"})
         spin(rival.main, CPUS)
-        pods = [stage.pod, rival, stage.add_neighbour("batch")]
-        stage.pod.spawn(["sh", "-c", 'dash -c "$0"; :', FORKS])
+        pods = [shop.pod, rival, shop.add_neighbour("batch")]
+        shop.pod.spawn(["sh", "-c", 'dash -c "$0"; :', FORKS])
         for load in LOADS:
-            Pgbench(load, stage.db, stage.client, 60 * options.kills)
+            Pgbench(load, shop.db, shop.client, 60 * options.kills)
         baseline = settings(pods)
         for number in range(options.kills):
             run_s = moments.uniform(0, LONGEST_RUN_S)
-            took_s, changed = kill_once(stage, pods, baseline, number % 2 == 1, run_s)
+            took_s, changed = kill_once(shop, pods, baseline, number % 2 == 1, run_s)
             times_s.append(took_s)
             in_force.update(changed)
             print(f"{number + 1}: {took_s * 1000:.0f} ms, {', '.join(sorted(changed))}", flush=True)

@@ -9,6 +9,7 @@ from bench.scale import crowd
 from dbsched_agent.heap import AFTER_S
 from testbed.agent import Agent
 from testbed.cgroups import Node, Pod
+from testbed.harness import Testbed
 
 WAVE = 100
 """Pods that arrive together."""
@@ -62,9 +63,11 @@ def main() -> None:
     total = parser.parse_args().pods
     print("| Pods gone | Pods written to | Memory | Journal records | Series | Descriptors |")
     print("|---" * 6 + "|")
-    with Node() as node, Agent(node, crowd.policy("Enforce")) as agent:
+    with Testbed(cpus=None) as bed:
+        bed.add_agent_pod(1, qos="Guaranteed")
+        node, agent = bed.node, bed.enter_context(bed.agent(crowd.policy("Enforce")))
         # It stays, and waits for CPU, so that the agent lowers the weights of those that pass.
-        resident = node.add_pod("orders", 0.05, 0.1, labels={"class": "oltp"})
+        resident = node.add_pod("orders", 0.05, 0.1, labels={"app": "oltp"})
         crowd.spin(resident, "session")
         print(row(agent.start(), 0), flush=True)
         for first in range(0, total, 10 * WAVE):

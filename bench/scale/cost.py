@@ -9,6 +9,7 @@ from dbsched_agent.sensors.thread_tracker import NEWBORN_S
 from dbsched_api import bundle
 from testbed.agent import Agent
 from testbed.cgroups import Node
+from testbed.harness import Testbed
 
 PODS = 50
 WARM_UP_TICKS = 25
@@ -26,17 +27,18 @@ def fill(node: Node, processes: int, busy: bool) -> None:
     # The agent charges a newborn thread with all its waits, and a storm of forks has many.
     time.sleep(NEWBORN_S)
     if busy:
-        # An oltp session, kept waiting by reports in its own pod and in two others of its tier.
+        # An oltp session, kept waiting by reports in its pod and in two others of its QoS class.
         crowd.spin(pods[4], "session")
         for pod in (pods[4], pods[2], pods[7]) * len(os.sched_getaffinity(0)):
             crowd.spin(pod, "report")
 
 
 def measure(processes: int, mode: str, busy: bool, scrapes: int) -> str:
-    with Node() as node:
-        fill(node, processes, busy)
-        own = node.add_pod("dbsched", 1, qos="Guaranteed").main
-        with Agent(node, crowd.policy(mode), wrap=own.command) as agent:
+    with Testbed(cpus=None) as bed:
+        fill(bed.node, processes, busy)
+        bed.add_agent_pod(1, qos="Guaranteed")
+        own = bed.agent_pod
+        with bed.agent(crowd.policy(mode)) as agent:
             agent.start().wait_ticks(WARM_UP_TICKS)
             began_s, used_s = time.monotonic(), own.cgroup.usage_s()
             for _ in range(scrapes):

@@ -7,6 +7,7 @@ from typing import Any
 from dbsched_api.classes import CLASSES
 from testbed.agent import Agent
 from testbed.cgroups import Node, Pod
+from testbed.harness import policy_entry
 
 WAKE_EVERY_S = 10
 
@@ -24,23 +25,14 @@ _SLEEPERS = """
 
 def policy(mode: str) -> dict[str, Any]:
     """An entry for each class. Half of the processes in an oltp pod are reports."""
-    databases: list[dict[str, Any]] = [
-        {
-            "name": work_class,
-            "namespace": "default",
-            "podSelector": {"matchLabels": {"class": work_class}},
-            "engine": "generic",
-            "class": work_class,
-        }
-        for work_class in CLASSES
-    ]
+    databases = [policy_entry(work_class, "generic", work_class) for work_class in CLASSES]
     databases[0]["rules"] = [{"class": "olap", "threadName": "report"}]
     return {"mode": mode, "databases": databases}
 
 
 def add_pod(node: Node, number: int) -> Pod:
     """Classes take turns, and every third pod is Guaranteed."""
-    labels = {"class": CLASSES[number % len(CLASSES)].value}
+    labels = {"app": CLASSES[number % len(CLASSES)].value}
     return node.add_pod(f"db-{number}", 1, None if number % 3 else 1, labels=labels)
 
 

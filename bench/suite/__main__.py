@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.suite import report
+from bench.suite.deployment import Deployment
 from bench.suite.peers import CANDIDATES
 from bench.suite.peers.peer import Peer
 from bench.suite.play import ALONE, KERNEL, MODELS, play, why_unplayable
 from bench.suite.results import Key, Result, Results, Stage
 from bench.suite.scenarios import SCENARIOS
-from bench.suite.site import site
 from testbed.machine import describe
 
 SECONDS, ROUNDS = 60, 5
@@ -43,7 +43,7 @@ class Suite:
             keys = {Key(stage, number, scenario, arm, repr(peer)): peer for arm, peer in order}
             if not (due := [key for key in keys if not results.has(key)]):
                 continue
-            with site(SCENARIOS[scenario]) as ready:
+            with Deployment(SCENARIOS[scenario]) as ready:
                 for key in due:
                     figures = play(ready, key.arm, keys[key], seconds, _SEEDS[stage] + number)
                     results.runs.append(Result(key=key, figures=figures))

@@ -1,4 +1,4 @@
-"""Plays one run, as a process of its own: a `Run` in and a `Record` out, both pickled.
+"""Plays one run, as a process of its own: a `RunSpec` in and a `Record` out, both pickled.
 
 A peer's control loop runs here too, so unlike the agent it never waits for a CPU.
 """
@@ -17,14 +17,14 @@ import numpy as np
 from bench.suite.arrivals import Arrivals, Log, level
 from bench.suite.operations import Perform, session
 from bench.suite.peers.peer import View
-from bench.suite.run import Record, Run
+from bench.suite.run import Record, RunSpec
 from bench.suite.scenarios import Stream
 from bench.suite.speed import EVERY_S, Gauge
 
 Clock = Callable[[], float]
 
 
-async def play(run: Run) -> Record:
+async def play(run: RunSpec) -> Record:
     logs = {name: Log() for name, each in run.streams.items() if each.cores}
     queues, gauge = {name: asyncio.Queue[int]() for name in logs}, Gauge()
     rounds: dict[str, list[tuple[float, float]]] = {
@@ -33,7 +33,7 @@ async def play(run: Run) -> Record:
     async with AsyncExitStack() as exits:
         pools = {
             name: [
-                await exits.enter_async_context(session(run.seats[each.pod].url, each.operation))
+                await exits.enter_async_context(session(run.pods[each.pod].url, each.operation))
                 for _ in range(each.sessions)
             ]
             for name, each in run.streams.items()
@@ -43,7 +43,7 @@ async def play(run: Run) -> Record:
         def now_s() -> float:
             return time.monotonic() - zero_s
 
-        view = View(run.seats, run.node, run.streams, logs, now_s)
+        view = View(run.pods, run.node, run.streams, logs, now_s)
         exits.callback(run.peer.undo, view)
         async with asyncio.TaskGroup() as group:
             tasks = [
@@ -69,7 +69,7 @@ async def play(run: Run) -> Record:
 
 
 async def _schedule(
-    run: Run, view: View, queues: Mapping[str, asyncio.Queue[int]], gauge: Gauge
+    run: RunSpec, view: View, queues: Mapping[str, asyncio.Queue[int]], gauge: Gauge
 ) -> None:
     """Rates follow the machine's speed, and nothing else, so that a load in cores stays one."""
     sources = {
@@ -105,18 +105,18 @@ async def _repeat(
             await asyncio.sleep(0.05)
 
 
-async def _meter(run: Run, view: View) -> tuple[list[list[float]], list[float], float]:
-    seats, now_s = run.seats.values(), view.now_s
+async def _meter(run: RunSpec, view: View) -> tuple[list[list[float]], list[float], float]:
+    pods, now_s = run.pods.values(), view.now_s
     await asyncio.sleep(-now_s())
-    runnable_s, node_s = [seat.runnable_s() for seat in seats], view.busy_s()
+    runnable_s, node_s = [pod.runnable_s() for pod in pods], view.busy_s()
     used_s = []
     for second in range(run.seconds + 1):
         await asyncio.sleep(second - now_s())
-        used_s.append([seat.usage_s() for seat in seats])
+        used_s.append([pod.usage_s() for pod in pods])
     wanted_cores = [
-        sum(total_s - before.get(tid, 0.0) for tid, total_s in seat.runnable_s().items())
+        sum(total_s - before.get(tid, 0.0) for tid, total_s in pod.runnable_s().items())
         / run.seconds
-        for seat, before in zip(seats, runnable_s, strict=True)
+        for pod, before in zip(pods, runnable_s, strict=True)
     ]
     busy_cores = (view.busy_s() - node_s) / run.seconds
     return np.diff(used_s, axis=0).tolist(), wanted_cores, busy_cores

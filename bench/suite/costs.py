@@ -6,11 +6,11 @@ import time
 from contextlib import AsyncExitStack
 from itertools import cycle
 
-from bench.stage import CPUS
 from bench.suite.operations import Perform, session
+from bench.suite.pod import ScenarioPod
 from bench.suite.scenarios import Stream
-from bench.suite.seat import Seat
 from bench.suite.speed import Gauge
+from testbed.harness import CPUS
 
 _MEASURE_S, _PROBES = 1.0, 40
 _WARM_UP_S = 0.3
@@ -19,7 +19,7 @@ _POOL_WARM_UP_S = 1.0
 _PAUSE_S = 0.001
 
 
-async def cost_s(seat: Seat, stream: Stream) -> float:
+async def cost_s(pod: ScenarioPod, stream: Stream) -> float:
     """CPU time at a speed of 1, in the server and in the client, which shares the node.
 
     Operations run side by side, on all CPUs, and short ones take turns over the whole pool, as in
@@ -29,14 +29,14 @@ async def cost_s(seat: Seat, stream: Stream) -> float:
     width = max(CPUS, stream.together)
     async with AsyncExitStack() as exits:
         pool = [
-            await exits.enter_async_context(session(seat.url, stream.operation))
+            await exits.enter_async_context(session(pod.url, stream.operation))
             for _ in range(stream.sessions if short else width)
         ]
         lanes = [pool[first::width] for first in range(width)]
         await _perform(lanes, _POOL_WARM_UP_S if short else _WARM_UP_S, pause_s=0)
-        before_s = seat.usage_s() + time.process_time()
+        before_s = pod.usage_s() + time.process_time()
         count, speed = await asyncio.gather(_perform(lanes, _MEASURE_S, _PAUSE_S), _speed())
-        return (seat.usage_s() + time.process_time() - before_s) / count * speed
+        return (pod.usage_s() + time.process_time() - before_s) / count * speed
 
 
 async def _perform(lanes: list[list[Perform]], span_s: float, pause_s: float) -> int:

@@ -7,12 +7,12 @@ from typing import Self
 import numpy as np
 from pydantic import BaseModel
 
-from bench.stage import CPUS
 from bench.suite.arrivals import Log
 from bench.suite.operations import SLO_S
 from bench.suite.run import Record
 from bench.suite.scenarios import MAIN, Stream
 from dbsched_api.classes import VIOLATION_WEIGHTS, WorkClass
+from testbed.harness import CPUS
 
 SETTLED_S = 3
 """OLTP is back within its SLO once 99% of its operations are, for this long."""

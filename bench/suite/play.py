@@ -1,4 +1,4 @@
-"""One run of one arm on a site."""
+"""One run of one arm on a deployment."""
 
 import pickle
 import subprocess
@@ -6,11 +6,11 @@ import sys
 import time
 from pathlib import Path
 
+from bench.suite.deployment import Deployment
 from bench.suite.figures import Figures
 from bench.suite.peers.peer import Peer
-from bench.suite.run import Run
+from bench.suite.run import RunSpec
 from bench.suite.scenarios import MAIN
-from bench.suite.site import Site
 from testbed.agent import Agent
 from testbed.cgroups import why_unavailable
 
@@ -27,26 +27,35 @@ def why_unplayable() -> str | None:
     return why_unavailable() or refusal or None
 
 
-def play(site: Site, arm: str, peer: Peer, seconds: int, seed: int) -> Figures:
+def play(deployment: Deployment, arm: str, peer: Peer, seconds: int, seed: int) -> Figures:
     """`alone` is OLTP with no other load: the limit of what a scheduler could do for it."""
-    streams = site.scenario.streams
+    streams = deployment.scenario.streams
     streams = {MAIN: streams[MAIN]} if arm == ALONE else streams
     warm_up_s = 5 if seconds >= 30 else 3
-    run = Run(streams, site.costs_s, site.seats, site.node.root, peer, warm_up_s, seconds, seed)
-    site.tidy()
+    run = RunSpec(
+        streams,
+        deployment.costs_s,
+        deployment.pods,
+        deployment.node.root,
+        peer,
+        warm_up_s,
+        seconds,
+        seed,
+    )
+    deployment.tidy()
     if arm not in MODELS:
-        return _measure(site, run)
-    with site.agent(arm) as agent:
-        began_s, used_s = time.monotonic(), site.agent_pod.cgroup.usage_s()
-        figures = _measure(site, run)
-        figures.agent_cores = (site.agent_pod.cgroup.usage_s() - used_s) / (
+        return _measure(deployment, run)
+    with deployment.enforcing(arm) as agent:
+        began_s, used_s = time.monotonic(), deployment.agent_pod.cgroup.usage_s()
+        figures = _measure(deployment, run)
+        figures.agent_cores = (deployment.agent_pod.cgroup.usage_s() - used_s) / (
             time.monotonic() - began_s
         )
         figures.guard = _guard(agent)
     return figures
 
 
-def _measure(site: Site, run: Run) -> Figures:
+def _measure(deployment: Deployment, run: RunSpec) -> Figures:
     command = [*_REAL_TIME, sys.executable, "-m", "bench.suite.client"]
     root = Path(__file__).parents[2]
     record = subprocess.check_output(command, input=pickle.dumps(run), cwd=root)

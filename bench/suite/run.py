@@ -5,17 +5,17 @@ from dataclasses import dataclass
 
 from bench.suite.arrivals import Log
 from bench.suite.peers.peer import Peer
+from bench.suite.pod import ScenarioPod
 from bench.suite.scenarios import Stream
-from bench.suite.seat import Seat
 from testbed.hierarchy import Cgroup
 
 
 @dataclass(frozen=True)
-class Run:
+class RunSpec:
     streams: Mapping[str, Stream]
     costs_s: Mapping[str, float]
     """At a speed of 1."""
-    seats: Mapping[str, Seat]
+    pods: Mapping[str, ScenarioPod]
     node: Cgroup
     peer: Peer
     warm_up_s: int

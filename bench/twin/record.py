@@ -9,6 +9,7 @@ from bench.twin import cases
 from bench.twin.cases import Figures, Mix, Recording, Static
 from dbsched_control.plan import ATTRIBUTES
 from testbed.cgroups import Node, Pod
+from testbed.harness import Testbed
 from testbed.load import TRANSACTION, Load, Pgbench, report, spin
 from testbed.machine import describe
 from testbed.postgres import Postgres
@@ -107,23 +108,24 @@ def main() -> None:
     # This process sleeps through each run, but must wake on time. Its children start at nice 0.
     os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
     os.setpriority(os.PRIO_PROCESS, 0, -20)
-    with Node() as node:
+    with Testbed(cpus=None) as bed:
+        node = bed.node
         orders = node.add_pod("orders", cases.REQUEST_CORES)
         node.add_pod("clients", cases.CLIENT_REQUEST_CORES, qos="Guaranteed")
-        with Postgres(container=orders.main, scale=cases.SCALE, settings=_SETTINGS) as db:
-            for name in options.mixes:
-                if name in recording.runs:
-                    continue
-                mix, schedulers = mixes[name]
-                recording.seconds[name] = options.seconds
-                if name in cases.HELD_OUT:
-                    recording.costings[name] = record(node, db, mix, Static(), _COSTING_S)
-                recording.runs[name] = {
-                    label: record(node, db, mix, static, options.seconds)
-                    for label, static in schedulers.items()
-                }
-                options.out.write_text(recording.model_dump_json(indent=1) + "\n")
-                print(f"Recorded {name}", flush=True)
+        db = bed.postgres(orders, scale=cases.SCALE, settings=_SETTINGS)
+        for name in options.mixes:
+            if name in recording.runs:
+                continue
+            mix, schedulers = mixes[name]
+            recording.seconds[name] = options.seconds
+            if name in cases.HELD_OUT:
+                recording.costings[name] = record(node, db, mix, Static(), _COSTING_S)
+            recording.runs[name] = {
+                label: record(node, db, mix, static, options.seconds)
+                for label, static in schedulers.items()
+            }
+            options.out.write_text(recording.model_dump_json(indent=1) + "\n")
+            print(f"Recorded {name}", flush=True)
 
 
 if __name__ == "__main__":

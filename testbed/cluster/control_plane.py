@@ -17,7 +17,7 @@ API_SERVICE_ADDRESS = "10.96.0.1"
 
 
 @dataclass(frozen=True)
-class Site:
+class Endpoint:
     """Where a control plane runs."""
 
     address: str
@@ -31,13 +31,13 @@ class Site:
 class ControlPlane(Kube):
     """Started by its constructor. Each component's log is in the `logs` folder."""
 
-    def __init__(self, janitor: Janitor, folder: Path, site: Site) -> None:
+    def __init__(self, janitor: Janitor, folder: Path, endpoint: Endpoint) -> None:
         self.authority = Authority(folder / "pki")
-        self.server = f"https://127.0.0.1:{site.loopback_port}"
+        self.server = f"https://127.0.0.1:{endpoint.loopback_port}"
         self.logs = folder / "logs"
         self.logs.mkdir(exist_ok=True)
         self._janitor = janitor
-        self._site = site
+        self._endpoint = endpoint
         self._token_key = self.authority.issue("service-accounts").key
         super().__init__(self.kubeconfig_for("admin", ["system:masters"]), folder)
         self._start_etcd()
@@ -49,24 +49,24 @@ class ControlPlane(Kube):
 
     def component_kubeconfig(self, user: str, groups: Sequence[str] = ()) -> Path:
         """The same, for a program on the control plane's own network."""
-        server = f"https://{self._site.address}:{self._site.port}"
+        server = f"https://{self._endpoint.address}:{self._endpoint.port}"
         return self.authority.kubeconfig(server, user, groups)
 
     def _start_api_server(self) -> None:
         serving = self.authority.issue(
             "kube-apiserver",
-            addresses=["127.0.0.1", self._site.address, API_SERVICE_ADDRESS],
+            addresses=["127.0.0.1", self._endpoint.address, API_SERVICE_ADDRESS],
             hostnames=["kubernetes.default.svc"],
         )
         kubelet_client = self.authority.issue("kube-apiserver", ["system:masters"])
         # Endpoints may not name a loopback address, and without nodes nothing needs them.
-        endpoints = "none" if self._site.address == "127.0.0.1" else "master-count"
+        endpoints = "none" if self._endpoint.address == "127.0.0.1" else "master-count"
         self._api_server = self._start(
             "kube-apiserver",
             "--etcd-servers=unix://etcd:0",
-            f"--bind-address={self._site.address}",
-            f"--advertise-address={self._site.address}",
-            f"--secure-port={self._site.port}",
+            f"--bind-address={self._endpoint.address}",
+            f"--advertise-address={self._endpoint.address}",
+            f"--secure-port={self._endpoint.port}",
             "--permit-port-sharing",
             f"--endpoint-reconciler-type={endpoints}",
             f"--tls-cert-file={serving.certificate}",
@@ -115,7 +115,7 @@ class ControlPlane(Kube):
         eventually((self.scratch / "etcd:0").exists, "etcd")
 
     def _start(self, component: str, *flags: str) -> subprocess.Popen[bytes]:
-        command = [*self._site.enter, str(tools.program(component)), *flags]
+        command = [*self._endpoint.enter, str(tools.program(component)), *flags]
         return self._janitor.spawn(command, self.logs / component, cwd=self.scratch)
 
     def _is_ready(self) -> bool:
@@ -134,7 +134,7 @@ def control_plane(controllers: bool = False) -> Iterator[ControlPlane]:
         reservation.bind(("127.0.0.1", 0))
         port = reservation.getsockname()[1]
         plane = ControlPlane(
-            janitor, janitor.folder("dbsched-kube-"), Site("127.0.0.1", port, port)
+            janitor, janitor.folder("dbsched-kube-"), Endpoint("127.0.0.1", port, port)
         )
         if controllers:
             plane.start_controllers()

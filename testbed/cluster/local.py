@@ -21,7 +21,7 @@ class LocalCluster(ControlPlane):
         self._archives = archives
         self._lan = Network(janitor, folder / "logs")
         self.nodes: dict[str, node.Node] = {}
-        super().__init__(janitor, folder, self._lan.site)
+        super().__init__(janitor, folder, self._lan.endpoint)
         self._lan.start_dns(self.component_kubeconfig("coredns", ["system:masters"]))
         self.start_controllers()
 

@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from testbed import tools
-from testbed.cluster.control_plane import SERVICE_RANGE, Site
+from testbed.cluster.control_plane import SERVICE_RANGE, Endpoint
 from testbed.cluster.kube import eventually, run
 from testbed.janitor import Janitor
 
@@ -54,7 +54,7 @@ class Network:
             "link set lan up",
         )
         run(*self._hub.enter, "sysctl", "net.ipv4.ip_forward=1")
-        self.site = Site(GATEWAY, _API_PORT, self._start_relay(), self._hub.enter)
+        self.endpoint = Endpoint(GATEWAY, _API_PORT, self._start_relay(), self._hub.enter)
 
     def attach(self, number: int) -> Namespace:
         """The namespace for a new node."""

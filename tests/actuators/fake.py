@@ -217,4 +217,4 @@ class FakeNode(Node):
         top = root if kernel.v2 else root / "cpu,cpuacct,cpuset"
         folders = dict.fromkeys(("cpu", "cpuacct", "cpuset"), top)
         self.root = FakeCgroup(folders, kernel.v2, kernel=kernel)
-        self._make_tiers(self.root.make())
+        self._make_qos_cgroups(self.root.make())

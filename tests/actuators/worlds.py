@@ -73,7 +73,7 @@ class World:
 
     def settings(self):
         """Everything that the agent could have changed."""
-        cgroups = [*self.node.tiers.values()]
+        cgroups = [*self.node.qos_cgroups.values()]
         for pod in self.node.pods:
             cgroups += [pod.cgroup, *(container.cgroup for container in pod.containers)]
         tids = [tid for cgroup in cgroups for tid in cgroup.tids()]

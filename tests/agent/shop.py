@@ -54,7 +54,7 @@ class Shop:
 
     def settings(self):
         """Every cgroup's weight and quota, and the priority of any thread that has another."""
-        cgroups = [self.node.kubepods, *self.node.tiers.values()]
+        cgroups = [self.node.kubepods, *self.node.qos_cgroups.values()]
         for pod in (self.orders, self.etl, self.bystander):
             cgroups += [pod.cgroup, pod.main.cgroup]
         found = {self._name(each): (each.weight(), each.quota_us()) for each in cgroups}

@@ -237,7 +237,7 @@ def test_7_a_latency_source_that_falls_silent_is_unknown_and_not_zero(shop, agen
 @pytest.fixture(scope="class")
 def db(shop, shared_agent):
     with extra_pod(shop, "books") as pod, Postgres(container=pod.main) as db:
-        db.write_secret(shared_agent.secrets / "monitor")
+        shared_agent.set_secret("monitor", db.secret)
         # Reports are demoted only in a container where they take CPU from more urgent work.
         shop.start_work(pod)
         yield db

@@ -8,6 +8,7 @@ import pytest
 from bench.suite import report
 from bench.suite.arrivals import Arrivals, Log, level
 from bench.suite.comparison import Comparison, targets
+from bench.suite.deployment import Deployment
 from bench.suite.figures import Figures, Served, recovery_s
 from bench.suite.operations import PAYMENT, REPORT
 from bench.suite.peers import CANDIDATES
@@ -18,7 +19,6 @@ from bench.suite.play import play, why_unplayable
 from bench.suite.results import Key, Result, Results
 from bench.suite.run import Record
 from bench.suite.scenarios import MAIN, SCENARIOS, Stream
-from bench.suite.site import site
 
 PAYMENTS = Stream("orders", PAYMENT, 0.5, sessions=1)
 
@@ -137,9 +137,9 @@ def test_the_report_shows_losses_and_needs_no_other_file():
 def test_every_arm_serves_every_stream_and_leaves_the_node_as_it_was():
     if reason := why_unplayable():
         pytest.skip(reason)
-    with site(SCENARIOS["mixed-qos"]) as ready:
-        groups = [*ready.node.tiers.values()]
-        groups += [each for seat in ready.seats.values() for each in (seat.pod, seat.container)]
+    with Deployment(SCENARIOS["mixed-qos"]) as ready:
+        groups = [*ready.node.qos_cgroups.values()]
+        groups += [each for pod in ready.pods.values() for each in (pod.cgroup, pod.container)]
 
         def settings():
             return [(each.weight(), each.quota_us(), bool(each.tids())) for each in groups]

@@ -8,13 +8,13 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 
-from bench.monitoring.observed import Observed, entry
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Visibility
 from testbed import chdb_front
 from testbed.agent import Agent
 from testbed.cgroups import Node
 from testbed.cluster.kube import eventually
+from testbed.observed import Observed, entry
 from tests.engines.builders import problem, table, words
 from tests.waiting import until
 

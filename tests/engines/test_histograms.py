@@ -11,10 +11,10 @@ import pytest
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
 
-from bench.monitoring.observed import entry
 from dbsched_agent.engines.findings import Counts
 from dbsched_agent.engines.ledger import Batch, Distribution, Ledger
 from dbsched_api.classes import WorkClass
+from testbed.observed import entry
 from tests.engines.builders import engine_of, pod_of, problem, thread, verdicts
 from tests.waiting import until
 

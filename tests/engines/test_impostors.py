@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from bench.monitoring.observed import entry
+from testbed.observed import entry
 from tests.engines.builders import engine_of, pod_of, problem
 from tests.waiting import until
 

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from bench.monitoring.observed import entry
 from dbsched_agent.engines.findings import ProblemError
 from dbsched_agent.engines.login import Backoff, read_credentials
 from testbed.cluster.pki import Authority
+from testbed.observed import entry
 from tests.engines.builders import engine_of, pod_of, problem
 
 LOGIN = {"username": b"monitor", "password": b"swordfish"}

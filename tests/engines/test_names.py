@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bench.monitoring.observed import entry
 from dbsched_agent.engines import Target, open_engine
 from dbsched_agent.engines.clickhouse.queries import Running
 from dbsched_agent.engines.rules import fits
 from dbsched_agent.linux import procfs
 from dbsched_agent.linux.threads import REMEMBERED_CHANGES, describe
 from dbsched_control.snapshot import Activity, Visibility
+from testbed.observed import entry
 from tests.engines.builders import HOST, engine_of, pod_of, table, thread, verdicts
 from tests.waiting import until
 

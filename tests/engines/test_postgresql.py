@@ -10,12 +10,12 @@ import asyncpg
 import psutil
 import pytest
 
-from bench.monitoring.observed import Observed, entry
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.connection import Link
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Visibility
 from testbed.cluster.kube import eventually
+from testbed.observed import Observed, entry
 from testbed.postgres import SERVER_NAME
 from tests.engines.builders import is_running, problem, table, words
 from tests.engines.watched import ANALYST, Watched

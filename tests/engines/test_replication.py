@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from bench.monitoring.observed import entry
 from testbed.agent import Agent
 from testbed.cluster.kube import eventually
+from testbed.observed import entry
 from testbed.postgres import Postgres
 from tests.engines.builders import table, words
 from tests.engines.watched import ANALYST, Watched
@@ -71,7 +71,7 @@ async def test_the_agent_lifts_a_report_while_replay_waits_for_it(db, standby, n
     database = entry("postgresql", connection=connection, rules=[ANALYST]).wire()
     database["podSelector"] = {"matchLabels": {"app": "standby"}}
     with Agent(node, {"mode": "Enforce", "databases": [database]}) as agent:
-        standby.write_secret(agent.secrets / "monitor")
+        agent.set_secret("monitor", standby.secret)
         agent.start()
         async with Watched(standby) as pod:
             report, app = await pod.client("analyst"), await pod.client()

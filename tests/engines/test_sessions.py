@@ -2,7 +2,6 @@
 
 import pytest
 
-from bench.monitoring.observed import entry
 from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.classing import SHARED_FOR_S
 from dbsched_agent.engines.postgresql.queries import Row, Statement
@@ -16,6 +15,7 @@ from dbsched_agent.engines.postgresql.tally import Poll
 from dbsched_agent.engines.postgresql.view import PostgresView
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Visibility
+from testbed.observed import entry
 from tests.engines.builders import HOST, pod_of, table, thread, verdicts
 
 BY_USER = {"class": "olap", "user": "analyst"}

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import asyncpg
 
-from bench.monitoring.observed import Observed, entry
 from dbsched_control.snapshot import Visibility
+from testbed.observed import Observed, entry
 from tests.engines.builders import table, words
 from tests.waiting import until
 

@@ -11,9 +11,9 @@ from statistics import fmean
 
 import numpy as np
 
-from bench.stage import CPUS
 from bench.suite.operations import SLO_S
 from bench.suite.peers.peer import Peer, View
+from testbed.harness import CPUS
 
 SAMPLE_S = 0.1
 TOO_LITTLE, TO_SPARE = 0.05, 0.2
@@ -82,28 +82,28 @@ class Parties(Peer):
     step_cores: float
 
     async def steer(self, view: View) -> None:
-        services = [name for name, seat in view.seats.items() if seat.work_class.latency_bound]
-        rest = [seat for name, seat in view.seats.items() if name not in services]
+        services = [name for name, pod in view.pods.items() if pod.work_class.latency_bound]
+        rest = [pod for name, pod in view.pods.items() if name not in services]
         allocator, written = Allocator(services, self.step_cores), None
         while True:
             if allocator.cores != written:
                 written = dict(allocator.cores)
                 view.request({name: cores * _WEIGHT_PER_CORE for name, cores in written.items()})
-                for seat in rest:
+                for pod in rest:
                     cap_cores = max(allocator.free_cores / len(rest), 0.02)
-                    seat.container.set_limit(min(cap_cores, seat.size.limit_cores or CPUS))
+                    pod.container.set_limit(min(cap_cores, pod.size.limit_cores or CPUS))
             await asyncio.sleep(SAMPLE_S)
             allocator.sample({name: _slack(view, name) for name in services})
 
     def undo(self, view: View) -> None:
-        for seat in view.seats.values():
-            seat.container.set_limit(seat.size.limit_cores)
+        for pod in view.pods.values():
+            pod.container.set_limit(pod.size.limit_cores)
         super().undo(view)
 
 
 def _slack(view: View, pod: str) -> float:
     """By the slowest recent operation, finished or not: a sample has too few for a p99."""
-    now_s, work_class = view.now_s(), view.seats[pod].work_class
+    now_s, work_class = view.now_s(), view.pods[pod].work_class
     tails_s = [
         log.latencies_s(now_s - 2 * SAMPLE_S, now_s, now_s).max(initial=0)
         for name, log in view.logs.items()

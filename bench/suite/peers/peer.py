@@ -5,19 +5,17 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from bench.suite.arrivals import Log
+from bench.suite.pod import ScenarioPod
 from bench.suite.scenarios import Stream
-from bench.suite.seat import Seat
+from testbed.harness import AGENT_REQUEST_CORES
 from testbed.hierarchy import Cgroup
-
-AGENT_REQUEST_CORES = 0.1
-"""The chart's. The agent's pod is Burstable, and is there in every arm."""
 
 
 @dataclass(frozen=True)
 class View:
     """More than the agent has: the clients' own logs, as they are written."""
 
-    seats: Mapping[str, Seat]
+    pods: Mapping[str, ScenarioPod]
     node: Cgroup
     streams: Mapping[str, Stream]
     logs: Mapping[str, Log]
@@ -28,15 +26,15 @@ class View:
         return self.node.usage_s() + time.process_time()
 
     def request(self, cores: Mapping[str, float]) -> None:
-        """Weigh pods as the kubelet would for these requests, the Burstable tier included."""
-        more_cores, tier = 0.0, None
-        for name, seat in self.seats.items():
-            request_cores = cores.get(name, seat.size.request_cores)
-            seat.pod.set_request(request_cores)
-            if seat.tier:
-                more_cores, tier = more_cores + request_cores, seat.tier
-        if tier:
-            tier.set_request(more_cores + AGENT_REQUEST_CORES)
+        """Weigh pods as the kubelet would for these requests, the Burstable burstable included."""
+        more_cores, burstable = 0.0, None
+        for name, pod in self.pods.items():
+            request_cores = cores.get(name, pod.size.request_cores)
+            pod.cgroup.set_request(request_cores)
+            if pod.burstable:
+                more_cores, burstable = more_cores + request_cores, pod.burstable
+        if burstable:
+            burstable.set_request(more_cores + AGENT_REQUEST_CORES)
 
 
 @dataclass(frozen=True)

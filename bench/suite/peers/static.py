@@ -23,8 +23,8 @@ class Weights(Peer):
         factors = (self.oltp, self.vector, self.olap, 1.0)
         view.request(
             {
-                name: seat.size.request_cores * factors[seat.work_class.rank]
-                for name, seat in view.seats.items()
+                name: pod.size.request_cores * factors[pod.work_class.rank]
+                for name, pod in view.pods.items()
             }
         )
 
@@ -36,13 +36,13 @@ class Idle(Peer):
     start: WorkClass
 
     async def steer(self, view: View) -> None:
-        for seat in view.seats.values():
-            if seat.work_class.rank >= self.start.rank:
-                (seat.pod.path / "cpu.idle").write_text("1")
+        for pod in view.pods.values():
+            if pod.work_class.rank >= self.start.rank:
+                (pod.cgroup.path / "cpu.idle").write_text("1")
 
     def undo(self, view: View) -> None:
-        for seat in view.seats.values():
-            (seat.pod.path / "cpu.idle").write_text("0")
+        for pod in view.pods.values():
+            (pod.cgroup.path / "cpu.idle").write_text("0")
         super().undo(view)
 
 
@@ -55,7 +55,7 @@ class Renice(Weights):
 
     async def steer(self, view: View) -> None:
         await super().steer(view)
-        connection = await asyncpg.connect(view.seats["orders"].url, user="postgres", ssl=False)
+        connection = await asyncpg.connect(view.pods["orders"].url, user="postgres", ssl=False)
         try:
             while True:
                 for (pid,) in await connection.fetch(

@@ -4,9 +4,9 @@ best-effort pods fewer than two CPUs, which is all of this node."""
 import asyncio
 from dataclasses import dataclass
 
-from bench.stage import CPUS
 from bench.suite.peers.peer import Peer, View
-from bench.suite.seat import Seat
+from bench.suite.pod import ScenarioPod
+from testbed.harness import CPUS
 from testbed.hierarchy import Cgroup
 
 LEAST_CORES = 0.02
@@ -29,15 +29,15 @@ class Suppress(Peer):
     """Of the node. Koordinator's default is 0.65."""
 
     async def steer(self, view: View) -> None:
-        seats = _best_effort(view)
-        for seat in seats:
-            _move(seat.container, seat.refuge)
+        pods = _best_effort(view)
+        for pod in pods:
+            _move(pod.container, pod.best_effort)
 
         def others_s() -> float:
-            return view.busy_s() - sum(seat.usage_s() for seat in seats)
+            return view.busy_s() - sum(pod.usage_s() for pod in pods)
 
         quota_cores, before_s = None, others_s()
-        while seats:
+        while pods:
             await asyncio.sleep(1)
             used_s = others_s()
             wanted = next_quota(quota_cores, self.threshold * CPUS - (used_s - before_s))
@@ -47,12 +47,12 @@ class Suppress(Peer):
 
     def undo(self, view: View) -> None:
         _tier(view).set_limit(None)
-        for seat in _best_effort(view):
-            _move(seat.refuge, seat.container)
+        for pod in _best_effort(view):
+            _move(pod.best_effort, pod.container)
 
 
-def _best_effort(view: View) -> list[Seat]:
-    return [seat for seat in view.seats.values() if not seat.work_class.latency_bound]
+def _best_effort(view: View) -> list[ScenarioPod]:
+    return [pod for pod in view.pods.values() if not pod.work_class.latency_bound]
 
 
 def _tier(view: View) -> Cgroup:

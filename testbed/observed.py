@@ -1,4 +1,4 @@
-"""One pod of the rig under the real sensor and its engine, without the rest of the agent."""
+"""One pod under the real sensor and its engine, without the rest of the agent."""
 
 import asyncio
 import time
@@ -11,13 +11,12 @@ from dbsched_agent.inputs.pods import parse_pod
 from dbsched_agent.sensors.sensor import Sensor
 from dbsched_api.database import Database
 from testbed.cgroups import Pod
+from testbed.harness import policy_entry
 
 
 def entry(engine: str, **fields: Any) -> Database:
-    """A policy's entry, spelt as in YAML."""
-    selector = {"matchLabels": {"app": "db"}}
-    place = {"name": "db", "namespace": "default", "podSelector": selector}
-    return Database.model_validate({**place, "engine": engine, "class": "oltp", **fields})
+    """A policy's entry, as in YAML."""
+    return Database.model_validate(policy_entry("db", engine, "oltp") | fields)
 
 
 class Observed:
