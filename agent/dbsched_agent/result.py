@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from dbsched_agent.actuators.enforcer import Written
-from dbsched_agent.engines.findings import EngineReport
+from dbsched_agent.engines.report import EngineReport
 from dbsched_agent.inputs.source import Inputs
 from dbsched_agent.registry import ManagedPod
 from dbsched_api.bundle import builtin_digest

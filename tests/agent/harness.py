@@ -10,7 +10,7 @@ from dbsched_agent.actuators.audit import Audit
 from dbsched_agent.actuators.enforcer import Enforcer
 from dbsched_agent.actuators.report import Report
 from dbsched_agent.engines import Counts, Instance, Labels
-from dbsched_agent.engines.findings import EngineReport
+from dbsched_agent.engines.report import EngineReport
 from dbsched_agent.inputs.source import Inputs, Unavailable
 from dbsched_agent.linux.cgroupfs import V1
 from dbsched_agent.linux.threads import PodThreads

@@ -7,8 +7,8 @@ from codecs import BOM_UTF8
 
 import pytest
 
-from dbsched_agent.engines.findings import ProblemError
 from dbsched_agent.engines.login import read_credentials
+from dbsched_agent.engines.report import ProblemError
 from dbsched_agent.inputs import files, reread
 from dbsched_agent.inputs.files import BadFiles, FileSource
 from dbsched_api.bundle import digest_of

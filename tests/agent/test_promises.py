@@ -280,7 +280,7 @@ class TestWithPostgres:
         os.kill(ours, signal.SIGSTOP)
         try:
             agent.wait_until(
-                lambda: "blind" in {pod.visibility for pod in agent.live().pods}, "no visibility"
+                lambda: "blind" in {pod.sight for pod in agent.live().pods}, "no visibility"
             )
             assert priority(idler) == UNTOUCHED
             agent.wait_until(shop.enforced, "the other pods to stay as they were")

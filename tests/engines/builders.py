@@ -3,7 +3,7 @@
 from math import isnan
 
 from dbsched_agent.engines import Target, open_engine
-from dbsched_agent.engines.findings import Label
+from dbsched_agent.engines.report import Label
 from dbsched_agent.linux.threads import PodThreads, Thread
 from dbsched_api.classes import CLASSES
 from dbsched_control.snapshot import Activity, DemotionLimit
@@ -42,8 +42,8 @@ def table(view):
     }
 
 
-def verdicts(view):
-    """Class and demotion_limit in words, by the number given to `thread`."""
+def classes(view):
+    """Class and demotion limit in words, by the number given to `thread`."""
     return {tid - HOST: words(label) for tid, label in table(view).items()}
 
 

@@ -15,8 +15,8 @@ def hurry(monkeypatch):
         "histograms.SCRAPE_S",
         "web.REFUSED_RETRY_S",
         "login.LONGEST_BACKOFF_S",
-        "postgresql.engine.CENSUS_S",
-        "postgresql.engine.SLOWEST_POLL_S",
+        "postgresql.engine.REFRESH_S",
+        "session_engine.SLOWEST_POLL_S",
         "clickhouse.engine.POLL_S",
         "clickhouse.engine.LOG_POLL_S",
     ):

@@ -77,7 +77,7 @@ async def test_a_querys_threads_take_its_class_for_as_long_as_it_runs(server):
         await until(lambda: ("MergeMutate", "background writer") in by_name(pod))
         async with running(server, database="exports"):
             await until(lambda: ("QueryPipelineEx", "olap writer") in by_name(pod))
-        await until(lambda: {verdict for _, verdict in by_name(pod)} == {"background writer"})
+        await until(lambda: {found for _, found in by_name(pod)} == {"background writer"})
 
 
 async def test_a_shards_part_of_a_query_is_classed_by_who_sent_the_whole(server):

@@ -11,11 +11,10 @@ import pytest
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
 
-from dbsched_agent.engines.findings import Counts
-from dbsched_agent.engines.ledger import Batch, Distribution, Ledger
+from dbsched_agent.engines.latency import Distribution, MeasuredLatency
 from dbsched_api.classes import WorkClass
 from testbed.observed import entry
-from tests.engines.builders import engine_of, pod_of, problem, thread, verdicts
+from tests.engines.builders import classes, engine_of, pod_of, problem, thread
 from tests.waiting import until
 
 OLTP, VECTOR = WorkClass.OLTP, WorkClass.VECTOR
@@ -300,14 +299,14 @@ async def test_scraping_ends_with_the_last_view(pod):
 def test_a_busy_class_forgets_in_seconds_and_a_quiet_one_in_a_minute():
     def batch(now_s, duration_s, count):
         operations = Distribution(np.array([duration_s]), np.array([count]))
-        return Batch(now_s, 1, operations, Counts(count, 0))
+        return now_s, 1, operations
 
     def p99_after(fast_per_s, seconds):
-        ledger = Ledger("test", None, fresh_for_s=5)
-        ledger.add(batch(0, 2, 500))
+        window = MeasuredLatency("test", None, fresh_for_s=5)
+        window.add(*batch(0, 2, 500))
         for now_s in range(1, seconds + 1):
-            ledger.add(batch(now_s, 0.005, fast_per_s))
-        return ledger.latency(seconds).p99_s
+            window.add(*batch(now_s, 0.005, fast_per_s))
+        return window.latency(seconds).p99_s
 
     assert p99_after(100, 2) < 0.01 < 1 < p99_after(1, 59)
     assert p99_after(1, 60) < 0.01
@@ -324,13 +323,13 @@ def milvus(component, *names):
 async def test_milvus_builds_yield_to_searches_and_go_threads_are_left_alone(pod):
     pools = "knowhere_search", "knowhere_build3", "MILVUS_LOAD", "milvus", "jemalloc_bg_thd"
     spec = entry("milvus", connection={"port": pod.port})
-    assert verdicts(pod.observe(spec, milvus("standalone", *pools))[1]) == {
+    assert classes(pod.observe(spec, milvus("standalone", *pools))[1]) == {
         3: "vector reader",
         4: "background reader",
         5: "background fixed",
     }
     engine, view = pod.observe(spec, milvus("indexnode", "milvus"))
-    assert verdicts(view) == {2: "background fixed", 3: "background fixed"}
+    assert classes(view) == {2: "background fixed", 3: "background fixed"}
     await until(lambda: not engine._tasks)
     assert view.stale() == set()
     assert "generic" in await problem(pod.observe(spec, [thread(1, "etcd")])[0], "NotThisServer")

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
-from dbsched_agent.engines.findings import ProblemError
 from dbsched_agent.engines.login import Backoff, read_credentials
+from dbsched_agent.engines.report import ProblemError
 from testbed.cluster.pki import Authority
 from testbed.observed import entry
 from tests.engines.builders import engine_of, pod_of, problem

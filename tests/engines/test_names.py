@@ -17,7 +17,7 @@ from dbsched_agent.linux import procfs
 from dbsched_agent.linux.threads import REMEMBERED_CHANGES, describe
 from dbsched_control.snapshot import Activity, Visibility
 from testbed.observed import entry
-from tests.engines.builders import HOST, engine_of, pod_of, table, thread, verdicts
+from tests.engines.builders import HOST, classes, engine_of, pod_of, table, thread
 from tests.waiting import until
 
 EVERY_PROCESS = {"class": "background", "processName": "*"}
@@ -43,7 +43,7 @@ def test_the_first_matching_rule_classes_a_thread_and_the_rest_are_left_out():
     spec = entry("generic", rules=rules)
     view = engine_of(spec, pod).view(spec)
     expected = {2: "oltp reader", 3: "background reader", 4: "olap reader", 5: "olap reader"}
-    assert verdicts(view) == expected
+    assert classes(view) == expected
     assert view.labels().visibility is Visibility.NAMES
     assert (view.latency(), view.counts(), view.stale()) == ({}, {}, set())
 
@@ -62,7 +62,7 @@ def test_the_first_matching_rule_classes_a_thread_and_the_rest_are_left_out():
 def test_a_long_name_matches_what_the_kernel_keeps_of_it(field, pattern, name, matches):
     spec = entry("generic", rules=[{"class": "background", field: pattern}])
     pod = pod_of(thread(2, name.encode()[:15].decode(errors="replace")))
-    assert bool(verdicts(engine_of(spec, pod).view(spec))) == matches
+    assert bool(classes(engine_of(spec, pod).view(spec))) == matches
 
 
 def test_a_view_remembers_which_rules_have_matched():
@@ -71,13 +71,13 @@ def test_a_view_remembers_which_rules_have_matched():
     view = engine_of(spec, pod).view(spec)
     view.labels()
     pod.drop(HOST + 3)
-    assert (verdicts(view), view.matched_rules) == ({}, {1})
+    assert (classes(view), view.matched_rules) == ({}, {1})
 
 
 def test_no_rule_demotes_the_main_process_a_pooler_or_a_failover_agent():
     spec = entry("generic", rules=[{"class": "background", "processName": "*"}])
     pod = pod_of(thread(1, "db"), thread(2, "pgbouncer"), thread(3, "patroni"))
-    assert set(verdicts(engine_of(spec, pod).view(spec)).values()) == {"background fixed"}
+    assert set(classes(engine_of(spec, pod).view(spec)).values()) == {"background fixed"}
 
 
 def test_only_threads_that_changed_are_classed_again(monkeypatch):
@@ -89,7 +89,7 @@ def test_only_threads_that_changed_are_classed_again(monkeypatch):
     assert view.labels() is first
     pod.put(thread(2, "serve"))
     pod.drop(HOST + 3)
-    assert verdicts(view).keys() == set(range(4, 100))
+    assert classes(view).keys() == set(range(4, 100))
     assert classed == [2]
 
 
@@ -100,7 +100,7 @@ def test_a_view_that_fell_behind_starts_afresh_and_keeps_nothing_of_the_dead():
     for number in range(3, REMEMBERED_CHANGES + 3):
         pod.put(thread(number, "compact"))
         pod.drop(HOST + number - 1)
-    assert verdicts(view) == {REMEMBERED_CHANGES + 2: "background reader"}
+    assert classes(view) == {REMEMBERED_CHANGES + 2: "background reader"}
 
 
 @pytest.mark.slow
@@ -132,7 +132,7 @@ def test_postgresql_without_credentials_is_classed_by_its_titles(cluster):
     rules = [{"class": "olap", "user": "*analyst"}, {"class": "olap", "user": "walsender"}]
     spec = entry("postgresql", rules=[*rules, {"class": "background", "processName": "pgback*"}])
     view = engine_of(spec, pod).view(spec)
-    assert verdicts(view) == {
+    assert classes(view) == {
         3: "olap writer",
         4: "oltp fixed",
         5: "olap writer",
@@ -152,7 +152,7 @@ def test_a_rule_that_titles_cannot_decide_still_protects_from_the_rules_after_it
     rules = [{"class": "oltp", "application": "checkout"}, {"class": "olap", "user": "app"}]
     spec = entry("postgresql", rules=rules)
     pod = pod_of(thread(3, title="postgres: app shop [local] SELECT"))
-    assert verdicts(engine_of(spec, pod).view(spec)) == {3: "oltp fixed"}
+    assert classes(engine_of(spec, pod).view(spec)) == {3: "oltp fixed"}
 
 
 def test_a_program_is_wal_work_by_its_ancestors_and_no_title_makes_it_the_servers():
@@ -172,7 +172,7 @@ def test_a_program_is_wal_work_by_its_ancestors_and_no_title_makes_it_the_server
     )
     spec = entry("postgresql", rules=[{"class": "oltp", "processName": "postgres"}, EVERY_PROCESS])
     view = engine_of(spec, pod).view(spec)
-    assert verdicts(view) == {8: "oltp writer"} | dict.fromkeys((6, 7, 9), "background reader")
+    assert classes(view) == {8: "oltp writer"} | dict.fromkeys((6, 7, 9), "background reader")
     assert table(view)[HOST + 9].leader == HOST + 8
 
 
@@ -199,9 +199,9 @@ async def test_clickhouse_merges_yield_but_its_coordination_never_does():
     pod.put(thread(2, "clickhouse-serv"))
     spec = entry("clickhouse")
     engine = engine_of(spec, pod)
-    assert verdicts(engine.view(spec)) == {3: "background writer"}
+    assert classes(engine.view(spec)) == {3: "background writer"}
     greedy = entry("clickhouse", rules=[{"class": "olap", "threadName": "*"}])
-    assert verdicts(engine.view(greedy)) == {3: "olap writer", 4: "olap writer"}
+    assert classes(engine.view(greedy)) == {3: "olap writer", 4: "olap writer"}
     await engine.close()
 
 
@@ -221,7 +221,7 @@ async def test_every_helper_of_a_clickhouse_query_takes_its_class_but_no_shared_
     engine = engine_of(spec, pod_of(*threads))
     view, query = engine.view(spec), Running("exporter", "default", "", 5, 5, [], [])
     view.take_running([(query, [each.tid for each in threads])])
-    assert verdicts(view) == dict.fromkeys(range(3, 3 + len(helpers)), "olap writer")
+    assert classes(view) == dict.fromkeys(range(3, 3 + len(helpers)), "olap writer")
     await engine.close()
 
 

@@ -73,7 +73,7 @@ async def test_five_waiters_on_a_row_lead_to_one_holder_and_signal_the_loop(db, 
         await pod.says(holder, "olap writer")
         pod.engine.watch([pod.tid(holder)])
         before = await until(lambda: pod.changes)
-        monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.CENSUS_S", 3600)
+        monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.REFRESH_S", 3600)
         monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.FEW", 100)
         for waiter in waiters:
             pod.start(waiter, "UPDATE pgbench_branches SET bbalance = 1")
@@ -140,11 +140,11 @@ async def test_autovacuum_is_background_and_fixed_against_wraparound(vacuuming):
         f"CREATE UNLOGGED TABLE bloated WITH ({crawl}) AS {rows}"
     )
     async with Watched(vacuuming) as pod:
-        for name, verdict in (("aged", "background fixed"), ("bloated", "background writer")):
+        for name, expected in (("aged", "background fixed"), ("bloated", "background writer")):
             find = f"SELECT pid FROM pg_stat_activity WHERE query LIKE 'autovacuum%.{name}%'"
             pid = int(await until(partial(vacuuming.sql, find), every_s=0.3))
             await until(lambda pid=pid: is_running(pod.label(pid)))
-            await pod.says(pid, verdict)
+            await pod.says(pid, expected)
             end = f"SELECT pg_terminate_backend({pid})"
             vacuuming.sql(f"BEGIN; {end}; DROP TABLE {name}; COMMIT")
 
@@ -183,7 +183,7 @@ async def test_statements_are_judged_on_the_server_in_any_encoding(db):
         pid = client.get_server_pid()
         for statement, kind in kinds.items():
             await client.execute(statement)
-            rows = await monitor.fetch(queries.CENSUS, [pid], float("inf"))
+            rows = await monitor.fetch(queries.CHANGED, [pid], float("inf"))
             rows += await monitor.fetch(queries.BUSY, [pid])
             [row] = {queries.Row(*each) for each in rows if each[0] == pid}
             assert queries.Statement(row.statement).name == kind, statement
@@ -206,9 +206,9 @@ async def test_an_application_matches_as_it_was_sent_whatever_the_server_makes_o
     async with Watched(db, rules=rules) as pod:
         for name in sent.values():
             client = await pod.client(application=name)
-            assert await pod.verdict(client) == "olap reader", name
+            assert await pod.first_label(client) == "olap reader", name
         other = await pod.client(application="checkout-" * 10)
-        assert await pod.verdict(other) == "oltp writer"
+        assert await pod.first_label(other) == "oltp writer"
 
 
 async def test_a_users_rule_takes_that_role_and_no_other(db):
@@ -216,9 +216,9 @@ async def test_a_users_rule_takes_that_role_and_no_other(db):
     for role in ("Analyst", long):
         db.sql(f"CREATE ROLE \"{role}\" LOGIN PASSWORD '{db.password}'")
     async with Watched(db, rules=[ANALYST, {"class": "background", "user": long}]) as pod:
-        for role, verdict in (("Analyst", "oltp writer"), (long[:63], "background reader")):
+        for role, expected in (("Analyst", "oltp writer"), (long[:63], "background reader")):
             client = await pod.client(role)
-            assert await pod.verdict(client) == verdict
+            assert await pod.first_label(client) == expected
 
 
 async def test_a_pool_that_serves_reports_and_transactions_is_left_alone(latest):
@@ -291,7 +291,7 @@ async def test_patroni_and_our_own_session_are_beyond_every_rule(db):
             host=str(db.folder), port=db.port, user="postgres", server_settings=settings
         )
         person = await pod.client("postgres", application="psql")
-        assert await pod.verdict(person) == "background reader"
+        assert await pod.first_label(person) == "background reader"
         assert table(pod.view).keys() == {pod.tid(person)}
         await by_socket.close()
 
@@ -355,7 +355,7 @@ async def test_a_server_that_is_not_the_pods_own_is_never_believed(latest, node,
         assert stranger.engine.visibility is Visibility.BLIND
 
 
-async def test_a_hung_server_is_out_of_sight_and_gets_no_second_connection(latest, monkeypatch):
+async def test_a_hung_server_is_not_visible_and_gets_no_second_connection(latest, monkeypatch):
     monkeypatch.setattr("dbsched_agent.engines.postgresql.connection.ANSWER_TIMEOUT_S", 4)
     async with Watched(latest) as pod:
         await pod.sees()

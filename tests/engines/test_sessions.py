@@ -16,7 +16,7 @@ from dbsched_agent.engines.postgresql.view import PostgresView
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Visibility
 from testbed.observed import entry
-from tests.engines.builders import HOST, pod_of, table, thread, verdicts
+from tests.engines.builders import HOST, classes, pod_of, table, thread
 
 BY_USER = {"class": "olap", "user": "analyst"}
 BY_APPLICATION = {"class": "olap", "application": "report"}
@@ -24,7 +24,7 @@ BY_TIME = {"class": "olap", "cpuTimeOver": "2s"}
 
 
 class Server:
-    """Stands where the engine does. Every poll is a full census."""
+    """Stands where the engine does. Every poll is a full refresh."""
 
     visibility = Visibility.LOCKS
 
@@ -71,10 +71,10 @@ class Server:
 
     def poll(self, after_s=0.1):
         self.now += after_s
-        sightings = self.sessions.update(self.rows.values(), set(self.sessions.by_pid), self.now)
+        updates = self.sessions.update(self.rows.values(), set(self.sessions.by_pid), self.now)
         self.backends.meter(self.sessions)
-        self.view.take(Poll(sightings, self.now, after_s, 0.0, 0))
-        return verdicts(self.view)
+        self.view.take(Poll(updates, self.now, after_s, 0.0, 0))
+        return classes(self.view)
 
 
 def test_a_session_that_has_written_stays_a_writer_between_its_transactions():
@@ -161,17 +161,17 @@ def test_a_connection_that_changes_hands_fixes_its_whole_pool_even_while_idle():
     server.start(6, application="report")
     assert server.poll() == {5: "olap reader", 6: "olap reader"}
     server.set(5, application="shop")
-    sightings = server.sessions.update([server.rows[5]], (), server.now)
-    server.view.take(Poll(sightings, server.now, 0.1, 0.0, None))
-    assert verdicts(server.view) == {5: "oltp fixed", 6: "olap fixed"}
+    updates = server.sessions.update([server.rows[5]], (), server.now)
+    server.view.take(Poll(updates, server.now, 0.1, 0.0, None))
+    assert classes(server.view) == {5: "oltp fixed", 6: "olap fixed"}
 
 
 def test_being_named_after_connecting_or_renamed_within_a_class_is_no_change_of_hands():
     server = Server({"class": "olap", "application": "report*"})
     for application in ("", "report", *(f"report {number}" for number in range(50))):
         server.set(5, application=application)
-        verdict = server.poll()
-    assert verdict == {5: "olap reader"}
+        found = server.poll()
+    assert found == {5: "olap reader"}
     assert len(server.sessions.by_pid[5].former_applications) <= 8
 
 
@@ -213,8 +213,8 @@ def test_a_client_cannot_shake_off_its_users_rule_by_moving_between_rules_for_re
     server = Server({"class": "background", "application": "etl"}, BY_USER)
     for application in ("etl", "report"):
         server.start(5, user="analyst", application=application)
-        verdict = server.poll()
-    assert verdict == {5: "olap reader"}
+        found = server.poll()
+    assert found == {5: "olap reader"}
 
 
 @pytest.mark.parametrize(
@@ -335,17 +335,17 @@ def test_a_reused_pid_inherits_nothing_and_an_ended_session_leaves_nothing():
     server.start(5, started_at=server.now, has_xid=False)
     assert server.poll() == {5: "olap reader"}
     del server.rows[5]
-    assert server.poll() == server.sessions.by_pid == server.view._verdicts == {}
+    assert server.poll() == server.sessions.by_pid == server.view._clients == {}
 
 
-def test_out_of_sight_nothing_may_be_demoted_and_no_wait_is_believed():
+def test_without_visibility_nothing_may_be_demoted_and_no_wait_is_believed():
     server = Server({"class": "olap", "user": "app"})
     server.start(5, wait_type="Lock")
     server.start(6)
     server.poll()
     server.sessions.note_blockers(5, [6])
     server.visibility = Visibility.BLIND
-    assert verdicts(server.view) == {5: "olap fixed", 6: "olap fixed"}
+    assert classes(server.view) == {5: "olap fixed", 6: "olap fixed"}
     assert (server.view.labels().visibility, len(server.view.labels().blocks)) == (
         Visibility.BLIND,
         0,

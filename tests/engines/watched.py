@@ -53,10 +53,10 @@ class Watched(Observed):
     def blocks(self):
         return set(map(tuple, self.view.labels().blocks.tolist()))
 
-    async def says(self, client, verdict):
-        await until(lambda: words(self.label(client)) == verdict)
+    async def says(self, client, expected):
+        await until(lambda: words(self.label(client)) == expected)
 
-    async def verdict(self, client):
+    async def first_label(self, client):
         """The first that rests on its session."""
         await self.sees()
         return await until(lambda: words(self.label(client)))

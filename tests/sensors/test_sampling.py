@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from dbsched_agent.engines.findings import EngineReport, Labels
+from dbsched_agent.engines.report import EngineReport, Labels
 from dbsched_agent.linux import procfs
 from dbsched_agent.linux.descriptors import Descriptors
 from dbsched_agent.pods import ContainerInfo, PodInfo
@@ -223,6 +223,8 @@ def test_a_new_lock_waiter_can_be_found_between_ticks(host):
     host.tasks[10_009] = Task()
     (host.folders[0] / "cgroup.threads").write_text("10000\n10009\n")
     assert host.sensor.threads("uid0").by_ns_tid("db", 10) is None
+    assert not host.sensor.find_wanted_threads()
+    host.sensor.threads("uid0").request_missing("db", [10])
     assert host.sensor.find_wanted_threads()
     assert host.sensor.threads("uid0").by_ns_tid("db", 10).tid == 10_009
     assert host.snapshot().tasks.tid.tolist() == [10_000, 10_009, 20_000, 20_001]

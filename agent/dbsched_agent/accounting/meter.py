@@ -8,7 +8,7 @@ import numpy as np
 
 from dbsched_agent.accounting.amounts import Amounts, Measure, PodKey, Sample
 from dbsched_agent.accounting.cpu import cpu_amounts
-from dbsched_agent.engines.findings import Counts, EngineReport, Instance
+from dbsched_agent.engines.report import Counts, EngineReport, Instance
 from dbsched_agent.pods import STATUS_LAG_S, PodInfo
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult, TickResult

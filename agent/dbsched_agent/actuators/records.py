@@ -4,7 +4,7 @@
 since a crash could leave either.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dbsched_agent.actuators.report import Knob
 from dbsched_agent.linux.kernel import Identity, Value
@@ -71,16 +71,9 @@ Record = FileRecord | ThreadRecord | ContainerRecord
 
 def remounted(record: Record, old: str, new: str) -> Record:
     """With every path below one folder moved below another."""
-
-    def move(path: str) -> str:
-        return new + path.removeprefix(old) if path.startswith(f"{old}/") else path
-
-    match record:
-        case FileRecord():
-            return record._replace(path=move(record.path))
-        case ThreadRecord():
-            return record._replace(container=move(record.container))
-        case ContainerRecord():
-            return record._replace(
-                thread_list=move(record.thread_list), effective_cpus=move(record.effective_cpus)
-            )
+    moved: dict[str, Any] = {
+        name: new + value.removeprefix(old)
+        for name, value in record._asdict().items()
+        if isinstance(value, str) and value.startswith(f"{old}/")
+    }
+    return record._replace(**moved)

@@ -3,10 +3,10 @@
 from importlib import import_module
 
 from dbsched_agent.engines.engine import Engine, Target
-from dbsched_agent.engines.findings import Counts, Instance, Labels, Problem
+from dbsched_agent.engines.report import Counts, Instance, Labels
 from dbsched_agent.engines.view import View
 
-__all__ = ["Counts", "Engine", "Instance", "Labels", "Problem", "Target", "View", "open_engine"]
+__all__ = ["Counts", "Engine", "Instance", "Labels", "Target", "View", "open_engine"]
 
 # A node pays for a database's driver only if it runs that database.
 _ENGINES = {
@@ -17,8 +17,8 @@ _ENGINES = {
 }
 
 
-def open_engine(target: Target) -> Engine:
+def open_engine(target: Target) -> Engine[View]:
     """Begin to observe a pod, in the running event loop. Returns at once."""
     module, name = _ENGINES[target.entry.engine]
-    engine: Engine = getattr(import_module(f"{__name__}.{module}"), name)(target)
+    engine: Engine[View] = getattr(import_module(f"{__name__}.{module}"), name)(target)
     return engine

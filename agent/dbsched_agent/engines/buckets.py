@@ -7,8 +7,7 @@ from math import inf
 
 import numpy as np
 
-from dbsched_agent.engines.findings import Counts
-from dbsched_agent.engines.ledger import Distribution
+from dbsched_agent.engines.latency import Distribution
 
 _POINTS = (np.arange(8) + 0.5) / 8
 
@@ -51,7 +50,7 @@ def finite_edges_s(series: Iterable[Buckets]) -> Iterable[float]:
     return (edge_s for buckets in series for edge_s in buckets if edge_s < inf)
 
 
-def spread(gains: Sequence[Buckets], slo_s: float | None) -> tuple[Distribution, Counts]:
+def spread(gains: Sequence[Buckets], slo_s: float | None) -> Distribution:
     """Spread each bucket evenly over its width, as `histogram_quantile` does.
 
     What lies past the last edge may have taken any time, and so is never within the SLO.
@@ -63,6 +62,4 @@ def spread(gains: Sequence[Buckets], slo_s: float | None) -> tuple[Distribution,
     lower = np.where(upper == inf, np.maximum(lower, slo_s or 0.0), lower)
     width = np.where(upper == inf, lower, upper - lower)
     durations_s = (lower[:, None] + width[:, None] * _POINTS).ravel()
-    weights = np.repeat(counts / len(_POINTS), len(_POINTS))
-    over = 0 if slo_s is None else round(weights[durations_s > slo_s].sum())
-    return Distribution(durations_s, weights), Counts(round(counts.sum()), over)
+    return Distribution(durations_s, np.repeat(counts / len(_POINTS), len(_POINTS)))

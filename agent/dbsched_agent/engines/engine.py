@@ -1,18 +1,20 @@
-"""The interface of every engine. As it stands it is the generic one, which sees only names."""
+"""The interface of every engine. The generic one is no more than that, and sees only names."""
 
 import asyncio
 import logging
-import traceback
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
+from traceback import format_tb
+from typing import Generic, cast
 from weakref import WeakSet
 
-from dbsched_agent.engines.findings import Instance, Problem, ProblemError
 from dbsched_agent.engines.histograms import Scraper
-from dbsched_agent.engines.view import View
+from dbsched_agent.engines.report import Instance, ProblemError
+from dbsched_agent.engines.view import AnyView, View
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_api.database import Database
+from dbsched_api.schedule_status import Problem
 from dbsched_control.snapshot import DemotionLimit, Visibility
 
 log = logging.getLogger(__name__)
@@ -20,6 +22,8 @@ log = logging.getLogger(__name__)
 RECHECK_S = 0.2
 RECHECKS_A_ROUND = 32
 RETRY_S = 1.0
+
+Poller = Callable[[], Awaitable[float | None]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,14 +40,14 @@ class Target:
     """Called, while any task is demoted, when waits, labels or visibility have changed."""
 
 
-class Engine:
+class Engine(Generic[AnyView]):
     """Observes one pod in the background. No method waits for the database."""
 
     def __init__(self, target: Target) -> None:
         self.target = target
         self.threads = target.threads
         self._demoted: frozenset[int] = frozenset()
-        self._views: WeakSet[View] = WeakSet()
+        self._views: WeakSet[AnyView] = WeakSet()
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._problems: dict[str, Problem] = {}
         self._signalled: object = None
@@ -80,8 +84,8 @@ class Engine:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _new_view(self, entry: Database) -> View:
-        return View(self, entry)
+    def _new_view(self, entry: Database) -> AnyView:
+        return cast(AnyView, View(self, entry))
 
     def _scrape_for(self, view: View) -> None:
         for histogram, _ in view.histograms:
@@ -90,18 +94,15 @@ class Engine:
             self._keep_polling(name, partial(scraper.poll, self._views))
 
     def _waits(self) -> object:
-        """Equal for as long as nothing has changed that lending depends on."""
+        """Equal for as long as nothing has changed that priority inheritance depends on."""
         return None
 
     def _signal(self) -> None:
         if not self._demoted:
             self._signalled = None
             return
-        answer = (
-            self.visibility,
-            self._waits(),
-            [view.verdicts(self._demoted) for view in self._views],
-        )
+        classes = [view.classes(self._demoted) for view in self._views]
+        answer = self.visibility, self._waits(), classes
         if answer != self._signalled:
             self._signalled = answer
             self.target.on_change()
@@ -109,10 +110,8 @@ class Engine:
     async def _recheck_names(self) -> float | None:
         """Pool threads change name with their job, and must not carry a demotion into the next."""
         if not self._unchecked and self.visibility < Visibility.LOCKS:
-            verdicts = (view.verdicts(self._demoted).items() for view in self._views)
-            writers = {
-                tid for each in verdicts for tid, (_, s) in each if s is DemotionLimit.WRITER
-            }
+            classes = (each for view in self._views for each in view.classes(self._demoted).items())
+            writers = {tid for tid, (_, limit) in classes if limit is DemotionLimit.WRITER}
             self._unchecked = list(writers)
             if not writers and self.visibility is Visibility.NAMES:
                 return None  # The next `watch` looks again.
@@ -122,7 +121,7 @@ class Engine:
         self._signal()
         return RECHECK_S if self._demoted else None
 
-    def _keep_polling(self, name: str, poll: Callable[[], Awaitable[float | None]]) -> None:
+    def _keep_polling(self, name: str, poll: Poller) -> None:
         """Call `poll` again after each pause that it asks for, until it returns None."""
 
         async def repeat() -> None:
@@ -133,25 +132,27 @@ class Engine:
         if name not in self._tasks:
             self._tasks[name] = asyncio.create_task(repeat())
 
-    async def _attempt(
-        self, name: str, poll: Callable[[], Awaitable[float | None]]
-    ) -> float | None:
+    async def _attempt(self, name: str, poll: Poller) -> float | None:
         try:
             pause_s = await poll()
         except ProblemError as error:
             self._problems[name] = error.problem
             return error.retry_s or RETRY_S
         except Exception as error:
-            # Its message could quote what the database sent, so only its type and place are told.
             kind = type(error).__name__
-            fault = Problem(
-                "EngineFault",
-                f"The engine failed with {kind} and keeps trying. Please report the agent's log.",
+            message = (
+                f"The engine failed with {kind} and keeps trying. Please report the agent's log."
             )
+            fault = Problem(reason="EngineFault", message=message)
             if self._problems.get(name) != fault:
-                log.error("%s at\n%s", kind, "".join(traceback.format_tb(error.__traceback__)))
+                log_fault(error)
             self._problems[name] = fault
-        else:
-            self._problems.pop(name, None)
-            return pause_s
-        return RETRY_S
+            return RETRY_S
+        self._problems.pop(name, None)
+        return pause_s
+
+
+def log_fault(error: Exception, **about: str) -> None:
+    """Its message could quote what the database sent, so only its type and place are told."""
+    place = "".join(format_tb(error.__traceback__))
+    log.error("an engine raised %s", type(error).__name__, extra={**about, "place": place})

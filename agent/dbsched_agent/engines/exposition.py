@@ -10,7 +10,7 @@ from itertools import accumulate
 from math import inf, isnan
 
 from dbsched_agent.engines.buckets import Buckets, Series
-from dbsched_agent.engines.findings import ProblemError
+from dbsched_agent.engines.report import ProblemError
 from dbsched_api.database import Histogram
 
 MAX_BUCKETS = 20_000
@@ -60,13 +60,8 @@ class Selection:
             try:
                 self._take(kind, sample)
             except (ValueError, KeyError, OverflowError):
-                self._refusal = (
-                    "BadHistogram",
-                    (
-                        "is not a histogram of durations in Prometheus's text format. "
-                        "Correct the entry's latency.metric."
-                    ),
-                )
+                cause = "is not a histogram of durations in Prometheus's text format."
+                self._refusal = "BadHistogram", f"{cause} Correct the entry's latency.metric."
                 return
 
     def series(self) -> Series:

@@ -10,8 +10,8 @@ from yarl import URL
 from dbsched_agent.engines import web
 from dbsched_agent.engines.buckets import Buckets, Series, finite_edges_s, growth, merged, spread
 from dbsched_agent.engines.exposition import Selection, read_page
-from dbsched_agent.engines.findings import ProblemError
-from dbsched_agent.engines.ledger import LONGEST_WINDOW_S, Batch, Ledger
+from dbsched_agent.engines.latency import LONGEST_WINDOW_S, MeasuredLatency
+from dbsched_agent.engines.report import ProblemError
 from dbsched_agent.engines.view import View
 from dbsched_api.database import Histogram
 
@@ -34,8 +34,8 @@ class History:
         """Then a series that appears may bring a past with it, and counts from its next scrape."""
         self._churning_scrapes = 0
 
-    def take(self, series: Series, ledgers: Iterable[Ledger], now_s: float) -> None:
-        """Add what is new to each ledger. Raises if any of it is missing or in doubt."""
+    def take(self, series: Series, windows: Iterable[MeasuredLatency], now_s: float) -> None:
+        """Add what is new to each window. Raises if any of it is missing or in doubt."""
         span_s, self._last_s = now_s - self._last_s, now_s
         gains, metric = self._gains(series), self.histogram.metric
         if not series:
@@ -52,9 +52,9 @@ class History:
         # After an outage, its whole length would pass for the present.
         if gains and span_s <= LONGEST_GAP_S:
             open_from_s = min((low for low, high in merged(gains) if high == inf), default=inf)
-            for ledger in ledgers:
-                ledger.add(Batch(now_s, span_s, *spread(gains, ledger.slo_s)))
-                if open_from_s < (ledger.slo_s or 0.0) * (1 - 1e-9):
+            for window in windows:
+                window.add(now_s, span_s, spread(gains, window.slo_s))
+                if open_from_s < (window.slo_s or 0.0) * (1 - 1e-9):
                     self._overflowed_s = now_s
         if self._churning_scrapes >= CHURN_SCRAPES:
             raise ProblemError(
@@ -100,15 +100,16 @@ class Scraper:
         now_s, problems = time.monotonic(), []
         sources = [source for view in views for source in view.histograms]
         for history, selection in selections.items():
-            ledgers = [ledger for each, ledger in sources if each == history.histogram]
+            windows = [window for each, window in sources if each == history.histogram]
             try:
-                history.take(selection.series(), ledgers, now_s)
+                history.take(selection.series(), windows, now_s)
             except ProblemError as error:
                 problems.append(error.problem)
         if problems:
             # At the usual pace while any histogram on the page may still count.
             refused = all(selection.refused for selection in selections.values())
-            raise ProblemError(*problems[0], retry_s=web.REFUSED_RETRY_S if refused else SCRAPE_S)
+            retry_s = web.REFUSED_RETRY_S if refused else SCRAPE_S
+            raise ProblemError(problems[0].reason, problems[0].message, retry_s)
         return SCRAPE_S
 
     async def _read(self, selections: Collection[Selection]) -> None:

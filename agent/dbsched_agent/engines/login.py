@@ -6,11 +6,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import inf
 
-from dbsched_agent.engines.findings import ProblemError
+from dbsched_agent.engines.report import ProblemError
 from dbsched_api.database import Tls
 
 LONGEST_BACKOFF_S = 30.0
 MAX_SECRET_BYTES = 1 << 20
+QUERY_TIMEOUT = (
+    "Timeout",
+    "A monitoring query ran into its timeout: the server is overloaded or hung. "
+    "The agent keeps trying.",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,7 +112,8 @@ class Backoff:
     def check(self, credentials: Credentials, now_s: float) -> None:
         """Raise the last refusal again if it is too soon to retry."""
         if self._refused and self._refused[0] == credentials and now_s < self._until_s:
-            raise ProblemError(*self._refused[1].problem)
+            problem = self._refused[1].problem
+            raise ProblemError(problem.reason, problem.message)
 
     def failed(self, credentials: Credentials, error: ProblemError, now_s: float) -> None:
         # Nothing listens, or the server is on its way up: trying is free, and news is wanted.

@@ -3,7 +3,7 @@
 import re
 
 from dbsched_agent.engines.engine import Engine
-from dbsched_agent.engines.findings import Label, ProblemError
+from dbsched_agent.engines.report import Label, ProblemError
 from dbsched_agent.engines.view import View
 from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import WorkClass
@@ -60,7 +60,7 @@ class MilvusView(View):
         return by_rule or next(pools, None)
 
 
-class MilvusEngine(Engine):
+class MilvusEngine(Engine[MilvusView]):
     def _new_view(self, entry: Database) -> MilvusView:
         self._keep_polling("component", self._find_component)
         return MilvusView(self, entry)
@@ -75,6 +75,5 @@ class MilvusEngine(Engine):
             )
         port = (self.target.entry.connection or Connection()).port or METRICS_PORT
         for view in self._views:
-            if isinstance(view, MilvusView):
-                view.read_own_histogram(component, port)
-                self._scrape_for(view)
+            view.read_own_histogram(component, port)
+            self._scrape_for(view)

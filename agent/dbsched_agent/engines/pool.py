@@ -1,20 +1,17 @@
 """An engine for each watched pod. A fault in one costs that pod its visibility, and no more."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from traceback import format_tb
 
 from dbsched_agent.engines import Engine, Target, View, open_engine
-from dbsched_agent.engines.findings import EngineReport
+from dbsched_agent.engines.engine import log_fault
+from dbsched_agent.engines.report import EngineReport
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.registry import ManagedPod
 from dbsched_api.database import Database
 from dbsched_api.database import Engine as EngineName
 from dbsched_api.schedule_status import Problem
-
-log = logging.getLogger(__name__)
 
 REOPEN_AFTER_S = 30.0
 """How long a pod goes without its engine after that engine raised an exception."""
@@ -23,16 +20,14 @@ REOPEN_AFTER_S = 30.0
 @dataclass(slots=True)
 class _Slot:
     pod: ManagedPod
-    engine: Engine | None = None
+    engine: Engine[View] | None = None
     views: list[View] = field(default_factory=list)
     fault: str | None = None
     reopen_at_s: float = 0.0
 
     def failed(self, error: Exception) -> None:
-        # Its message could quote what the database sent, so only its type and place are told.
-        self.fault, place = type(error).__name__, "".join(format_tb(error.__traceback__))
-        about = {"pod": self.pod.info.full_name, "place": place}
-        log.error("an engine raised %s", self.fault, extra=about)
+        self.fault = type(error).__name__
+        log_fault(error, pod=self.pod.info.full_name)
 
 
 class EnginePool:

@@ -42,7 +42,7 @@ def fits(pattern: str, name: str) -> bool:
 def truncated(pattern: str, limit_bytes: int, errors: str = "ignore") -> str:
     """The pattern for names of which only so many bytes are kept.
 
-    What follows a * is never dropped for being out of sight, or `*-export` would fit every long
+    What follows a * is never dropped for lying past the cut, or `*-export` would fit every long
     name.
     """
     head = pattern.partition("*")[0].encode()
@@ -95,8 +95,8 @@ class Rules:
         }
         self._candidates: dict[Identity, list[tuple[int, bool]]] = {}
 
-    def first_match(self, who: Identity, cpu_s: float | None = None) -> Rule | None:
-        """The rule that classes this work, given the CPU time of its statement if that is known.
+    def match(self, who: Identity, cpu_s: float | None = None) -> Rule | None:
+        """Find the rule that classes this work, and add to `matched` each whose names fit it.
 
         A rule that may match, but asks about an unknown name, ends the search with no answer: it
         could be there to keep this work out of a later rule.

@@ -1,14 +1,14 @@
 """A pod's work under one revision's rules and SLOs."""
 
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from itertools import count
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from dbsched_agent.engines.findings import Counts, EngineReport, Instance, Label, Labels
-from dbsched_agent.engines.ledger import LatencySource, Ledger
+from dbsched_agent.engines.latency import LatencyWindow, MeasuredLatency
+from dbsched_agent.engines.report import Counts, EngineReport, Instance, Label, Labels
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.linux.threads import PodThreads, Thread
 from dbsched_api.classes import WorkClass
@@ -33,15 +33,15 @@ class Observer(Protocol):
 
 
 class View:
-    """Classes each task when it appears or changes. As it stands, by its name alone."""
+    """Classes each task when it appears or changes. This base class goes by its name alone."""
 
     def __init__(self, engine: Observer, entry: Database) -> None:
         self.entry = entry
         self.slo_s = entry.slo.p99_s()
-        self.histograms: list[tuple[Histogram, Ledger]] = []
+        self.histograms: list[tuple[Histogram, MeasuredLatency]] = []
         self.matched_rules: set[int] = set()
         """By their index in the entry, the rules that have matched since this view was made."""
-        self._sources: dict[WorkClass, LatencySource] = {}
+        self._sources: dict[WorkClass, LatencyWindow[Any]] = {}
         self._name_rules = Rules(
             entry.rules, self.matched_rules, applies=lambda rule: not rule.needs_sessions
         )
@@ -51,7 +51,7 @@ class View:
         self._table: dict[int, Label] = {}
         self._dirty: set[int] = set()
         self._cached: Labels | None = None
-        self._cached_blocks: list[tuple[int, int]] = []
+        self._cached_for: object = None
         for histogram in entry.latency:
             self._read_histogram(histogram)
 
@@ -65,12 +65,9 @@ class View:
         """The latest answer: the same object for as long as nothing changes."""
         self._relabel()
         visibility, blocks = self._observer.visibility, self._blocks()
-        if self._cached is None or (visibility, blocks) != (
-            self._cached.visibility,
-            self._cached_blocks,
-        ):
+        if not self._cached or (visibility, blocks) != self._cached_for:
             rows = self._table.values()
-            self._cached_blocks = blocks
+            self._cached_for = visibility, blocks
             self._cached = Labels(
                 tid=np.fromiter(self._table, np.int64),
                 rank=np.array([row.work_class.rank for row in rows], np.int64),
@@ -98,15 +95,15 @@ class View:
         now_s = time.monotonic()
         return {each for each, source in self._sources.items() if not source.fresh(now_s)}
 
-    def verdicts(self, tids: Collection[int]) -> dict[int, tuple[WorkClass, DemotionLimit]]:
-        """The present class and demotion_limit of those of these tasks that have a label."""
+    def classes(self, tids: Collection[int]) -> dict[int, tuple[WorkClass, DemotionLimit]]:
+        """The present class and demotion limit of those of these tasks that have a label."""
         self._relabel()
         return {tid: label[:2] for tid in tids if (label := self._table.get(tid))}
 
     def _label(self, thread: Thread) -> Label | None:
         """None leaves the task with its entry's class, and fixed."""
         who = self._identity(thread)
-        if not (rule := self._name_rules.first_match(who)):
+        if not (rule := self._name_rules.match(who)):
             return None
         fixed = thread.is_main or who.process_name in NEVER_DEMOTED
         return Label(rule.work_class, DemotionLimit.FIXED if fixed else DemotionLimit.READER)
@@ -119,19 +116,18 @@ class View:
 
     def _read_histogram(self, histogram: Histogram) -> None:
         slo_s = self.slo_s.get(histogram.work_class)
-        ledger = Ledger(histogram.metric, slo_s, HISTOGRAM_FRESH_FOR_S)
-        self.histograms.append((histogram, ledger))
-        self._sources[histogram.work_class] = ledger
+        window = MeasuredLatency(histogram.metric, slo_s, HISTOGRAM_FRESH_FOR_S)
+        self.histograms.append((histogram, window))
+        self._sources[histogram.work_class] = window
 
     def _relabel_all(self) -> None:
         self._revision = None
 
     def _relabel(self) -> None:
-        changed: Iterable[int] | None = None
-        if self._revision is not None:
-            changed = self._threads.changed_since(self._revision)
-        self._revision = self._threads.revision
+        """Bring the cache of labels up to date."""
+        changed = self._threads.changed_since(self._revision)
         self._dirty.update([*self._table, *self._threads.by_tid] if changed is None else changed)
+        self._revision = self._threads.revision
         while self._dirty:
             tid = self._dirty.pop()
             thread = self._threads.by_tid.get(tid)
@@ -142,3 +138,6 @@ class View:
                     self._table[tid] = label
                 else:
                     del self._table[tid]
+
+
+AnyView = TypeVar("AnyView", bound=View)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from dbsched_agent.engines.findings import ProblemError
+from dbsched_agent.engines.report import ProblemError
 
 TIMEOUT_S = 3.0
 CHUNK_BYTES = 2**16

@@ -1,7 +1,7 @@
 """Who the threads of one pod are: what its engine classes them by."""
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ class PodThreads:
         self.revision = 0
         """Grows by one whenever a thread appears, is renamed or ends."""
         self.wanted = False
-        """An engine asked for a thread that is not here: the sensor looks at its next tick."""
+        """Set by `request_missing`, and cleared by the sensor when it has looked."""
         self.own_nices: set[int] = set()
         """The nice values that its engine knows the database to give its own threads."""
         self._by_tid: dict[int, Thread] = {}
@@ -61,16 +61,17 @@ class PodThreads:
 
     def by_ns_tid(self, container: str, ns_tid: int) -> Thread | None:
         """The thread that a database in this container knows by this id."""
-        thread = self._by_ns_tid.get(container, {}).get(ns_tid)
-        self.wanted |= thread is None
-        return thread
+        return self._by_ns_tid.get(container, {}).get(ns_tid)
 
-    def changed_since(self, revision: int) -> set[int] | None:
+    def request_missing(self, container: str, ns_tids: Iterable[int]) -> None:
+        """If any of these is unknown, have the sensor list the pod's threads as soon as it can."""
+        self.wanted |= not all(self.by_ns_tid(container, each) for each in ns_tids)
+
+    def changed_since(self, revision: int | None) -> set[int] | None:
         """The tids that appeared, were renamed or ended; None if that is too long ago to tell."""
-        count = self.revision - revision
-        if count > len(self._changes):
+        if revision is None or self.revision - revision > len(self._changes):
             return None
-        return set(islice(reversed(self._changes), count))
+        return set(islice(reversed(self._changes), self.revision - revision))
 
     def cpu_s(self, tid: int) -> float | None:
         """All the CPU time that a thread has had, read now; None if it has ended."""

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
-from dbsched_agent.engines.findings import EngineReport
 from dbsched_agent.engines.pool import EnginePool
+from dbsched_agent.engines.report import EngineReport
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult
 from dbsched_agent.revisions.deadline import TimedPolicy

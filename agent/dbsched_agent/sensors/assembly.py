@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dbsched_agent.engines.findings import Labels
+from dbsched_agent.engines.report import Labels
 from dbsched_agent.sensors.table import Table, find
 from dbsched_control.snapshot import Activity, DemotionLimit, Floats, Ints, Tasks
 

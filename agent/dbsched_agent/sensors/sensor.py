@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dbsched_agent.engines.findings import EngineReport
+from dbsched_agent.engines.report import EngineReport
 from dbsched_agent.linux import cgroupfs
 from dbsched_agent.linux.descriptors import Descriptors
 from dbsched_agent.linux.machine import Machine

@@ -14,8 +14,8 @@ from yarl import URL
 
 from dbsched_agent.engines import web
 from dbsched_agent.engines.clickhouse.queries import SETTINGS
-from dbsched_agent.engines.findings import ProblemError
-from dbsched_agent.engines.login import Credentials, tls_context, tls_failure
+from dbsched_agent.engines.login import QUERY_TIMEOUT, Credentials, tls_context, tls_failure
+from dbsched_agent.engines.report import ProblemError
 from dbsched_api.database import Connection
 
 HTTP_PORT = 8123
@@ -36,11 +36,7 @@ _REFUSALS = {
         "system.query_log does not exist, so there is no latency. It appears with the first "
         "logged query, if the server's configuration has a query_log section.",
     ),
-    "159": (
-        "Timeout",
-        "A monitoring query ran into its timeout: the server is overloaded or hung. "
-        "The agent keeps trying.",
-    ),
+    "159": QUERY_TIMEOUT,
     "164": (
         "GrantMissing",
         "{user} may not set a timeout on its own queries. Give it the setting readonly = 2.",

@@ -3,25 +3,24 @@
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from math import inf
 
 from dbsched_agent.engines.clickhouse import queries
 from dbsched_agent.engines.clickhouse.connection import Link
 from dbsched_agent.engines.clickhouse.queries import Finished, Running, Server, Setting
 from dbsched_agent.engines.clickhouse.view import ClickHouseView
-from dbsched_agent.engines.engine import RECHECK_S, Engine, Target
-from dbsched_agent.engines.findings import Instance, ProblemError
-from dbsched_agent.engines.login import Backoff, read_credentials
+from dbsched_agent.engines.engine import RECHECK_S, Target
+from dbsched_agent.engines.login import Credentials
+from dbsched_agent.engines.report import Instance, ProblemError
+from dbsched_agent.engines.session_engine import SessionEngine, SessionThreads
 from dbsched_agent.linux import procfs
-from dbsched_api.database import Connection, Database
+from dbsched_api.database import Database
 from dbsched_control.snapshot import Visibility
 
 POLL_S = 1.0
 LOG_POLL_S = 4.0
 FLUSH_S = 7.5
 """How often a stock server writes out its query log."""
-BLIND_AFTER_S = 3.0
 CATCH_UP_S = 600.0
 """For how long merges are left alone after an insert had to wait for them."""
 
@@ -29,43 +28,22 @@ _OWN_THREADS = ("clickhouse-serv", "BgSchPool")
 _NICES = range(-20, 20)
 
 
-class ClickHouseEngine(Engine):
+class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
+    blind_after_s = 3.0
+
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self._spec = target.entry.connection or Connection()
-        self._link: Link | None = None
-        self._backoff = Backoff()
-        self._instance = Instance()
-        self._container: str | None = None
+        self._server = SessionThreads(target.threads)
         self._renices = False
         """The server may set its threads' nice. Without the capability it does not try."""
         self._merges_read_by: Link | None = None
-        self._answered_s = self._logged_s = self._inserts_waited_s = -inf
+        self._logged_s = self._inserts_waited_s = -inf
         self._cursor_us: int | None = None
         self._keep_polling("server", self._find_server)
-        if self._spec.secret_name:
-            self._keep_polling("running", self._poll_running)
 
     @property
     def visibility(self) -> Visibility:
         return Visibility.NAMES if self._answers or not self._spec.secret_name else Visibility.BLIND
-
-    @property
-    def instance(self) -> Instance:
-        return self._instance if self._answers else replace(self._instance, replication_lag_s=None)
-
-    async def close(self) -> None:
-        await super().close()
-        if self._link:
-            await self._link.close()
-
-    @property
-    def _answers(self) -> bool:
-        return time.monotonic() - self._answered_s < BLIND_AFTER_S
-
-    @property
-    def _own_views(self) -> list[ClickHouseView]:
-        return [view for view in self._views if isinstance(view, ClickHouseView)]
 
     def _new_view(self, entry: Database) -> ClickHouseView:
         return ClickHouseView(self, entry, connected=bool(self._spec.secret_name))
@@ -74,13 +52,13 @@ class ClickHouseEngine(Engine):
         own = (each for each in self.threads.by_tid.values() if each.name.startswith(_OWN_THREADS))
         if not (thread := next(own, None)):
             return POLL_S
-        self._container = thread.container
+        self._server.container = thread.container
         try:
             self._renices = procfs.may_renice(thread.pid)
         except procfs.GONE:
             return POLL_S
         if not self._spec.secret_name:
-            self._note_nices(_NICES)  # With its settings out of sight, any may be the server's.
+            self._note_nices(_NICES)  # Its settings cannot be read, so any may be the server's.
         return None
 
     def _note_nices(self, nices: Iterable[int]) -> None:
@@ -88,43 +66,34 @@ class ClickHouseEngine(Engine):
         if self._renices and (own := {each for each in nices if each and each in _NICES}):
             self.threads.own_nices.update(own, [0])
 
-    async def _poll_running(self) -> float:
+    async def _open(self, credentials: Credentials) -> Link:
+        return Link(self.target.host, self._spec, credentials)
+
+    async def _disconnect(self) -> None:
+        link, self._link = self._link, None
+        if link:
+            await link.close()
+
+    async def _poll_sessions(self) -> float:
         running: list[tuple[Running, list[int]]] = []
         self._keep_polling("log", self._poll_log)
         try:
-            running = [(query, self._tids(query)) for query in await self._fetch_running()]
+            link = await self._connect()
+            with self._backing_off(link.credentials):
+                found = await link.fetch(queries.RUNNING, Running)
+            self._backoff.succeeded()
             self._answered_s = time.monotonic()
-        except Exception:
-            self._answered_s = -inf
-            raise
+            self._note_nices(nice for query in found for nice in query.nices)
+            self._server.request_missing(each for query in found for each in query.thread_ids)
+            for query in found:
+                threads = filter(None, map(self._server.thread, query.thread_ids))
+                running.append((query, [thread.tid for thread in threads]))
         finally:
-            merges_behind = time.monotonic() - self._inserts_waited_s < CATCH_UP_S
-            for view in self._own_views:
+            for view in self._views:
                 view.take_running(running)
-                view.spare_merges(merges_behind)
-            self._signal()
+                view.protect_merges(time.monotonic() - self._inserts_waited_s < CATCH_UP_S)
         demoted = any(not self._demoted.isdisjoint(tids) for _, tids in running)
         return RECHECK_S if demoted else POLL_S
-
-    async def _fetch_running(self) -> list[Running]:
-        credentials = read_credentials(self.target.read_secret, self._spec.secret_name or "")
-        self._backoff.check(credentials, time.monotonic())
-        if self._link and self._link.credentials != credentials:
-            stale, self._link = self._link, None
-            await stale.close()
-        self._link = self._link or Link(self.target.host, self._spec, credentials)
-        try:
-            running = await self._link.fetch(queries.RUNNING, Running)
-        except ProblemError as error:
-            self._backoff.failed(credentials, error, time.monotonic())
-            raise
-        self._backoff.succeeded()
-        self._note_nices(nice for query in running for nice in query.nices)
-        return running
-
-    def _tids(self, query: Running) -> list[int]:
-        found = (self.threads.by_ns_tid(self._container or "", each) for each in query.thread_ids)
-        return [thread.tid for thread in found if thread]
 
     async def _poll_log(self) -> float | None:
         if not (link := self._link) or not self._answers:
@@ -145,7 +114,7 @@ class ClickHouseEngine(Engine):
         now_s = time.monotonic()
         if self._cursor_us is None:
             self._cursor_us, self._logged_s = now_us, now_s
-        entries = [view.entry for view in self._own_views]
+        entries = [view.entry for view in self._views]
         limits = (rule.cpu_time_over for entry in entries for rule in entry.rules)
         if link is not self._link:
             return POLL_S
@@ -165,6 +134,6 @@ class ClickHouseEngine(Engine):
             self._logged_s = now_s
         if any(group.waited_for_merges for group in groups):
             self._inserts_waited_s = now_s
-        for view in self._own_views:
+        for view in self._views:
             view.take_finished([group for group in groups if group.initial], end_s, span_s)
         return LOG_POLL_S

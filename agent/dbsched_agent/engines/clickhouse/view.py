@@ -6,8 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from dbsched_agent.engines.clickhouse.queries import Finished, Running
-from dbsched_agent.engines.findings import Counts, Label
-from dbsched_agent.engines.ledger import Batch, Distribution, Ledger
+from dbsched_agent.engines.latency import Distribution, MeasuredLatency
+from dbsched_agent.engines.report import Label
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.engines.view import Observer, View
 from dbsched_agent.linux.threads import Thread
@@ -42,23 +42,21 @@ class ClickHouseView(View):
             applies=lambda rule: not (rule.thread_name or rule.process_name),
         )
         self._running: dict[int, Label] = {}
-        self._merges_spared = False
-        self._ledgers = {
-            each: Ledger("system.query_log", self.slo_s.get(each), LOG_FRESH_FOR_S)
+        self._merges_protected = False
+        self._windows = {
+            each: MeasuredLatency("system.query_log", self.slo_s.get(each), LOG_FRESH_FOR_S)
             for each in CLASSES
             if connected and each not in self._sources
         }
-        self._sources |= self._ledgers
+        self._sources |= self._windows
 
     def take_running(self, queries: Iterable[tuple[Running, list[int]]]) -> None:
         """The queries that run now, oldest first, each with its threads' host tids."""
         self._dirty.update(self._running)
         self._running = {}
         for query, tids in queries:
-            demotion_limit = (
-                DemotionLimit.WRITER if query.elapsed_s >= SETTLED_S else DemotionLimit.FIXED
-            )
-            label = Label(self._class_of(query), demotion_limit, Activity.ACTIVE, query.elapsed_s)
+            limit = DemotionLimit.WRITER if query.elapsed_s >= SETTLED_S else DemotionLimit.FIXED
+            label = Label(self._class_of(query), limit, Activity.ACTIVE, query.elapsed_s)
             for tid in tids:
                 # A thread that has served several may now be serving the most urgent.
                 other = self._running.get(tid)
@@ -66,9 +64,9 @@ class ClickHouseView(View):
                     self._running[tid] = label
         self._dirty.update(self._running)
 
-    def spare_merges(self, spared: bool) -> None:
-        if spared != self._merges_spared:
-            self._merges_spared = spared
+    def protect_merges(self, protected: bool) -> None:
+        if protected != self._merges_protected:
+            self._merges_protected = protected
             self._relabel_all()
 
     def take_finished(self, groups: Iterable[Finished], end_s: float, span_s: float) -> None:
@@ -76,27 +74,23 @@ class ClickHouseView(View):
         for group in groups:
             # The log rounds down to whole milliseconds.
             by_class[self._class_of(group)].append((group.duration_s or 0.0005, group.queries))
-        for work_class, ledger in self._ledgers.items():
-            durations_s, weights = np.array(by_class[work_class], float).reshape(-1, 2).T
-            over = 0 if ledger.slo_s is None else int(weights[durations_s > ledger.slo_s].sum())
-            counts = Counts(int(weights.sum()), over)
-            ledger.add(Batch(end_s, span_s, Distribution(durations_s, weights), counts))
+        for work_class, window in self._windows.items():
+            columns = np.array(by_class[work_class], float).reshape(-1, 2).T
+            window.add(end_s, span_s, Distribution(*columns))
 
     def _class_of(self, query: Running | Finished) -> WorkClass:
         who = Identity("", "", query.user, query.database, query.application)
-        rule = self._query_rules.first_match(who, query.cpu_s)
+        rule = self._query_rules.match(who, query.cpu_s)
         return rule.work_class if rule else self.entry.work_class
 
     def _label(self, thread: Thread) -> Label | None:
         if thread.name.startswith(_NEVER_DEMOTED):
             return None
         merges = thread.name.startswith(_MERGE_THREADS)
-        if merges and self._merges_spared:
+        if merges and self._merges_protected:
             return Label(WorkClass.BACKGROUND, DemotionLimit.FIXED)
         if by_name := super()._label(thread):
-            return by_name._replace(
-                demotion_limit=min(by_name.demotion_limit, DemotionLimit.WRITER)
-            )
+            return Label(by_name.work_class, min(by_name.demotion_limit, DemotionLimit.WRITER))
         if merges:
             return Label(WorkClass.BACKGROUND, DemotionLimit.WRITER)
         return None if thread.name.startswith(_SERVICES) else self._running.get(thread.tid)

@@ -7,17 +7,15 @@ import stat
 from dbsched_agent.engines.postgresql.lineage import PROGRAMS
 from dbsched_agent.engines.postgresql.sessions import BRIEF_S, Sessions
 from dbsched_agent.engines.postgresql.titles import parse_title
+from dbsched_agent.engines.session_engine import SessionThreads
 from dbsched_agent.linux.threads import PodThreads, Thread
 
 _LOGGING_IN = ("initializing", "authentication", "startup")
 
 
-class Backends:
-    """Maps the server's pids to threads. Each container of a pod has its own pid 42."""
-
+class Backends(SessionThreads):
     def __init__(self, threads: PodThreads) -> None:
-        self.container: str | None = None
-        self._threads = threads
+        super().__init__(threads)
         self._postmaster: int | None = None
         self._followers: set[int] = set()
         self._revision: int | None = None
@@ -27,6 +25,7 @@ class Backends:
         """Find our own backend, which proves that the server we reached is this pod's."""
         servers = {t.container for t in self._threads.by_tid.values() if t.name in PROGRAMS}
         for container in servers:
+            self._threads.request_missing(container, [own_pid])
             known = self._threads.by_ns_tid(container, own_pid)
             thread = self._threads.reread(known.tid) if known else None
             if thread and thread.name in PROGRAMS and f" {user} " in thread.title:
@@ -45,16 +44,6 @@ class Backends:
         suspects = [each.tid for each in self._threads.by_tid.values() if pending(each)]
         return any(pending(self._threads.reread(tid)) for tid in suspects)
 
-    def thread(self, pid: int) -> Thread | None:
-        return self._threads.by_ns_tid(self.container, pid) if self.container else None
-
-    def pid(self, tid: int) -> int | None:
-        thread = self._threads.by_tid.get(tid)
-        return thread.ns_tid if thread and thread.container == self.container else None
-
-    def cpu_s(self, pid: int) -> float | None:
-        return self._threads.cpu_s(thread.tid) if (thread := self.thread(pid)) else None
-
     def any_client(self, sessions: Sessions) -> bool:
         rows = (session.row for session in reversed(sessions.by_pid.values()))
         clients = (row.pid for row in rows if row.backend_type == "client backend")
@@ -72,9 +61,8 @@ class Backends:
                         session.cpu_marks[member] = cpu_s
 
     def follows_another_server(self) -> bool:
-        changed = None if self._revision is None else self._threads.changed_since(self._revision)
-        self._revision = self._threads.revision
-        by_tid = self._threads.by_tid
+        changed = self._threads.changed_since(self._revision)
+        self._revision, by_tid = self._threads.revision, self._threads.by_tid
         for tid in [*self._followers, *by_tid] if changed is None else changed:
             title = parse_title(by_tid[tid].title) if tid in by_tid else None
             if title and title.kind == "follower":

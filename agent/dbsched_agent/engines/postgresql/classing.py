@@ -1,11 +1,9 @@
 """The class of a session and how far it may be demoted."""
 
-from typing import NamedTuple
-
-from dbsched_agent.engines.findings import Label
 from dbsched_agent.engines.postgresql.queries import Row, Statement
 from dbsched_agent.engines.postgresql.sessions import Session
 from dbsched_agent.engines.postgresql.titles import Title
+from dbsched_agent.engines.report import Label
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Rule
@@ -20,13 +18,6 @@ FAILOVER_ROLES = ("repmgr", "pgautofailover_monitor", "pgautofailover_replicator
 """The roles of those that check from another pod."""
 
 _MAINTENANCE_TAGS = ("VACUUM", "ANALYZE", "CREATE INDEX", "REINDEX", "CLUSTER")
-
-
-class Verdict(NamedTuple):
-    work_class: WorkClass
-    demotion_limit: DemotionLimit
-    changes_class: bool = False
-    """It serves work of several classes, as a pool's connections do."""
 
 
 def is_client(session: Session) -> bool:
@@ -45,12 +36,15 @@ def _is_failover_agent(row: Row) -> bool:
     return row.local_superuser and row.application.lower().startswith(FAILOVER_AGENTS)
 
 
-def class_client(entry: Database, rules: Rules, session: Session, now: float) -> Verdict:
-    """Identity comes first. Failing that, the statement or its CPU time decides."""
+def class_client(entry: Database, rules: Rules, session: Session, now: float) -> tuple[Label, bool]:
+    """Identity comes first. Failing that, the statement or its CPU time decides.
+
+    Also says whether it serves work of several classes, as a pool's connections do.
+    """
     row = session.row
     who = Identity("postgres", "postgres", row.user, row.database, row.application)
-    rule = rules.first_match(who, session.cpu_s)
-    own_rule = rules.first_match(who) if rule and rule.cpu_time_over else rule
+    rule = rules.match(who, session.cpu_s)
+    own_rule = rules.match(who) if rule and rule.cpu_time_over else rule
     own_class = own_rule.work_class if own_rule else entry.work_class
     demotion_limit = DemotionLimit.WRITER
     if rule and not rule.cpu_time_over:
@@ -66,10 +60,10 @@ def class_client(entry: Database, rules: Rules, session: Session, now: float) ->
     changes_class = work_class != own_class and _urgent(own_rule) and session.runs_transactions(now)
     for application, until in session.former_applications.items():
         if now - until < SHARED_FOR_S:
-            then = rules.first_match(who._replace(application=application))
+            then = rules.match(who._replace(application=application))
             differs = (then.work_class if then else entry.work_class) != own_class
             changes_class |= differs and (_urgent(then) or _urgent(own_rule))
-    return Verdict(work_class, demotion_limit, changes_class)
+    return Label(work_class, demotion_limit), changes_class
 
 
 def _urgent(rule: Rule | None) -> bool:
@@ -77,9 +71,9 @@ def _urgent(rule: Rule | None) -> bool:
     return rule is None or rule.work_class.latency_bound
 
 
-def class_autovacuum(session: Session) -> Verdict:
+def class_autovacuum(session: Session) -> Label:
     ordinary = session.row.statement == Statement.MAINTENANCE
-    return Verdict(WorkClass.BACKGROUND, DemotionLimit.WRITER if ordinary else DemotionLimit.FIXED)
+    return Label(WorkClass.BACKGROUND, DemotionLimit.WRITER if ordinary else DemotionLimit.FIXED)
 
 
 def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
@@ -95,7 +89,7 @@ def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
         activity = Activity.IDLE
     elif title.activity.endswith("waiting"):
         activity = Activity.LOCK_WAIT
-    if rule := rules.first_match(Identity("postgres", "postgres", title.user, title.database)):
+    if rule := rules.match(Identity("postgres", "postgres", title.user, title.database)):
         return Label(rule.work_class, DemotionLimit.WRITER, activity)
     if title.activity.startswith(_MAINTENANCE_TAGS):
         return Label(WorkClass.BACKGROUND, DemotionLimit.WRITER, activity)

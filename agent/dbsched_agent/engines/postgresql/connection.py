@@ -8,10 +8,10 @@ from typing import Any
 import asyncpg
 
 from dbsched_agent.engines import web
-from dbsched_agent.engines.findings import ProblemError
-from dbsched_agent.engines.login import Credentials, tls_context, tls_failure
+from dbsched_agent.engines.login import QUERY_TIMEOUT, Credentials, tls_context, tls_failure
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.wire import Wire
+from dbsched_agent.engines.report import ProblemError
 from dbsched_api.database import Connection
 
 DEFAULT_PORT = 5432
@@ -133,10 +133,8 @@ class Link:
             names = {"user": user, "secret": secret, "database": self._spec.database}
             return ProblemError(reason, message.format_map(names))
         if code and not code.startswith("08"):
-            return ProblemError(
-                "QueryFailed",
-                f"The server answered with SQLSTATE {code}. Its log has the cause.",
-            )
+            message = f"The server answered with SQLSTATE {code}. Its log has the cause."
+            return ProblemError("QueryFailed", message)
         return web.unreachable(error, self._port, "connection.port")
 
 
@@ -175,11 +173,7 @@ _REFUSALS = {
         "PostgreSQL has no connection left for {user}. Raise max_connections or the role's "
         "CONNECTION LIMIT, or grant it pg_use_reserved_connections.",
     ),
-    "57014": (
-        "Timeout",
-        "A monitoring query ran into its timeout: the server is overloaded or hung. "
-        "The agent keeps trying.",
-    ),
+    "57014": QUERY_TIMEOUT,
     "57P01": RESTARTING,
     "57P02": RESTARTING,
     "57P03": RESTARTING,

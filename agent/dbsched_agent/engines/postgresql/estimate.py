@@ -10,28 +10,22 @@ unread, because its backend waits for a CPU, is measured on our own polls and ad
 """
 
 from bisect import bisect
-from collections import deque
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from dbsched_agent.engines.findings import Counts
-from dbsched_agent.engines.ledger import Distribution, Doubles
-from dbsched_control.snapshot import Latency
+from dbsched_agent.engines.latency import Distribution, Doubles, Interval, LatencyWindow
+from dbsched_agent.engines.report import Counts
 
-SOURCE = "pg_stat_activity"
 FRESH_FOR_S = 3.0
-SHORTEST_WINDOW_S = 3.0
-ENOUGH_OPERATIONS = 1500
 
 _EDGES_S = [0.0, *(1e-4 * 2 ** (step / 4) for step in range(132))]
 _WIDTHS_S = np.diff(_EDGES_S)
 
 
 @dataclass(slots=True)
-class _Interval:
+class _Polls:
     span_s: float = 0.0
-    end_s: float = 0.0
     operations: float = 0.0
     seconds_at_age: Doubles = field(default_factory=lambda: np.zeros(len(_WIDTHS_S)))
     """How long transactions, taken together, spent at the ages of each bin."""
@@ -40,7 +34,7 @@ class _Interval:
     violations: int = 0
 
 
-class Estimate:
+class Estimate(LatencyWindow[_Polls]):
     """One class's latency.
 
     Its counts are a true sample. A poll can tell, of the transactions that began in a slice of
@@ -49,17 +43,15 @@ class Estimate:
     but one that ends only a little late may be missed.
     """
 
+    shortest_s, enough_operations = 3.0, 1500
+
     def __init__(self, slo_s: float | None, longest_window_s: float) -> None:
-        self.counts = Counts(0, 0)
-        self._slo_s = slo_s
-        self._longest_window_s = longest_window_s
-        self._open = _Interval()
-        self._window: deque[_Interval] = deque()
-        self._sampled = 0.0
+        super().__init__("pg_stat_activity", slo_s, FRESH_FOR_S)
+        self.longest_s, self._open, self._sampled = longest_window_s, _Polls(), 0.0
 
     def poll(self, ages_s: list[float], gap_s: float, wake_delay_s: float) -> None:
         """Record the transactions in flight, `gap_s` after the last poll."""
-        interval, slo_s = self._open, self._slo_s
+        interval, slo_s = self._open, self.slo_s
         interval.span_s += gap_s
         interval.wake_delays_s.append(wake_delay_s)
         for age_s in ages_s:
@@ -71,42 +63,26 @@ class Estimate:
 
     def close_interval(self, operations: float, now_s: float) -> None:
         """End about a second of polls, in which this many transactions began."""
-        interval, self._open = self._open, _Interval()
+        interval, self._open = self._open, _Polls()
         if not interval.span_s:
             return
-        interval.operations, interval.end_s = operations, now_s
+        interval.operations = operations
         self._sampled += operations * interval.covered_s / interval.span_s
         violations = self.counts.violations + interval.violations
         # A late transaction may have begun intervals ago. No interval has more late than all.
         sampled = max(int(self._sampled), self.counts.operations + interval.violations)
         self.counts = Counts(sampled, violations)
+        filled = operations or interval.seconds_at_age.any()
+        self._append(Interval(now_s, interval.span_s, operations, interval if filled else None))
 
-        self._window.append(interval)
-        rest = sum(each.operations for each in self._window)
-        while len(self._window) > 1:
-            rest -= self._window[0].operations
-            rest_s = now_s - self._window[0].end_s
-            enough = rest_s >= SHORTEST_WINDOW_S and rest >= ENOUGH_OPERATIONS
-            if not (enough or rest_s >= self._longest_window_s):
-                break
-            self._window.popleft()
-
-    def fresh(self, now_s: float) -> bool:
-        return bool(self._window) and now_s - self._window[-1].end_s <= FRESH_FOR_S
-
-    def latency(self, now_s: float) -> Latency | None:
-        filled = [each for each in self._window if each.operations or each.seconds_at_age.any()]
-        if not (filled and self.fresh(now_s)):
-            return None
-        seconds_at_age = np.sum([each.seconds_at_age for each in filled], axis=0)
-        inside = durations(seconds_at_age, sum(each.operations for each in filled))
-        delays_s = np.array([delay_s for each in filled for delay_s in each.wake_delays_s])
-        whole = Distribution(
+    def _distribution(self, seen: list[_Polls]) -> Distribution:
+        seconds_at_age = np.sum([each.seconds_at_age for each in seen], axis=0)
+        inside = durations(seconds_at_age, sum(each.operations for each in seen))
+        delays_s = np.array([delay_s for each in seen for delay_s in each.wake_delays_s])
+        return Distribution(
             np.add.outer(inside.durations_s, delays_s).ravel(),
             np.repeat(inside.weights / len(delays_s), len(delays_s)),
         )
-        span_s = sum(each.span_s for each in self._window)
-        return whole.summary(span_s, self._slo_s, SOURCE, now_s - filled[-1].end_s)
 
 
 def durations(seconds_at_age: Doubles, operations: float) -> Distribution:

@@ -10,7 +10,7 @@ from dbsched_agent.linux.threads import Thread
 PROGRAMS = ("postgres", "postmaster")
 MAX_GENERATIONS = 32
 
-# pgBackRest, WAL-G and Barman also move WAL from a daemon or a sidecar, where no lineage leads.
+# pgBackRest, WAL-G and Barman also move WAL from a daemon or a sidecar of their own.
 _WAL_COMMAND = re.compile(
     r"\b(archive-(push|get)|wal-(push|fetch|prefetch|receive|archive|restore)|pg_receivewal)\b"
 )
@@ -40,8 +40,8 @@ def does_wal_work(thread: Thread, processes: Processes) -> bool:
     if any(_WAL_COMMAND.search(each.title) for each in ancestry):
         return True
     # A daemon has shed its parent and its session, but may still be in the data directory.
-    eldest = ancestry[-1]
-    directory = None if eldest.is_main else procfs.working_directory(eldest.pid)
+    oldest = ancestry[-1]
+    directory = None if oldest.is_main else procfs.working_directory(oldest.pid)
     servers = (each for each in processes.values() if each.name in PROGRAMS)
     server = next(servers, None) if directory else None
     return server is not None and procfs.working_directory(server.pid) == directory
@@ -50,12 +50,12 @@ def does_wal_work(thread: Thread, processes: Processes) -> bool:
 def _backend_behind(thread: Thread, processes: Processes) -> Thread | None:
     # Each child of the postmaster leads a session, which outlasts the shell in between.
     for process in _ancestry(thread, processes):
-        for elder in filter(None, map(processes.get, (process.parent_pid, process.session))):
-            parent = processes.get(elder.parent_pid)
+        for ancestor in filter(None, map(processes.get, (process.parent_pid, process.session))):
+            parent = processes.get(ancestor.parent_pid)
             under_postmaster = parent is not None and parent.name in PROGRAMS
-            titled = elder.title.startswith("postgres: ")
-            if is_server(elder, processes) and (titled or under_postmaster):
-                return elder
+            titled = ancestor.title.startswith("postgres: ")
+            if is_server(ancestor, processes) and (titled or under_postmaster):
+                return ancestor
     return None
 
 

@@ -1,4 +1,4 @@
-"""Everything that the agent asks of PostgreSQL. Query text is judged there, and never sent."""
+"""Everything that the agent asks of PostgreSQL. Query text is classified there, and never sent."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -17,7 +17,7 @@ class Statement(IntEnum):
 
 
 class Row(NamedTuple):
-    """One backend, as `CENSUS` and `BUSY` give it. Times are Unix times."""
+    """One backend, as `CHANGED` and `BUSY` give it. Times are Unix times."""
 
     pid: int
     leader: int | None
@@ -111,7 +111,7 @@ FROM (
 """
 
 # The backends that are in a transaction, those in $1, and those that have changed since $2.
-CENSUS = _SESSIONS.format("""
+CHANGED = _SESSIONS.format("""
 pg_stat_get_activity(NULL) AS backend
 WHERE xact_start IS NOT NULL OR wait_event_type = 'Lock' OR pid = ANY ($1::int[])
    OR greatest(state_change, backend_start) >= (SELECT to_timestamp($2))

@@ -10,7 +10,7 @@ from dbsched_agent.engines.postgresql.queries import SESSION_LOCK, Row, Statemen
 from dbsched_control.snapshot import BRIEF_LWLOCK_S, Activity
 
 BRIEF_S = 0.02
-"""A transaction this short is no report, and a lock wait this short needs no lending."""
+"""A transaction this short is no report, and a lock wait this short needs no inheritance."""
 MEMORY_S = 300.0
 """For how long a write, or a run of brief transactions, says what a session is."""
 BRIEF_RUN = 3
@@ -108,7 +108,7 @@ class Session:
         return len(self.brief_at) == BRIEF_RUN and now - self.brief_at[0] < MEMORY_S
 
 
-class Sighting(NamedTuple):
+class Update(NamedTuple):
     session: Session
     began: bool
     """It shows a transaction, running or finished, that had not been seen."""
@@ -128,15 +128,15 @@ class Sessions:
         self.now = 0.0
         """The server's time at the last poll."""
 
-    def update(self, rows: Iterable[Row], asked: Collection[int], now: float) -> list[Sighting]:
+    def update(self, rows: Iterable[Row], asked: Collection[int], now: float) -> list[Update]:
         """Take in a poll. A session that was asked for, and is not among the rows, has ended."""
-        sightings = [self._see(row, now) for row in rows]
-        seen = {sighting.session.row.pid: sighting.session for sighting in sightings}
+        updates = [self._see(row, now) for row in rows]
+        seen = {update.session.row.pid: update.session for update in updates}
         for pid in set(asked) - seen.keys():
             if ended := self.by_pid.pop(pid, None):
                 # A client that connects for each transaction is never seen idle.
                 ended_row = ended.row._replace(transaction_at=None, statement=Statement.OTHER)
-                sightings.append(Sighting(ended, *_progress(ended, ended_row)))
+                updates.append(Update(ended, *_progress(ended, ended_row)))
                 ended.row = ended_row
         self.now, self.busy, self.workers, self.startup = now, {}, {}, None
         for pid, session in seen.items():
@@ -147,7 +147,7 @@ class Sessions:
                 self.startup = session
             if row.leader and row.backend_type == "parallel worker":
                 self.workers.setdefault(row.leader, []).append(pid)
-        return sightings
+        return updates
 
     def waiters_to_ask_about(self) -> list[int]:
         """New waiters first, and of those the heads of the queues, which lead to the holders."""
@@ -180,7 +180,7 @@ class Sessions:
             pairs += [(self.startup.row.pid, pid) for pid in self.busy]
         return pairs
 
-    def _see(self, row: Row, now: float) -> Sighting:
+    def _see(self, row: Row, now: float) -> Update:
         session = self.by_pid.get(row.pid)
         if session is None or session.row.started_at != row.started_at:
             # What it did before we came is no operation of ours to count.
@@ -207,7 +207,7 @@ class Sessions:
             session.cpu_s, session.cpu_marks = 0.0, {}
         if moved_on or row.wait_type != "Lock":
             session.blockers, session.blockers_at = (), -inf
-        return Sighting(session, began, brief)
+        return Update(session, began, brief)
 
 
 def _progress(session: Session, row: Row) -> tuple[bool, bool]:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dbsched_agent.engines.postgresql.estimate import Estimate
-from dbsched_agent.engines.postgresql.sessions import Sighting
+from dbsched_agent.engines.postgresql.sessions import Update
 from dbsched_api.classes import WorkClass
 
 LARGEST_DEBT = 50.0
 
 
 class Poll(NamedTuple):
-    sightings: list[Sighting]
+    updates: list[Update]
     now: float
     gap_s: float
     """Since the last poll; 0 for the first after a break."""
@@ -32,7 +32,7 @@ class Tally:
         self._brief: dict[WorkClass, float] = defaultdict(float)
         self._unseen = 0.0
 
-    def add(self, poll: Poll, classed: Iterable[tuple[Sighting, WorkClass]], now_s: float) -> None:
+    def add(self, poll: Poll, classed: Iterable[tuple[Update, WorkClass]], now_s: float) -> None:
         if not poll.gap_s:
             return
         ages_s = defaultdict(list)

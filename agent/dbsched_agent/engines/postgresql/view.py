@@ -4,13 +4,12 @@ import time
 from math import nan
 from typing import Protocol
 
-from dbsched_agent.engines.findings import Label
 from dbsched_agent.engines.postgresql import classing, lineage, names
 from dbsched_agent.engines.postgresql.backends import Backends
-from dbsched_agent.engines.postgresql.classing import Verdict
 from dbsched_agent.engines.postgresql.sessions import Session, Sessions
 from dbsched_agent.engines.postgresql.tally import Poll, Tally
 from dbsched_agent.engines.postgresql.titles import parse_title
+from dbsched_agent.engines.report import Label
 from dbsched_agent.engines.rules import Rules
 from dbsched_agent.engines.view import Observer, View
 from dbsched_agent.linux.threads import Thread
@@ -32,7 +31,7 @@ class PostgresView(View):
         self._engine = engine
         self._connected = connected
         self._by_sessions = False
-        self._verdicts: dict[int, Verdict] = {}
+        self._clients: dict[int, Label] = {}
         self._last_reports: dict[int, WorkClass] = {}
         self._shared_until: dict[tuple[str | None, str | None, str], float] = {}
         estimated = [each for each in CLASSES if connected and each not in self._sources]
@@ -42,43 +41,40 @@ class PostgresView(View):
     def take(self, poll: Poll) -> None:
         """Class the sessions that a poll saw, and time their transactions."""
         sessions, timed = self._engine.sessions, []
-        for sighting in poll.sightings:
-            session = sighting.session
-            self._touch(session.row.pid)
+        for update in poll.updates:
+            session = update.session
+            if thread := self._engine.backends.thread(session.row.pid):
+                self._dirty.add(thread.tid)
             if classing.is_client(session):
-                timed.append((sighting, self._timed_as(session, self._judge(session))))
+                timed.append((update, self._timed_as(session, self._classify(session))))
         self._tally.add(poll, timed, time.monotonic())
         if poll.transactions is not None:
-            for memory in (self._verdicts, self._last_reports):
+            for memory in (self._clients, self._last_reports):
                 for pid in memory.keys() - sessions.by_pid.keys():
                     del memory[pid]
             for origin in [each for each, until in self._shared_until.items() if until < poll.now]:
                 del self._shared_until[origin]
 
-    def _judge(self, session: Session) -> Verdict:
+    def _classify(self, session: Session) -> Label:
         row, now = session.row, self._engine.sessions.now
-        verdict = classing.class_client(self.entry, self._rules, session, now)
-        self._verdicts[row.pid] = verdict
-        if verdict.changes_class:
+        label, changes_class = classing.class_client(self.entry, self._rules, session, now)
+        self._clients[row.pid] = label
+        if changes_class:
             # A report demoted there would hold a slot that transactions are queueing for.
             origin = row.user, row.database, row.address
             if origin not in self._shared_until:
                 self._dirty.update(self._table)
             self._shared_until[origin] = now + classing.SHARED_FOR_S
-        return verdict
+        return label
 
-    def _timed_as(self, session: Session, verdict: Verdict) -> WorkClass:
+    def _timed_as(self, session: Session, label: Label) -> WorkClass:
         """A report is not a slow transaction for the time that it takes to reach `cpuTimeOver`."""
         pid = session.row.pid
         if not self.timed or session.runs_transactions(session.seen_at):
-            return verdict.work_class
-        if session.cpu_s and verdict.work_class.rank > self.entry.work_class.rank:
-            self._last_reports[pid] = verdict.work_class
-        return self._last_reports.get(pid, verdict.work_class)
-
-    def _touch(self, pid: int) -> None:
-        if thread := self._engine.backends.thread(pid):
-            self._dirty.add(thread.tid)
+            return label.work_class
+        if session.cpu_s and label.work_class.rank > self.entry.work_class.rank:
+            self._last_reports[pid] = label.work_class
+        return self._last_reports.get(pid, label.work_class)
 
     def _relabel(self) -> None:
         by_sessions = self._engine.visibility is Visibility.LOCKS
@@ -104,16 +100,18 @@ class PostgresView(View):
 
     def _by_session(self, thread: Thread) -> Label | None:
         sessions, backends = self._engine.sessions, self._engine.backends
-        session = sessions.by_pid.get(backends.pid(thread.tid) or 0)
+        session = sessions.by_pid.get(backends.ns_tid(thread.tid) or 0)
         if session is None:
             return None
         row, owner, leader = session.row, session, None
         if row.backend_type == "parallel worker" and row.leader in sessions.by_pid:
             owner, leader = sessions.by_pid[row.leader], backends.thread(row.leader)
         if owner.row.backend_type == "autovacuum worker":
-            work_class, demotion_limit, _ = classing.class_autovacuum(owner)
+            work_class, demotion_limit, *_ = classing.class_autovacuum(owner)
         elif classing.is_client(owner):
-            work_class, demotion_limit, _ = self._verdicts.get(owner.row.pid) or self._judge(owner)
+            work_class, demotion_limit, *_ = self._clients.get(owner.row.pid) or self._classify(
+                owner
+            )
             if (owner.row.user, owner.row.database, owner.row.address) in self._shared_until:
                 demotion_limit = DemotionLimit.FIXED
         else:
@@ -126,6 +124,7 @@ class PostgresView(View):
     def _by_title(self, thread: Thread) -> Label | None:
         title, leader = parse_title(thread.title), None
         if title and title.kind == "worker":
+            self._threads.request_missing(thread.container, [title.leader])
             leader = self._threads.by_ns_tid(thread.container, title.leader)
             title = parse_title(leader.title) if leader else None
         label = title and classing.class_title(self.entry, self._rules, title)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from dbsched_agent.engines.findings import ProblemError
+from dbsched_agent.engines.report import ProblemError
 
 MAX_LOGIN_BYTES = 64 * 2**10
 MAX_ANSWER_BYTES = 8 * 2**20

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import WorkClass
+from dbsched_api.schedule_status import Problem
 from dbsched_control.snapshot import Activity, DemotionLimit, Floats, Ints, Latency, Visibility
 
 Role = Literal["primary", "replica"]
@@ -45,9 +46,6 @@ class Counts(NamedTuple):
     violations: int
     """Those over the SLO; always 0 for a class without one."""
 
-    def plus(self, more: "Counts") -> "Counts":
-        return Counts(self.operations + more.operations, self.violations + more.violations)
-
 
 @dataclass(frozen=True, slots=True)
 class Instance:
@@ -78,17 +76,10 @@ class EngineReport(NamedTuple):
     """By tid, for their names. Unlike the rest, this is kept current."""
 
 
-class Problem(NamedTuple):
-    """Why the engine cannot see all that it should."""
-
-    reason: str
-    """One CamelCase word, for a condition."""
-    message: str
-    """The cause, then the cure."""
-
-
 class ProblemError(Exception):
+    """Why the engine cannot see all that it should: the cause, then the cure."""
+
     def __init__(self, reason: str, message: str, retry_s: float | None = None) -> None:
         super().__init__(message)
         self.retry_s = retry_s
-        self.problem = Problem(reason, message)
+        self.problem = Problem(reason=reason, message=message)
