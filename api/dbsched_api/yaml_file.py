@@ -134,7 +134,8 @@ def _not_yaml(error: yaml.YAMLError, text: str) -> NotYaml:
     # It comes with text pasted from a page, looks like a space, and upsets a later line.
     before, found, _ = text.partition("\N{NO-BREAK SPACE}")
     hint = f"; line {len(f'{before}.'.splitlines())} has a no-break space" if found else ""
-    return NotYaml(what + hint, mark.line + 1)
+    # libyaml puts the end of a file on a line after its last.
+    return NotYaml(what + hint, min(mark.line, text.count("\n")) + 1)
 
 
 def read_mapping(path: Path) -> dict[Any, Any]:

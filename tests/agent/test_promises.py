@@ -112,10 +112,10 @@ def test_4_every_change_is_audited_and_undone_when_its_pod_is_deselected(shop, a
 
 def test_4_a_crash_is_undone_before_anything_else_is_loaded(shop, agent):
     shop.freeze_enforcing(agent)
-    heir = shop.fork_from_report()
+    child = shop.fork_from_report()
     agent.crash()
     assert shop.enforced()
-    assert priority(heir) != UNTOUCHED
+    assert priority(child) != UNTOUCHED
 
     agent.policy_file.write_text("spec: [")
     assert agent.start(wait=False).process.wait(60) == 1
