@@ -27,7 +27,9 @@ FROZEN_S = 10.0
 """An agent wakes every second. One that has not run for this long owns its settings no more."""
 STARVED_S = 0.15
 AGENT_SHARE = 0.25
-"""Of one CPU: what a starved agent is given, and then held to."""
+"""Of one CPU: what a starved agent's loop is given, and then held to."""
+THREAD_SHARE = 0.1
+"""The same for each of its other threads. The kernel admits no more than the node has."""
 RESERVED_FOR_S = 60.0
 OWN_SHARE = 0.05
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
@@ -97,8 +99,9 @@ class _Agent:
         # All of its threads, since any of them can hold the interpreter's lock.
         tids = set(map(int, os.listdir(f"/proc/{self.pid}/task")))
         if wanted:
-            new = sorted(tids - self._reserved)
-            self._reserved.update(tid for tid in new if reservation.reserve(tid, AGENT_SHARE))
+            for tid in sorted(tids - self._reserved):
+                if reservation.reserve(tid, AGENT_SHARE if tid == self.pid else THREAD_SHARE):
+                    self._reserved.add(tid)
         else:
             reserved, self._reserved = self._reserved & tids, set()
             for tid in reserved:
