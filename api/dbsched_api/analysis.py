@@ -70,8 +70,8 @@ class AnalysisStatus(Model):
     message: str
     """Why."""
     design: Design
-    """Canary nodes are compared with Controls and their own past, or in a Switchback they take
-    turns at running each revision."""
+    """Switchback: canary nodes alternate between the revisions. Controls appears only in a status
+    that an earlier release wrote."""
     time: AwareDatetime
     """When this was judged."""
     findings: tuple[Finding, ...] = Field((), max_length=MAX_FINDINGS)

@@ -171,6 +171,16 @@ class Analysis(Spec):
         ),
     )
 
+    @property
+    def window_s(self) -> int:
+        """The length of a window, and of a switchback's period."""
+        return round(self.interval.seconds)
+
+    @property
+    def no_data_limit_s(self) -> int:
+        """For how long data may be missing before the candidate fails."""
+        return max(15 * self.window_s, 60)
+
 
 class Rollout(Spec):
     """How a change reaches the nodes."""

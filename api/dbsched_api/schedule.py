@@ -43,7 +43,7 @@ class Candidate(Spec):
     lease_until: AwareDatetime
     """The agent drops the candidate at this time. The operator keeps moving it on."""
     switchback: Switchback | None = None
-    """Without one, a Canary is in force all the time."""
+    """Without one, as an earlier release may have left it, a Canary is in force all the time."""
 
     def held_at(self, time_s: float) -> bool:
         return time_s < self.lease_until.timestamp()

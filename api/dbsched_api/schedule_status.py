@@ -130,7 +130,7 @@ class DatabasePods(Model):
     pods: int
     """How many pods."""
     mode: Mode
-    """What is really done to them, after latches and annotations."""
+    """What is really done to them, after off switches and annotations."""
 
 
 class RuleMatches(Model):
@@ -176,3 +176,8 @@ class ScheduleStatus(Model):
     """The off switches that hold here: keys of the stop ConfigMap, node, restore."""
     capabilities: dict[str, str] = Field({})
     """What the node offers, such as its cgroup version and whether the agent may write."""
+
+    @property
+    def switched_off(self) -> bool:
+        """Whether an off switch of the node's own is set."""
+        return not {"node", "restore"}.isdisjoint(self.latches)

@@ -4,7 +4,7 @@ import argparse
 from statistics import median
 
 from bench.rollout_study.rollouts import STEP_S, Ending, roll_out
-from dbsched_api.analysis import Design, Verdict
+from dbsched_api.analysis import Verdict
 
 FLEETS = ("1/1", "2/3", "3/30", "15/30")
 
@@ -26,7 +26,6 @@ def _row(fleet: str, harm: float, step_s: int, endings: list[Ending]) -> str:
             )
         ),
         f"{median(ending.after_s for ending in endings) / 60:.0f}",
-        share(sum(ending.design is Design.CONTROLS for ending in endings)),
     )
     return f"| {' | '.join(cells)} |"
 
@@ -44,7 +43,7 @@ def main() -> None:
     options = parser.parse_args()
     print(
         "| Canary nodes | Violations | Promoted | Rolled back | Held at 2 h "
-        "| Decided on time | Median minutes | By controls |\n" + "|---" * 8 + "|"
+        "| Decided on time | Median minutes |\n" + "|---" * 7 + "|"
     )
     for fleet in options.fleets:
         canaries, nodes = map(int, fleet.split("/"))

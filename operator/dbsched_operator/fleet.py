@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
+from dbsched_api.latch import FLEET, key
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.rollout import Analysis
 from dbsched_api.schedule import Role
@@ -48,7 +49,7 @@ class Fleet:
     """A report that is older than this says nothing about the present."""
     watching_since_s: float = 0.0
     """Since when the operator has been in touch with the API server without a break."""
-    latches: Mapping[str, str] = field(default_factory=dict)
+    off_switches: Mapping[str, str] = field(default_factory=dict)
     conflicts: Mapping[str, int] = field(default_factory=dict)
     """By older policy: how many nodes it governs that this one selects too."""
 
@@ -62,18 +63,18 @@ class Fleet:
         """After an outage of the API server, every agent is silent but none is lost."""
         return not self.report(node) and self.now_s - self.watching_since_s > self.silence_s
 
+    def stopped(self, entries: Iterable[str]) -> list[str]:
+        """The keys of `dbsched stop` that hold the fleet or any of these entries, in that order."""
+        return [each for each in (FLEET, *map(key, entries)) if each in self.off_switches]
+
     def outdated(self) -> list[Node]:
         """The nodes whose agents are reporting, and are of another release than the operator."""
         reports = ((node, self.report(node)) for node in self.nodes)
         return [node for node, report in reports if report and report.version != RELEASE]
 
 
-def window_s(analysis: Analysis) -> int:
-    return round(analysis.interval.seconds)
-
-
 def silence_s(analysis: Analysis) -> float:
-    return 3 * window_s(analysis) + 10
+    return 3 * analysis.window_s + 10
 
 
 def share_out(

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from dbsched_api.database import Mode
 from dbsched_api.policy import PolicySpec, SchedulingPolicy
 from dbsched_api.policy_status import PolicyStatus
-from dbsched_api.revision import KERNEL, Resolved, Revision, resolve
+from dbsched_api.revision import KERNEL, Revision, resolve
 from dbsched_api.schedule_status import Problem
 from dbsched_operator import schedules, status
-from dbsched_operator.analysis import Reading
-from dbsched_operator.fleet import Fleet, window_s
-from dbsched_operator.rollout.contest import Contest
+from dbsched_operator.analysis import QueryResult
+from dbsched_operator.fleet import Fleet
+from dbsched_operator.rollout.diff import Diff
 from dbsched_operator.rollout.requests import settle
 from dbsched_operator.rollout.state import Event, State
 from dbsched_operator.rollout.steps import Transition, advance
@@ -28,7 +28,7 @@ class Inputs:
     """Why the spec's model cannot be had."""
     restriction: Problem | None = None
     """Why this installation may not enforce anything."""
-    readings: Mapping[str, Reading] = field(default_factory=dict)
+    promql: Mapping[str, QueryResult] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,17 +50,18 @@ def plan(inputs: Inputs) -> Plan:
     transition = Transition(state)
     if wanted and state.candidate and spec.mode is Mode.ENFORCE and not state.failure:
         stable = stored[state.stable].within(spec)
-        contest = Contest.of(stable, wanted.within(spec), fleet, inputs.readings)
-        transition = advance(state, spec.rollout, contest)
+        diff = Diff.of(stable, wanted.within(spec), fleet, inputs.promql)
+        transition = advance(state, spec.rollout, diff)
     state = transition.state
 
     stable = stored[state.stable].within(spec)
     if wanted and _only_watches(spec, wanted):
         stable = resolve(spec, inputs.model_digest)
     orders = schedules.orders(
-        policy.metadata, stable, transition.exposure, window_s(spec.rollout.analysis), fleet
+        policy.metadata, stable, transition.assignment, spec.rollout.analysis.window_s, fleet
     )
-    summary = summarise(spec, fleet, orders, _in_shadow(stable, transition))
+    in_shadow = transition.assignment.policy if transition.assignment else stable
+    summary = summarise(spec, fleet, orders, in_shadow.revision)
     new = status.describe(policy, transition, summary, fleet, obstacle)
     named = {state.stable, state.candidate, *(entry.revision for entry in state.history)}
     return Plan(
@@ -75,7 +76,7 @@ def retreat(inputs: Inputs) -> Mapping[str, schedules.Order]:
     """Orders for when no plan can be recorded: `mode: Disabled` must work even then."""
     policy, _ = _restricted(inputs)
     stable = inputs.stored.get(policy.status.stable_revision or KERNEL, Revision())
-    length_s = window_s(policy.spec.rollout.analysis)
+    length_s = policy.spec.rollout.analysis.window_s
     return schedules.orders(
         policy.metadata, stable.within(policy.spec), None, length_s, inputs.fleet
     )
@@ -92,7 +93,3 @@ def _restricted(inputs: Inputs) -> tuple[SchedulingPolicy, Problem | None]:
 def _only_watches(spec: PolicySpec, wanted: Revision) -> bool:
     """Then the nodes are given the spec as it stands, since it can do no harm."""
     return spec.mode is not Mode.ENFORCE or not wanted.databases
-
-
-def _in_shadow(stable: Resolved, transition: Transition) -> str:
-    return transition.exposure.policy.revision if transition.exposure else stable.revision

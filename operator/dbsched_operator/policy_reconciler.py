@@ -10,14 +10,14 @@ from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import Problem
 from dbsched_operator import status
-from dbsched_operator.analysis import Reading
+from dbsched_operator.analysis import QueryResult
 from dbsched_operator.fleet import Fleet
 from dbsched_operator.kube.cluster import Cluster
 from dbsched_operator.kube.models import Models
 from dbsched_operator.kube.policies import Policies, Stored
 from dbsched_operator.kube.revisions import Revisions
 from dbsched_operator.plan import Inputs, plan, retreat
-from dbsched_operator.readings import Readings
+from dbsched_operator.prometheus import Poller
 from dbsched_operator.rollout.state import Event
 from dbsched_operator.schedules import Order
 from dbsched_operator.settings import Settings
@@ -35,7 +35,7 @@ class PolicyReconciler:
         self._policies = policies
         self._revisions = Revisions(client, settings.namespace)
         self._models = Models(client, settings.namespace, cluster.config_maps)
-        self._readings = Readings(settings.prometheus_url)
+        self._poller = Poller(settings.prometheus_url)
         self._written_at_s: dict[str, float] = {}
 
     def reconcile(
@@ -45,9 +45,17 @@ class PolicyReconciler:
         revisions = self._revisions.of(policy.metadata, fleet.now_s)
         try:
             model = self._models.find(policy.spec.model)
-            readings = self._read_checks(policy, fleet)
+            promql = self._read_checks(policy, fleet)
             planned = plan(
-                Inputs(policy, fleet, revisions, model.digest, model.problem, restriction, readings)
+                Inputs(
+                    policy,
+                    fleet,
+                    revisions,
+                    model.digest,
+                    model.problem,
+                    restriction,
+                    promql,
+                )
             )
             self._models.keep(model, policy.metadata)
             self._revisions.record(policy.metadata, planned.revisions)
@@ -84,12 +92,12 @@ class PolicyReconciler:
         self._revisions.forget_all_but(uids)
         self._written_at_s = {uid: self._written_at_s.get(uid, 0.0) for uid in uids}
 
-    def _read_checks(self, policy: SchedulingPolicy, fleet: Fleet) -> Mapping[str, Reading]:
+    def _read_checks(self, policy: SchedulingPolicy, fleet: Fleet) -> Mapping[str, QueryResult]:
         progress, analysis = policy.status.progress, policy.spec.rollout.analysis
         if not (progress and analysis.prometheus):
             return {}
         canaries = [n.name for n in fleet.nodes if n.given and n.given.role is Role.CANARY]
-        return self._readings.latest(progress.trial, analysis, canaries, fleet.now_s)
+        return self._poller.latest(progress.trial, analysis, canaries, fleet.now_s)
 
     def _publish(
         self, stored: Stored, new: PolicyStatus, events: Iterable[Event], now_s: float

@@ -14,7 +14,7 @@ from dbsched_api.revision import Resolved
 from dbsched_api.schedule import Candidate, Role, ScheduleSpec, Switchback
 from dbsched_operator.fleet import Fleet, Given, Node
 from dbsched_operator.rollout.canaries import REVOKED_S
-from dbsched_operator.rollout.exposure import Exposure
+from dbsched_operator.rollout.evaluation import Assignment
 from dbsched_operator.rollout.state import moment
 
 Json = dict[str, Any]
@@ -91,7 +91,7 @@ def given_by(schedule: Json) -> Given:
 
 
 def orders(
-    owner: Metadata, stable: Resolved, exposure: Exposure | None, window_s: int, fleet: Fleet
+    owner: Metadata, stable: Resolved, assignment: Assignment | None, window_s: int, fleet: Fleet
 ) -> dict[str, Order]:
     """By node."""
 
@@ -102,16 +102,19 @@ def orders(
         return Order.of(owner, spec, fleet.now_s)
 
     by_node = dict.fromkeys((node.name for node in fleet.nodes), order(None))
-    if exposure:
-        lease_s = max(LEASE_WINDOWS[exposure.role] * window_s, MIN_LEASE_S)
-        turns = Switchback(period_s=window_s, seed=zlib.crc32(exposure.trial.encode()))
-        for names, until_s in ((exposure.nodes, fleet.now_s + lease_s), (exposure.lost, REVOKED_S)):
+    if assignment:
+        lease_s = max(LEASE_WINDOWS[assignment.role] * window_s, MIN_LEASE_S)
+        switchback = Switchback(period_s=window_s, seed=zlib.crc32(assignment.trial.encode()))
+        for names, until_s in (
+            (assignment.nodes, fleet.now_s + lease_s),
+            (assignment.lost, REVOKED_S),
+        ):
             candidate = Candidate(
-                policy=exposure.policy,
-                role=exposure.role,
-                trial=exposure.trial,
+                policy=assignment.policy,
+                role=assignment.role,
+                trial=assignment.trial,
                 lease_until=moment(until_s),
-                switchback=turns if exposure.switchback else None,
+                switchback=switchback if assignment.role is Role.CANARY else None,
             )
             by_node |= dict.fromkeys(names, order(candidate))
     return by_node

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dbsched_api import latch
 from dbsched_api.database import Mode
+from dbsched_api.latch import FLEET
 from dbsched_api.policy import PolicySpec, SchedulingPolicy
 from dbsched_api.policy_status import Condition, Phase, PolicyStatus
 from dbsched_api.revision import KERNEL
@@ -179,9 +179,8 @@ def _conflict(fleet: Fleet) -> Aspect:
 
 
 def _stopped(spec: PolicySpec, summary: Summary, fleet: Fleet) -> Aspect:
-    keys = [latch.FLEET, *(latch.key(entry.name) for entry in spec.databases)]
-    if held := [key for key in keys if key in fleet.latches]:
-        reason = "FleetStopped" if latch.FLEET in held else "DatabaseStopped"
+    if held := fleet.stopped(entry.name for entry in spec.databases):
+        reason = "FleetStopped" if FLEET in held else "DatabaseStopped"
         return Aspect(True, reason, f"dbsched stop holds {', '.join(held)} until it is cleared")
     if summary.switched_off:
         return Aspect(True, "NodesOff", f"switched off on {_counted(summary.switched_off, 'node')}")

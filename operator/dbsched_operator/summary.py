@@ -57,7 +57,7 @@ def summarise(
         _unmatched_rules(spec, fleet),
         _shadow(reports, in_shadow),
         min(unready, key=lambda problem: problem.reason == "Updating", default=None),
-        sum(not {"node", "restore"}.isdisjoint(report.latches) for report in reports.values()),
+        sum(report.switched_off for report in reports.values()),
     )
 
 

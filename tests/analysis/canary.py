@@ -4,7 +4,7 @@ from dbsched_api.analysis import AnalysisStatus
 from dbsched_api.rollout import Analysis
 from dbsched_api.schedule import Switchback
 from dbsched_api.schedule_status import MAX_WINDOWS, Arm, ClassCounts, DatabaseCounts, Window
-from dbsched_operator.analysis import Trial, judge
+from dbsched_operator.analysis import Trial, judge, survey
 
 START_S = 1_800_000_000
 
@@ -24,11 +24,10 @@ class Canary:
     `on` is whether the candidate is in force. Between calls to `judge` only JSON is kept.
     """
 
-    def __init__(self, report, canaries=1, controls=0, duration_s=240, watched=(), **settings):
+    def __init__(self, report, canaries=1, duration_s=240, watched=(), **settings):
         self.report, self.duration_s, self.watched = report, duration_s, watched
         self.settings = Analysis(**settings)
         self.canary = {f"canary-{number}": [] for number in range(canaries)}
-        self.controls = {f"control-{number}": [] for number in range(controls)}
         self.readings = lambda on, elapsed_s: {}
         self.interval_s = round(self.settings.interval.seconds)
         self.elapsed_s = -MAX_WINDOWS * self.interval_s
@@ -38,8 +37,13 @@ class Canary:
         self.judge(START_S)
 
     def judge(self, now_s, on=False):
+        # All that the canaries run is changed, and whatever has latency-bound work is waited for.
+        rows = [row for each in self.canary.values() for w in each[-1:] for row in w.databases]
+        entries = {row.database for row in rows}.difference(self.watched)
+        urgent = {row.database for row in rows for c in row.classes if c.work_class.latency_bound}
+        traffic = survey(self.canary, entries, entries & urgent, self.watched)
         trial = Trial(
-            "new", START_S, self.duration_s, self.canary, self.controls, self.settings, self.watched
+            "new", START_S, self.duration_s, self.canary, traffic, self.settings, self.watched
         )
         status = judge(self.status, trial, self.readings(on, self.elapsed_s), now_s)
         self.status = AnalysisStatus.model_validate(status.wire())
@@ -61,9 +65,8 @@ class Canary:
     def _count_window(self):
         start_s = START_S + self.elapsed_s
         turn = Switchback(period_s=self.interval_s, seed=7).arm_at(start_s) is Arm.CANDIDATE
-        in_force = self.status is not None and (turn or self.status.design == "Controls")
-        for node, windows in (self.canary | self.controls).items():
-            on = in_force and node in self.canary
+        on = self.status is not None and turn
+        for node, windows in self.canary.items():
             if (databases := self.report(node, on, self.elapsed_s)) is not None:
                 window = Window(
                     start_s=start_s,
@@ -74,4 +77,4 @@ class Canary:
                 )
                 windows[:] = [*windows, window][-MAX_WINDOWS:]
         self.elapsed_s += self.interval_s
-        return in_force
+        return on

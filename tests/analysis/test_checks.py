@@ -3,7 +3,8 @@ import socket
 import pytest
 
 from dbsched_api.rollout import PrometheusCheck
-from dbsched_operator.analysis import Prometheus, Reading
+from dbsched_operator.analysis import QueryResult
+from dbsched_operator.prometheus import Prometheus
 from testbed.prometheus import prometheus
 from tests.analysis.canary import Canary, database
 
@@ -17,21 +18,21 @@ def checked(reading):
 
 
 def test_a_check_within_bounds_passes_and_one_blip_is_forgiven():
-    assert checked(lambda on, s: Reading((0.1, 9 if s == 100 else 0.2))).verdict == "Passed"
+    assert checked(lambda on, s: QueryResult((0.1, 9 if s == 100 else 0.2))).verdict == "Passed"
 
 
 @pytest.mark.parametrize(("value", "words"), [(0.3, "0.3 is above 0.25"), (0, "0 is below 0.001")])
 def test_any_series_out_of_bounds_fails(value, words):
-    status = checked(lambda on, s: Reading((0.1, value)))
+    status = checked(lambda on, s: QueryResult((0.1, value)))
     assert (status.verdict, status.message) == ("Failed", f"checkout: {words} (3 of 3 failures)")
 
 
 def test_the_stable_turns_of_a_switchback_do_not_clear_a_check():
-    assert checked(lambda on, s: Reading((1.0 if on else 0.1,))).verdict == "Failed"
+    assert checked(lambda on, s: QueryResult((1.0 if on else 0.1,))).verdict == "Failed"
 
 
 def test_a_check_with_no_value_never_passes():
-    status = checked(lambda on, s: Reading(error="the query gives no value"))
+    status = checked(lambda on, s: QueryResult(error="the query gives no value"))
     assert (status.verdict, status.reason) == ("Failed", "NoData")
     assert "check checkout: the query gives no value" in status.message
 
@@ -60,7 +61,7 @@ def test_a_real_prometheus_is_understood():
         assert read(url, "1 + 1").values == (2,)
         assert sorted(read(url + "/", f"{sample('a', 3)} or {sample('b', '0/0')}").values) == [3]
         assert read(url, "vector(1) / 0").values == (float("inf"),)
-        assert read(url, "no_such_metric") == Reading((), "the query gives no value")
+        assert read(url, "no_such_metric") == QueryResult((), "the query gives no value")
         assert "parse error" in read(url, "rate(").error
         assert "matrix" in read(url, "vector(1)[1m:10s]").error
         assert "HTTP 404" in read(url + "/elsewhere", "1").error

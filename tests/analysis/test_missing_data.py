@@ -113,7 +113,7 @@ def test_the_windows_around_a_failover_are_discarded():
     assert {each.role for each in status.findings} == {"primary"}
 
 
-def test_a_crash_loop_fails_although_it_taints_every_window():
+def test_a_crash_loop_fails_although_every_window_is_discarded():
     def report(node, on, elapsed_s):
         crashed = elapsed_s >= 0 and elapsed_s % 60 == 0
         return [database(restarts=int(crashed), tainted="Restart" if crashed else None)]

@@ -35,9 +35,9 @@ def test_a_gain_passes_only_when_the_step_is_over_with_its_effect_and_interval()
     assert finding.effect < finding.high < 0
 
 
-@pytest.mark.parametrize(("canaries", "controls"), [(1, 0), (10, 10)])
-def test_gross_harm_fails_within_two_minutes(canaries, controls):
-    canary = Canary(violating(0.01, 0.5), canaries, controls, duration_s=1800)
+@pytest.mark.parametrize("canaries", [1, 10])
+def test_gross_harm_fails_within_two_minutes(canaries):
+    canary = Canary(violating(0.01, 0.5), canaries, duration_s=1800)
     assert (canary.decide().verdict, canary.status.reason) == ("Failed", "Harm")
     assert canary.elapsed_s <= 120
     assert "orders primary oltp" in canary.status.message

@@ -169,7 +169,7 @@ def test_leases_are_renewed_seldom_and_leave_nodes_ready():
     assert writes == 2 * 4
 
 
-def test_too_few_controls_give_a_switchback():
+def test_a_canary_is_given_a_switchback():
     world = started([canary()], nodes=1)
     candidate = world.given("node1").candidate
     arms = [candidate.switchback.arm_at(20 * period) for period in range(100)]

@@ -1,12 +1,21 @@
 """Judges the user's PromQL checks against their bounds."""
 
+from typing import NamedTuple
+
 from dbsched_api.analysis import Finding, Metric, Verdict
 from dbsched_api.rollout import PrometheusCheck
-from dbsched_operator.analysis.ledger import Strikes
+from dbsched_operator.analysis.state import Strikes
 
 _CLEARING = 3
 """Results in a row that clear a check. A switchback runs the stable revision twice in a row at
 most, so harm that comes and goes with the candidate is never cleared."""
+
+
+class QueryResult(NamedTuple):
+    """The values that a query gave, or else why it gave none."""
+
+    values: tuple[float, ...] = ()
+    error: str = "it was not queried"
 
 
 def judge_check(check: PrometheusCheck, values: tuple[float, ...], strikes: Strikes) -> Finding:

@@ -1,78 +1,70 @@
-"""Says what the evidence lacks, and which measures can be judged on it. Unknown is not healthy."""
+"""Coverage: which work has passed, which is on the canaries, and by which measures it is judged.
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+A step never takes more nodes than it asks for. Where those cannot carry all of the work at once,
+the step runs in rounds, and the canaries move on each time that they pass.
+"""
+
 from typing import NamedTuple
 
 from dbsched_api.analysis import Metric
-from dbsched_api.schedule_status import JOB, Arm, DatabaseCounts, Window
-from dbsched_operator.analysis.ledger import Ledger, Series, Turn
-from dbsched_operator.analysis.looks import MIN_UNITS
-from dbsched_operator.analysis.measures import Key
-from dbsched_operator.analysis.traffic import Traffic
+from dbsched_api.measures import Key
+from dbsched_operator.analysis import switchback
+from dbsched_operator.analysis.sequential_test import MIN_PAIRS
+from dbsched_operator.analysis.state import AnalysisState, Coverage, Series, Target
+from dbsched_operator.analysis.traffic import Kind, Traffic
 from dbsched_operator.analysis.trial import Trial
 
-MAX_UNDECIDED = 0.5
-"""A model that is set aside for more of the time than this has not been tested: `rules` has."""
 GONE = 12
 """Windows after which what is no longer reported, as after a failover, is dropped."""
-_RECENT = 4
-"""Windows. Any three in a row include one of each arm, and the last may be late."""
-_TOLERATED = 0.1
-"""The share of the canary nodes that may lack data, since a large fleet always has some."""
 _DENSE_PER_S = 1.5
 """With fewer operations than this, ruling out a margin of 1% would take over ten minutes."""
 
 
-def gaps(ledger: Ledger, trial: Trial, traffic: Traffic, now_s: float) -> dict[str, str]:
-    """By what lacks data just now, why. Only nodes that carry some work can make up for its gap."""
-    if not trial.canary:
-        return {"nodes": "no node is eligible for this canary step"}
-    since_s = trial.reported_until_s(now_s) - _RECENT * trial.interval_s
-    overdue = since_s >= max(trial.started_at_s, ledger.turn_started_at_s)
-    carriers = {work: traffic.carriers(work) for work in traffic.shares}
-    reasons: dict[str, str] = {}
-    lacking: Counter[str] = Counter()
-    hosts: Counter[str] = Counter()
-    for node, windows in trial.canary.items():
-        recent = [window for window in windows[-_RECENT - 1 :] if window.start_s >= since_s]
-        rows = [
-            row for w in recent[-3:] for row in w.databases if row.database not in trial.watched
-        ]
-        flaws = {row.database: why for row in rows for why in _flaws(row)}
-        own = _node_flaw(trial, recent, overdue)
-        found = {"nodes": own} | {f"database/{r.database}": flaws.get(r.database) for r in rows}
-        for work in (work for work, nodes in carriers.items() if node in nodes):
-            found[f"work/{work}"] = own or flaws.get(work.database)
-        hosts.update(found.keys())
-        lacking.update(what for what, why in found.items() if why)
-        reasons = {what: f"{why} on node {node}" for what, why in found.items() if why} | reasons
-    return {
-        what: why + (f" and {lacking[what] - 1} more" if lacking[what] > 1 else "")
-        for what, why in reasons.items()
-        if lacking[what] > _TOLERATED * hosts[what]
+def follow(state: AnalysisState, trial: Trial, now_s: float) -> None:
+    """Bring the targets up to date with where the traffic is."""
+    targets = {target.work: target for target in state.targets if _is_open(target, trial, now_s)}
+    before = {target.work: target.coverage for target in state.targets}
+    for work in trial.traffic.shares:
+        if before.get(work) is not Coverage.JUDGED:
+            elsewhere = trial.traffic.carriers(work).isdisjoint(trial.canary)
+            targets[work] = Target(
+                work, Coverage.WAITING if elsewhere else Coverage.ON_TRIAL, int(now_s)
+            )
+    state.targets = list(targets.values())
+
+    # Batch work is measured only while it runs, so the runs of a Job may add up.
+    arrived = {
+        work
+        for work in state.work(Coverage.ON_TRIAL)
+        if before.get(work) is Coverage.WAITING
+        or (work not in before and work.kind is Kind.SERVING)
     }
+    switchback.start_over(state, trial, arrived, now_s)
 
 
-def _node_flaw(trial: Trial, recent: Sequence[Window], overdue: bool) -> str | None:
-    if not recent:
-        return "no windows have arrived"
-    tried = [window for window in recent if trial.arm_of(window) is Arm.CANDIDATE]
-    if not tried:
-        return "the candidate is not in force" if overdue else None
-    undecided_s = sum(window.undecided_s or 0.0 for window in tried)
-    if trial.new_model and undecided_s > MAX_UNDECIDED * sum(window.length_s for window in tried):
-        return "the model is mostly too late or too uncertain to decide"
-    return None
+def end_round(state: AnalysisState, now_s: float) -> None:
+    """Record that the canaries have passed on the work that they carry."""
+    if state.work(Coverage.ON_TRIAL) and state.work(Coverage.WAITING):
+        state.round_started_at_s = now_s
+    for target in state.targets:
+        if target.coverage is Coverage.ON_TRIAL:
+            target.coverage = Coverage.JUDGED
 
 
-def _flaws(counts: DatabaseCounts) -> Iterator[str]:
-    for work in counts.classes:
-        # A Job need not run the server that its entry names.
-        if work.stale and counts.role != JOB:
-            yield f"{counts.database}: the latency source of {work.work_class} has failed or hung"
-    if counts.tainted:
-        yield f"{counts.database}: windows are being discarded ({counts.tainted})"
+def without_traffic(state: AnalysisState, traffic: Traffic) -> list[str]:
+    """What the step is waiting to see some traffic of."""
+    gone = [
+        c.work
+        for c in state.targets
+        if c.coverage is not Coverage.JUDGED and c.work not in traffic.shares
+    ]
+    return [*map(str, gone), *traffic.lacking(target.work for target in state.targets)]
+
+
+def _is_open(target: Target, trial: Trial, now_s: float) -> bool:
+    """Latency-bound work is waited for when it goes, since a failover or a restart looks so."""
+    lately = now_s - target.seen_at_s <= GONE * trial.interval_s
+    return target.coverage is Coverage.JUDGED or (lately and target.work.kind is Kind.SERVING)
 
 
 class Selection(NamedTuple):
@@ -84,14 +76,14 @@ class Selection(NamedTuple):
     """Those of `required` that stand in for a latency."""
 
 
-def select(ledger: Ledger, trial: Trial) -> Selection:
+def select(state: AnalysisState, trial: Trial) -> Selection:
     """Judge each class by its SLO where enough operations are seen, else by run-queue wait."""
-    waiting, on_trial, judged = (set(ledger.work(turn)) for turn in Turn)
+    waiting, on_trial, judged = (set(state.work(each)) for each in Coverage)
 
     def is_live(series: Series) -> bool:
         # Work that comes and goes, as vacuum does, must not hold a rollout until it comes again.
-        patience = GONE if series.units >= MIN_UNITS else 1
-        lately = series.seen_at_s >= ledger.through_s - patience * trial.interval_s
+        patience = GONE if series.units >= MIN_PAIRS else 1
+        lately = series.seen_at_s >= state.through_s - patience * trial.interval_s
         return series.units > 0 and bool(lately or series.passed or series.key.work in on_trial)
 
     def is_dense(series: Series | None) -> bool:
@@ -99,9 +91,9 @@ def select(ledger: Ledger, trial: Trial) -> Selection:
             return False
         return series.exposure >= _DENSE_PER_S * series.units * trial.interval_s
 
-    live = {series.key: series for series in ledger.series if is_live(series)}
+    live = {series.key: series for series in state.series if is_live(series)}
     # Work on trial cannot pass for want of a measure.
-    for work in ledger.work(Turn.ON_TRIAL):
+    for work in state.work(Coverage.ON_TRIAL):
         key = Key(
             Metric.RUN_QUEUE_WAIT if work.work_class.latency_bound else Metric.STARVATION, *work
         )

@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import NamedTuple, Self
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.measures import IDLE_CORES
 from dbsched_api.schedule_status import JOB, ClassCounts, Window
 
 Nodes = Mapping[str, Sequence[Window]]
@@ -16,7 +17,6 @@ Nodes = Mapping[str, Sequence[Window]]
 _CARRIER_SHARE = 0.2
 """Of the busiest node's traffic. What a node with less shows does not hold for that one."""
 _IDLE_PER_S = 0.05
-IDLE_CORES = 0.02
 _UPKEEP_CORES = 0.2
 """What a database may use with no operation to show for it, as a replica does to replay WAL."""
 _RECENT = 5

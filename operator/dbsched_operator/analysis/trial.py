@@ -1,11 +1,36 @@
-"""One canary step, and which of its windows count as evidence."""
+"""One canary step: which of its windows count as evidence, and how much harm it tolerates."""
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
+from dbsched_api.analysis import Metric
+from dbsched_api.measures import Measures, measure
 from dbsched_api.rollout import Analysis
-from dbsched_api.schedule_status import Arm, DatabaseCounts, Window
-from dbsched_operator.analysis.traffic import Nodes, Traffic, survey
+from dbsched_api.schedule_status import Arm, Window
+from dbsched_operator.analysis.traffic import Nodes, Traffic
+
+
+class Scale(NamedTuple):
+    """How much of a metric matters."""
+
+    noun: str
+    tolerance: float
+    """The least margin, however low the stable revision's level is."""
+    gross: float
+    """A rise that needs no statistics. The margin never exceeds half of it."""
+    enough: float
+    """The least exposure from which one window's level means anything."""
+
+
+_SHORT_STEP_S = 240
+_SCALES = {
+    Metric.SLO_VIOLATIONS: Scale("operations over the SLO", 0.01, 0.2, 10),
+    Metric.RUN_QUEUE_WAIT: Scale("run-queue wait", 0.05, 0.4, 0.1),
+    Metric.STARVATION: Scale("time starved of CPU", 0.2, 0.6, 0.1),
+    Metric.REPLICATION_LAG: Scale("replication lag", 2.0, 20.0, 0.1),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,66 +43,46 @@ class Trial:
     duration_s: float
     """Nothing passes before this much time has gone by."""
     canary: Nodes
-    controls: Nodes
-    """The other governed nodes, which run the stable revision."""
-    settings: Analysis = field(default_factory=Analysis)
+    traffic: Traffic
+    """What has to be judged."""
+    settings: Analysis
     watched: Collection[str] = ()
     """The entries that the candidate does not enforce. Harm to them counts, but a rollout never
     waits for their data."""
-    traffic: Traffic | None = None
-    """What has to be judged. By default all that the canary nodes run."""
     new_model: bool = False
     """Whether the candidate brings a model that the stable revision does not have."""
 
-    def traffic_to_judge(self) -> Traffic:
-        if self.traffic:
-            return self.traffic
-        rows = [row for each in self.canary.values() for w in each[-1:] for row in w.databases]
-        entries = {row.database for row in rows}.difference(self.watched)
-        urgent = {row.database for row in rows for c in row.classes if c.work_class.latency_bound}
-        return survey(self.canary, entries, entries & urgent, self.watched)
-
-    @property
-    def patience_s(self) -> int:
-        """For how long data may be missing before the candidate fails."""
-        return patience_s(self.interval_s)
-
     @property
     def interval_s(self) -> int:
-        """The length of a window, and of a switchback's period."""
-        return round(self.settings.interval.seconds)
-
-    def reported_until_s(self, now_s: float) -> int:
-        """The end of the last window that agents, who stagger their writes, have reported."""
-        return int((now_s - self.interval_s / 4 - 2) // self.interval_s) * self.interval_s
+        return self.settings.window_s
 
     def arm_of(self, window: Window) -> Arm | None:
         """None for a window of another trial's candidate."""
         ours = window.revision == self.candidate and window.start_s >= self.started_at_s
         return window.arm if ours or window.arm is Arm.STABLE else None
 
+    def measure_at(self, windows: Sequence[Window], start_s: int, arm: Arm) -> Measures:
+        """What a node's window at this time shows, if it has one and it ran this arm."""
+        for index, window in enumerate(windows):
+            if window.start_s == start_s and self.arm_of(window) is arm:
+                # A failover hurts before it is noticed, and caches are cold after it.
+                return measure(window, windows[max(index - 1, 0) : index + 2])
+        return {}
 
-def patience_s(interval_s: int) -> int:
-    return max(15 * interval_s, 60)
+    def scale(self, metric: Metric) -> Scale:
+        scale = _SCALES[metric]
+        if metric is not Metric.SLO_VIOLATIONS:
+            return scale
+        # The absolute margin is for rates too low to measure. A longer step measures lower ones.
+        finer = math.sqrt(min(_SHORT_STEP_S / self.duration_s, 1))
+        tolerance = self.settings.absolute_margin.fraction * finer
+        return scale._replace(tolerance=tolerance, gross=max(scale.gross, 2 * tolerance))
+
+    def margin(self, metric: Metric, stable: float) -> float:
+        scale = self.scale(metric)
+        return max(scale.tolerance, min(self.settings.margin.fraction * stable, scale.gross / 2))
 
 
-def index_at(windows: Sequence[Window], start_s: int) -> int | None:
-    for index in range(len(windows) - 1, -1, -1):
-        if windows[index].start_s <= start_s:
-            return index if windows[index].start_s == start_s else None
-    return None
-
-
-def clean_counts(windows: Sequence[Window], index: int) -> Iterator[DatabaseCounts]:
-    """The counts of one window, less each database that is tainted in it or next to it.
-
-    A failover hurts before it is noticed, and caches are cold after it. Its two sides have
-    different roles, so a taint covers all of the database's roles on the node.
-    """
-    tainted = {
-        counts.database
-        for window in windows[max(index - 1, 0) : index + 2]
-        for counts in window.databases
-        if counts.tainted
-    }
-    return (counts for counts in windows[index].databases if counts.database not in tainted)
+def reported_until_s(now_s: float, interval_s: int) -> int:
+    """The end of the last window that agents, who stagger their writes, have reported."""
+    return int((now_s - interval_s / 4 - 2) // interval_s) * interval_s

@@ -4,5 +4,6 @@ The invariant: a revision becomes stable only by passing every step, by `rollbac
 once did, or by enforcing nothing that the stable one does not. All that a rollout knows is in the
 policy's status and in the NodeSchedules, so any pass can be repeated after a crash.
 
-`requests` decides which revision is the candidate, `steps` moves it on, and `canaries` picks nodes.
+`requests` decides which revision is the candidate, `diff` finds what it changes, `steps` moves
+it on, `evaluation` judges one step, and `canaries` picks nodes.
 """

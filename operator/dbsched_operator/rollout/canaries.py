@@ -30,7 +30,7 @@ class Choice:
 def hosted(fleet: Fleet, node: Node) -> set[str]:
     """The entries with pods on a node that is reporting and that nobody has switched off."""
     report = None if node.off else fleet.report(node)
-    if report is None or not {"node", "restore"}.isdisjoint(report.latches):
+    if report is None or report.switched_off:
         return set()
     return {entry.name for entry in report.databases if entry.pods}
 

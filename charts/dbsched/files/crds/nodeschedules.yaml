@@ -673,7 +673,7 @@ spec:
                     format: date-time
                     type: string
                   switchback:
-                    description: Without one, a Canary is in force all the time.
+                    description: Without one, as an earlier release may have left it, a Canary is in force all the time.
                     properties:
                       periodSeconds:
                         description: A whole number of windows. Periods start at multiples of it in Unix time.
@@ -733,7 +733,7 @@ spec:
                       description: How many pods.
                       type: integer
                     mode:
-                      description: What is really done to them, after latches and annotations.
+                      description: What is really done to them, after off switches and annotations.
                       enum:
                       - Disabled
                       - Shadow

@@ -854,8 +854,8 @@ spec:
                     - Switchback
                     - Controls
                     type: string
-                    description: Canary nodes are compared with Controls and their own past, or in a Switchback they take
-                      turns at running each revision.
+                    description: 'Switchback: canary nodes alternate between the revisions. Controls appears only in a status
+                      that an earlier release wrote.'
                   time:
                     description: When this was judged.
                     format: date-time

@@ -7,24 +7,24 @@ from typing import Self
 
 from dbsched_api.database import Database, Mode
 from dbsched_api.revision import Resolved
-from dbsched_operator.analysis import Reading, Traffic, survey
+from dbsched_operator.analysis import QueryResult, Traffic, survey
 from dbsched_operator.fleet import Fleet, Node
 
 
 @dataclass(frozen=True, slots=True)
-class Contest:
+class Diff:
     """Both revisions are as the nodes would run them, and have the same entries."""
 
     stable: Resolved
     candidate: Resolved
     fleet: Fleet
-    readings: Mapping[str, Reading]
+    promql: Mapping[str, QueryResult]
     transfers: Collection[str] = ()
     """The entries that stand for pods which pass from one entry to another, if there are any."""
 
     @classmethod
     def of(
-        cls, stable: Resolved, wanted: Resolved, fleet: Fleet, readings: Mapping[str, Reading]
+        cls, stable: Resolved, wanted: Resolved, fleet: Fleet, promql: Mapping[str, QueryResult]
     ) -> Self:
         """The candidate gets the stable revision's transfers, each as the entry it leads to."""
         own = {entry.name: entry for entry in wanted.databases}
@@ -33,7 +33,7 @@ class Contest:
             same = {"name": entry.name, "pod_selector": entry.pod_selector}
             databases.insert(0, own.get(entry.name) or databases[0].model_copy(update=same))
         candidate = wanted.model_copy(update={"databases": tuple(databases)})
-        return cls(stable, candidate, fleet, readings, {e.name for e in databases} - own.keys())
+        return cls(stable, candidate, fleet, promql, {e.name for e in databases} - own.keys())
 
     @property
     def new_model(self) -> bool:
