@@ -123,6 +123,9 @@ class PolicyStatus(Model):
     """The revision that was last promoted."""
     candidate_revision: str | None = None
     """The spec's revision, while it is not the stable one."""
+    exclusions_revision: str | None = None
+    """The stable revision, with the entries in Shadow or Disabled that keep pods from it. It
+    becomes stable if one of those lets its pods go, so that a rollout comes first."""
     progress: Progress | None = None
     """Where the candidate is in its steps."""
     analysis: AnalysisStatus | None = None
@@ -143,3 +146,9 @@ class PolicyStatus(Model):
     """The latest revisions, newest first."""
     handled: Handled = Handled()
     """The requests in spec.rollout that have been acted on, and will not be again."""
+
+    @property
+    def revisions(self) -> set[str | None]:
+        """All that it names, whose records have to be kept."""
+        current = {self.stable_revision, self.candidate_revision, self.exclusions_revision}
+        return current | {entry.revision for entry in self.history}

@@ -38,14 +38,13 @@ class Revision(Spec):
 
     model_digest: Digest | None = None
     databases: tuple[Database, ...] = ()
+    """One that has a mode is an exclusion: it only keeps its pods from the entries behind it."""
 
     @classmethod
     def of(cls, spec: PolicySpec, model_digest: str | None) -> "Revision":
         """Stable and candidate share one connection to a pod, so how it is read is left out."""
         databases = tuple(
-            entry.model_copy(update={"mode": None, "connection": None, "latency": ()})
-            for entry in spec.databases
-            if entry.mode in (None, Mode.ENFORCE)
+            _stored(e, None) for e in spec.databases if e.mode in (None, Mode.ENFORCE)
         )
         return cls(model_digest=model_digest, databases=databases) if databases else cls()
 
@@ -57,6 +56,18 @@ class Revision(Spec):
         text = json.dumps(self.wire(), sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:10].translate(_LETTERS)
 
+    def with_exclusions(self, spec: PolicySpec, last: "Revision") -> "Revision":
+        """With the entries in Shadow or Disabled that `spec` has ahead of its own. An exclusion of
+        `last` that is being raised to Enforce stays one, since its pods have had no rollout yet."""
+        databases, excluded = list(self.databases), {e.name for e in last.databases if e.mode}
+        for index, entry in enumerate(spec.databases):
+            unenforced = entry.mode not in (None, Mode.ENFORCE) or entry.name in excluded
+            if unenforced and all(entry.name != old.name for old in databases):
+                behind = {each.name for each in spec.databases[index:]}
+                if places := [at for at, old in enumerate(databases) if old.name in behind]:
+                    databases.insert(places[0], _stored(entry, Mode.SHADOW))
+        return self.model_copy(update={"databases": tuple(databases)})
+
     def within(self, spec: PolicySpec) -> Resolved:
         """This revision, enforcing no more than `spec` does now.
 
@@ -65,7 +76,7 @@ class Revision(Spec):
         one entry to another, in an entry of their own: a transfer. Pods that are to be enforced
         anew are watched by the classes and SLOs that they had, so that a rollout judges by those.
         """
-        own = {entry.name: entry for entry in self.databases}
+        own = {entry.name: entry for entry in self.databases if not entry.mode}
         databases: list[Database] = []
         for index, entry in enumerate(spec.databases):
             mode, old = spec.mode.capped(entry.mode), own.get(entry.name)
@@ -90,7 +101,7 @@ class Revision(Spec):
 
     def _kin_of(self, new: Database, ahead: Sequence[Database]) -> Database | None:
         """The entry that a new one renames, widens or takes some of the pods of."""
-        for old in _displaced(self.databases, ahead):
+        for old in _displaced([each for each in self.databases if not each.mode], ahead):
             ours, theirs = old.pod_selector, new.pod_selector
             alike = (old.namespace, old.engine) == (new.namespace, new.engine)
             if alike and (ours.is_within(theirs) or theirs.is_within(ours)):
@@ -110,6 +121,10 @@ class Revision(Spec):
                 transfer = watched.model_copy(update={"name": name, "pod_selector": selector})
                 transfers.append(_classed_as(transfer, giver))
         return transfers
+
+
+def _stored(entry: Database, mode: Mode | None) -> Database:
+    return entry.model_copy(update={"mode": mode, "connection": None, "latency": ()})
 
 
 def _same_pods(a: Database, b: Database | None) -> bool:

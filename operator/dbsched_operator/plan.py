@@ -1,7 +1,7 @@
 """All that one pass decides about one policy. No I/O, and no clock."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from dbsched_api.database import Mode
 from dbsched_api.policy import PolicySpec, SchedulingPolicy
@@ -12,7 +12,7 @@ from dbsched_operator import schedules, status
 from dbsched_operator.analysis import QueryResult
 from dbsched_operator.fleet import Fleet
 from dbsched_operator.rollout.diff import Diff
-from dbsched_operator.rollout.requests import settle
+from dbsched_operator.rollout.requests import keep_exclusions, settle
 from dbsched_operator.rollout.state import Event, State
 from dbsched_operator.rollout.steps import Transition, advance
 from dbsched_operator.summary import summarise
@@ -53,6 +53,11 @@ def plan(inputs: Inputs) -> Plan:
         diff = Diff.of(stable, wanted.within(spec), fleet, inputs.promql)
         transition = advance(state, spec.rollout, diff)
     state = transition.state
+    last = stored.get(state.exclusions or KERNEL, Revision())
+    excluding = stored[state.stable].with_exclusions(spec, last)
+    stored[excluding.name] = excluding
+    state = replace(state, exclusions=None if excluding.name == state.stable else excluding.name)
+    transition = replace(transition, state=state)
 
     stable = stored[state.stable].within(spec)
     if wanted and _only_watches(spec, wanted):
@@ -63,7 +68,7 @@ def plan(inputs: Inputs) -> Plan:
     in_shadow = transition.assignment.policy if transition.assignment else stable
     summary = summarise(spec, fleet, orders, in_shadow.revision)
     new = status.describe(policy, transition, summary, fleet, obstacle)
-    named = {state.stable, state.candidate, *(entry.revision for entry in state.history)}
+    named = new.revisions
     return Plan(
         new,
         (*state.events, *status.changes(policy.status, new)),
@@ -75,7 +80,8 @@ def plan(inputs: Inputs) -> Plan:
 def retreat(inputs: Inputs) -> Mapping[str, schedules.Order]:
     """Orders for when no plan can be recorded: `mode: Disabled` must work even then."""
     policy, _ = _restricted(inputs)
-    stable = inputs.stored.get(policy.status.stable_revision or KERNEL, Revision())
+    state = keep_exclusions(State.of(policy.status), policy.spec, inputs.stored, inputs.fleet.now_s)
+    stable = inputs.stored.get(state.stable, Revision())
     length_s = policy.spec.rollout.analysis.window_s
     return schedules.orders(
         policy.metadata, stable.within(policy.spec), None, length_s, inputs.fleet

@@ -80,9 +80,8 @@ class PolicyReconciler:
         uids = []
         for stored in policies:
             uids.append(stored.metadata.uid)
-            revisions, old = self._revisions.of(stored.metadata, now_s), stored.status
-            named = {old.stable_revision, old.candidate_revision}
-            self._revisions.prune(stored.metadata, named | {e.revision for e in old.history})
+            revisions = self._revisions.of(stored.metadata, now_s)
+            self._revisions.prune(stored.metadata, stored.status.revisions)
             digests = {revision.model_digest for revision in revisions.values()}
             if isinstance(stored.policy, SchedulingPolicy):
                 digests.add(self._models.find(stored.policy.spec.model).digest)

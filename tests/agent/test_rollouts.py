@@ -138,7 +138,7 @@ def reset(harness):
 
 
 @pytest.mark.parametrize(
-    ("taint", "upset"),
+    ("cause", "upset"),
     [
         (
             "Failover",
@@ -152,7 +152,7 @@ def reset(harness):
         ("Reset", reset),
     ],
 )
-async def test_an_upset_taints_only_that_database_and_only_for_a_while(harness, taint, upset):
+async def test_an_upset_discards_only_that_database_and_only_for_a_while(harness, cause, upset):
     harness.orders.instance = Instance("replica", started_at=1)
     harness.schedule(revision())
     await harness.run(35)
@@ -161,7 +161,7 @@ async def test_an_upset_taints_only_that_database_and_only_for_a_while(harness, 
     await harness.run(26)
     assert {
         (each.database, each.tainted) for each in harness.windows[3].databases if each.tainted
-    } == {("orders", taint)}
+    } == {("orders", cause)}
     assert orders_in(harness.windows[-1]).tainted is None
 
 

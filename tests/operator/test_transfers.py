@@ -43,6 +43,52 @@ def test_pods_that_fall_to_another_entry_are_not_enforced_by_it_untried(after):
     assert world.given("node1").stable == stable
 
 
+@pytest.mark.parametrize("mode", ["Shadow", "Disabled"])
+@pytest.mark.parametrize("edit", ["removed", "reordered", "narrowed"])
+@pytest.mark.parametrize(("harm", "phase"), [(1, "Healthy"), (5, "RolledBack")])
+def test_nor_are_pods_that_leave_an_entry_which_was_not_enforced(mode, edit, harm, phase):
+    lowered = ORDERS | {"mode": mode}
+    after = {
+        "removed": [REST],
+        "reordered": [REST, lowered],
+        "narrowed": [lowered | NARROWER, REST],
+    }
+    world = edited([lowered, REST], after[edit])
+    assert world.given("node1").stable.entry_for("shop", LABELS).mode == "Shadow"
+    assert world.given("node1").stable.entry_for("shop", {}).mode == "Enforce"
+
+    world.harm[world.revision()] = harm
+    assert world.until(phase) >= 100
+    world.run(60)
+    enforced = world.given("node1").stable.entry_for("shop", LABELS).mode == "Enforce"
+    assert (world.status.phase, enforced) == (phase, phase == "Healthy")
+
+
+@pytest.mark.parametrize("detour", ["the policy in Shadow", "the entry raised"])
+def test_an_exclusion_is_not_forgotten_by_way_of(detour):
+    world = settled(policy(steps=[canary()], databases=[ORDERS | {"mode": "Shadow"}, REST]), 1)
+    if detour == "the entry raised":
+        world.spec["databases"] = [ORDERS, REST]
+    else:
+        world.spec.update(mode="Shadow", databases=[REST])
+    world.run(30)
+    world.spec.update(mode="Enforce", databases=[REST])
+    world.reconcile()
+    assert world.given("node1").stable.entry_for("shop", LABELS).mode == "Shadow"
+
+
+def test_an_entry_in_shadow_renames_no_revision_and_can_be_put_back():
+    before = [ORDERS | {"mode": "Shadow"}, REST]
+    world = edited([REST], before)
+    world.run(30)
+    assert (world.status.stable_revision, world.reasons()) == (world.revision(), ["Healthy"])
+    world.spec["databases"] = [REST]
+    world.until_true(world.canaries)
+    world.spec["databases"] = before
+    assert world.until("Healthy") <= 20
+    assert world.status.stable_revision == world.revision()
+
+
 def test_a_transfer_that_passes_leaves_no_trace():
     world = edited([ORDERS, REST], [REST])
     assert world.until("Healthy") >= 240

@@ -24,6 +24,7 @@ def settle(
     if state.stable not in stored:
         message = f"the record of {state.stable} was deleted, so nothing is enforced for now"
         state = replace(state, stable=KERNEL).noting("StableLost", message, warning=True)
+    state = keep_exclusions(state, spec, stored, now_s)
     state = _roll_back_to(state, spec.rollout.rollback_to, name, stored, now_s)
     if (
         wanted
@@ -44,6 +45,26 @@ def settle(
     if wanted:
         state = _expire_promote(_retry(state, spec.rollout.retry), spec.rollout.promote)
     return state
+
+
+def keep_exclusions(
+    state: State, spec: PolicySpec, stored: Mapping[str, Revision], now_s: float
+) -> State:
+    """Pods that leave an entry in Shadow or Disabled must not become enforced with no rollout.
+
+    Such an entry is in no revision, so the spec's revision does not change. The stable one does:
+    it takes in the entry as an exclusion, which makes the spec's revision a candidate.
+    """
+    if not (state.exclusions and state.exclusions in stored and state.stable in stored):
+        return state
+    # A mode that is lowered now can be raised again with no rollout, so modes are left out.
+    entries = tuple(entry.model_copy(update={"mode": None}) for entry in spec.databases)
+    enforcing = spec.model_copy(update={"mode": Mode.ENFORCE, "databases": entries})
+    excluding = stored[state.exclusions]
+    if excluding.within(enforcing).databases == stored[state.stable].within(enforcing).databases:
+        return state
+    why = f"it is {state.stable}, without the pods that leave an entry in Shadow or Disabled"
+    return state.promoted(excluding.name, why, now_s)
 
 
 def pending(request: str | None, handled: str | None) -> str | None:

@@ -35,6 +35,7 @@ class State:
     analysis: AnalysisStatus | None = None
     history: tuple[HistoryEntry, ...] = ()
     handled: Handled = Handled()  # noqa: RUF009 (it is immutable)
+    exclusions: str | None = None
     events: tuple[Event, ...] = ()
     """One for each transition since the status was read."""
 
@@ -47,6 +48,7 @@ class State:
             status.analysis,
             status.history,
             status.handled,
+            status.exclusions_revision,
         )
 
     def ending_of(self, revision: str | None) -> HistoryEntry | None:

@@ -798,6 +798,10 @@ spec:
               candidateRevision:
                 type: string
                 description: The spec's revision, while it is not the stable one.
+              exclusionsRevision:
+                type: string
+                description: The stable revision, with the entries in Shadow or Disabled that keep pods from it. It becomes
+                  stable if one of those lets its pods go, so that a rollout comes first.
               progress:
                 description: Where the candidate is in its steps.
                 properties:
