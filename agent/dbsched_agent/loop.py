@@ -164,7 +164,7 @@ class Loop:
         if self._failure:
             inputs = replace(inputs, spec=None)
         local = {"node": inputs.node_off, "restore": self._state.stopped.exists()}
-        off_switches = inputs.latches.union(name for name, on in local.items() if on)
+        off_switches = inputs.stops.union(name for name, on in local.items() if on)
         if (inputs, off_switches) != (self._inputs, self._off_switches):
             self._inputs, self._off_switches = inputs, off_switches
             policy = inputs.spec.stable if inputs.spec else None

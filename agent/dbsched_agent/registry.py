@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from dbsched_agent.pods import PodInfo
-from dbsched_api import labels, latch
+from dbsched_api import labels, stop_keys
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Mode
 from dbsched_api.revision import Resolved
@@ -52,7 +52,7 @@ def _off_switch(entry: Database, pod: PodInfo, off_switches: Collection[str]) ->
     names = {
         "restore": "dbsched restore",
         "node": f"the node's {labels.OFF} annotation",
-        latch.FLEET: "dbsched stop",
-        latch.key(entry.name): "dbsched stop",
+        stop_keys.FLEET: "dbsched stop",
+        stop_keys.key(entry.name): "dbsched stop",
     }
     return next((name for key, name in names.items() if key in off_switches), None)

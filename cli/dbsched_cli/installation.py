@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from dbsched_api import labels, latch
+from dbsched_api import labels, stop_keys
 from dbsched_api.kube.client import POLICIES, SCHEDULES, Json
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.schedule import NodeSchedule
@@ -98,8 +98,8 @@ def config_maps_path(home: str) -> str:
     return f"/api/v1/namespaces/{segment(home)}/configmaps"
 
 
-def latches(cluster: Cluster, home: str) -> dict[str, str]:
-    found = cluster.get(f"{config_maps_path(home)}/{latch.CONFIG_MAP}")
+def stops(cluster: Cluster, home: str) -> dict[str, str]:
+    found = cluster.get(f"{config_maps_path(home)}/{stop_keys.CONFIG_MAP}")
     return dict((found or {}).get("data") or {})
 
 

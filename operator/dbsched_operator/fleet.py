@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import version
 
-from dbsched_api.latch import FLEET, key
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.rollout import Analysis
 from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import ScheduleStatus
+from dbsched_api.stop_keys import FLEET, key
 
 RELEASE = version("dbsched")
 

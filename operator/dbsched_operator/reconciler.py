@@ -76,8 +76,8 @@ class Reconciler:
                 if policy := usable.get(entry.metadata.name):
                     governed, conflicts = shares[entry.metadata.name]
                     quiet_s = silence_s(policy.spec.rollout.analysis)
-                    latches = self.cluster.latches()
-                    fleet = Fleet(governed, now_s, quiet_s, since_s, latches, conflicts)
+                    stops = self.cluster.stops()
+                    fleet = Fleet(governed, now_s, quiet_s, since_s, stops, conflicts)
                     orders |= self._policy.reconcile(entry, policy, fleet, restriction)
                 else:
                     self._policy.refuse(entry, now_s)

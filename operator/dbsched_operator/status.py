@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dbsched_api.database import Mode
-from dbsched_api.latch import FLEET
 from dbsched_api.policy import PolicySpec, SchedulingPolicy
 from dbsched_api.policy_status import Condition, Phase, PolicyStatus
 from dbsched_api.revision import KERNEL
 from dbsched_api.schedule_status import Problem
+from dbsched_api.stop_keys import FLEET
 from dbsched_operator.fleet import Fleet
 from dbsched_operator.rollout.state import Event, moment
 from dbsched_operator.rollout.steps import Transition

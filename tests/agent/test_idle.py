@@ -29,7 +29,7 @@ async def idle(harness):
     "news",
     [
         pytest.param(lambda harness: work(harness, 0.3, 0.0), id="load"),
-        pytest.param(lambda harness: harness.set(latches=frozenset({"fleet"})), id="an off switch"),
+        pytest.param(lambda harness: harness.set(stops=frozenset({"fleet"})), id="an off switch"),
         pytest.param(lambda harness: harness.change_pod(harness.etl, terminating=True), id="a pod"),
     ],
 )

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from dbsched_api import labels, latch
+from dbsched_api import labels, stop_keys
 from dbsched_api.bundle import digest_of
 from dbsched_api.kube.client import SCHEDULES
 from dbsched_api.policy import PolicySpec
@@ -56,11 +56,11 @@ def test_every_off_switch_restores_and_the_agent_confirms_it(shop, api_server, a
     status = api_server.status()
     assert status.capabilities.keys() >= {"cgroups", "writes"}
 
-    api_server.put("ConfigMap", latch.CONFIG_MAP, data={latch.FLEET: "an incident"})
+    api_server.put("ConfigMap", stop_keys.CONFIG_MAP, data={stop_keys.FLEET: "an incident"})
     agent.wait_until(lambda: confirmed("fleet"), "the stop to be confirmed")
     assert shop.restored()
     api_server.annotate(f"/api/v1/nodes/{NODE}", {labels.OFF: "true"})
-    api_server.put("ConfigMap", latch.CONFIG_MAP, data={})
+    api_server.put("ConfigMap", stop_keys.CONFIG_MAP, data={})
     agent.wait_until(lambda: confirmed("node"), "the node's annotation to be confirmed")
     assert shop.restored()
     agent.wait_until(lambda: ("Stopped", NODE) in api_server.events(), "an Event")

@@ -97,7 +97,7 @@ SWITCHES = {
         revision(mode="Disabled" if on else "Enforce")
     ),
     "the node's annotation": lambda harness, on: harness.set(node_off=on),
-    "stop": lambda harness, on: harness.set(latches=frozenset(["fleet"] if on else [])),
+    "stop": lambda harness, on: harness.set(stops=frozenset(["fleet"] if on else [])),
     "restore": lambda harness, on: (
         harness.state.stopped.touch() if on else harness.state.stopped.unlink()
     ),
@@ -129,7 +129,7 @@ async def test_a_switch_for_one_database_leaves_the_others_enforced(harness, by_
     if by_annotation:
         harness.change_pod(harness.etl, annotations=OFF)
     else:
-        harness.set(latches=frozenset(["database.etl"]))
+        harness.set(stops=frozenset(["database.etl"]))
     await harness.run(1)
     assert "etl" not in harness.plan.weights
     assert harness.plan.threads

@@ -146,7 +146,7 @@ def test_restore_works_beside_a_frozen_or_dead_agent(shop, fate):
         assert shop.restored()
         agent.stop(signal.SIGKILL)
         agent.start().wait_ticks(1)
-        assert shop.restored(), "the latch outlasts the agent"
+        assert shop.restored(), "the off switch outlasts the agent"
 
 
 @pytest.mark.full

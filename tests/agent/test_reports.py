@@ -44,7 +44,7 @@ async def every_metric(harness):
     harness.orders.instance = Instance("replica", replication_lag_s=0.5)
     harness.add_pod("etl", WorkClass.BACKGROUND, 0, 0, ODD_NAME)
     harness.schedule(revision(), revision(slo="40ms"), role="Shadow")
-    harness.set(latches=frozenset(["database.other"]))
+    harness.set(stops=frozenset(["database.other"]))
     harness.etl.broken = True
     await harness.run(3)
     return (await served(harness, "/metrics")).decode()

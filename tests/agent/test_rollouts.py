@@ -192,7 +192,7 @@ async def test_a_hung_latency_source_is_stale_and_an_idle_one_is_zero(harness):
 
 async def test_a_stopped_database_says_so_in_its_windows(harness):
     harness.schedule(kernel(), revision())
-    harness.set(latches=frozenset(["database.orders"]))
+    harness.set(stops=frozenset(["database.orders"]))
     await harness.run(21)
     assert orders_in(harness.windows[-1]).tainted == "Stopped"
 

@@ -10,7 +10,7 @@ from dbsched_agent.inputs import outbox
 from dbsched_agent.inputs.cluster import ClusterSource
 from dbsched_agent.inputs.informer import Patience
 from dbsched_agent.state import StateDir
-from dbsched_api import labels, latch
+from dbsched_api import labels, stop_keys
 from dbsched_api.kube import login
 from dbsched_api.kube.client import SCHEDULES, Client
 from dbsched_api.schedule import Switchback
@@ -71,8 +71,8 @@ async def test_an_off_switch_gets_past_silent_watches_with_no_alarm(api_server, 
         await until(lambda: source.inputs() and source.inputs().spec and not reasons(source))
         caplog.clear()
         api_server.link.mute()
-        api_server.put("ConfigMap", latch.CONFIG_MAP, data={latch.FLEET: ""})
-        await until(lambda: source.inputs().latches)
+        api_server.put("ConfigMap", stop_keys.CONFIG_MAP, data={stop_keys.FLEET: ""})
+        await until(lambda: source.inputs().stops)
         assert "answers again" not in caplog.text
 
 
@@ -116,12 +116,12 @@ async def test_a_token_that_is_refused_is_read_again(api_server, tmp_path):
 
 
 async def test_a_stop_outlasts_a_restart_while_the_api_server_is_away(api_server, source, tmp_path):
-    api_server.put("ConfigMap", latch.CONFIG_MAP, data={latch.FLEET: ""})
-    await until(lambda: source.inputs().latches)
+    api_server.put("ConfigMap", stop_keys.CONFIG_MAP, data={stop_keys.FLEET: ""})
+    await until(lambda: source.inputs().stops)
     api_server.link.cut()
     async with following(client_of(api_server), tmp_path) as restarted:
         inputs = await until(restarted.inputs)
-    assert (inputs.latches, inputs.spec.stable) == ({latch.FLEET}, revision())
+    assert (inputs.stops, inputs.spec.stable) == ({stop_keys.FLEET}, revision())
 
 
 async def test_a_status_is_sent_after_an_outage_and_nothing_of_it_is_pruned(
@@ -133,7 +133,7 @@ async def test_a_status_is_sent_after_an_outage_and_nothing_of_it_is_pruned(
     harness.schedule(revision(), revision(harness.store(b"not a bundle")))
     await harness.run(2)
     harness.schedule(revision(), revision(etl={"floor": "25%"}), role="Shadow", trial="second")
-    harness.set(latches=frozenset(["database.other"]))
+    harness.set(stops=frozenset(["database.other"]))
     harness.etl.broken = True
     await harness.run(12)
     rare = {"fallback": "Late", "capabilities": {"a": "b"}, "rules": (RuleMatches(database="a"),)}

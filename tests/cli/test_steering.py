@@ -103,7 +103,7 @@ def test_stops_are_set_and_cleared_one_by_one_and_their_reason_stays_text(site):
     assert site.json("status")["stops"] == {}
 
 
-def test_the_right_to_edit_the_latch_is_enough_to_stop(site):
+def test_the_right_to_edit_the_off_switch_is_enough_to_stop(site):
     rights = "", ["configmaps"], ["get", "create", "patch"]
     login = site.login("on-call", rights, namespace=HOME)
 

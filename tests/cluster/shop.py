@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from dbsched_api import latch
+from dbsched_api import stop_keys
 from dbsched_api.labels import AGENT_PORT
 from dbsched_api.live import LIVE_PATH, NodeState
 from testbed.cluster.inspector import Inspector
@@ -63,7 +63,9 @@ class Shop:
         self.kube.apply(
             {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": login}
         )
-        self.kube.kubectl("delete", "cm", latch.CONFIG_MAP, "-n", NAMESPACE, "--ignore-not-found")
+        self.kube.kubectl(
+            "delete", "cm", stop_keys.CONFIG_MAP, "-n", NAMESPACE, "--ignore-not-found"
+        )
 
     def apply_policy(self, mode, steps=(), p99="100us", **fields):
         """The example. By default it applies at once, and its SLO is one that no host meets."""

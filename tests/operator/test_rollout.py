@@ -247,10 +247,10 @@ def test_dbsched_stop_holds_a_rollout_and_its_step_starts_again():
     world = settled(policy(steps=[canary()]))
     world.edit("40ms")
     world.run(200)
-    world.latches["fleet"] = "incident"
+    world.stops["fleet"] = "incident"
     world.run(600)
     assert (world.status.phase, world.canaries()) == ("Paused", set())
-    world.latches.clear()
+    world.stops.clear()
     assert world.until("Healthy") >= 240
 
 

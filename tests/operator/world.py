@@ -24,7 +24,7 @@ class World:
         self.now_s = 1_800_000_000.0
         self.watching_since_s = 0.0
         self.status = PolicyStatus()
-        self.stored, self.harm, self.latches, self.extra_inputs = {}, {}, {}, {}
+        self.stored, self.harm, self.stops, self.extra_inputs = {}, {}, {}, {}
         self.agents, self.labels, self.schedules, self.reports = {}, {}, {}, {}
         self.silent, self.off, self.events = set(), set(), []
         self.enforced_on = {}
@@ -68,7 +68,7 @@ class World:
         policy = parse_policy(self.document).model_copy(update={"status": self.status})
         nodes = {name: self._node(name) for name in self.agents}
         quiet_s = silence_s(policy.spec.rollout.analysis)
-        fleet = Fleet([*nodes.values()], self.now_s, quiet_s, self.watching_since_s, self.latches)
+        fleet = Fleet([*nodes.values()], self.now_s, quiet_s, self.watching_since_s, self.stops)
         planned = plan(Inputs(policy, fleet, self.stored, **self.extra_inputs))
         self.stored = dict(planned.revisions)
         self.status = PolicyStatus.model_validate_json(planned.status.model_dump_json())

@@ -15,7 +15,7 @@ from dbsched_agent.inputs.outbox import Outbox
 from dbsched_agent.inputs.source import Event, Inputs, Unavailable, read_pod, split_pods
 from dbsched_agent.inputs.threads import in_thread
 from dbsched_agent.state import StateDir
-from dbsched_api import labels, latch
+from dbsched_api import labels, stop_keys
 from dbsched_api.bundle import digest_of
 from dbsched_api.kube.client import SCHEDULES, ApiError, Client, Json
 from dbsched_api.schedule import ScheduleSpec
@@ -56,7 +56,7 @@ class ClusterSource:
         self._schedule = watch(SCHEDULES, f"metadata.name={node}", _schedule)
         self._node_off = watch("/api/v1/nodes", f"metadata.name={node}", _is_off)
         self._pods = watch("/api/v1/pods", f"spec.nodeName={node}", read_pod)
-        self._latches = watch(self._config_maps, f"metadata.name={latch.CONFIG_MAP}", _keys)
+        self._stops = watch(self._config_maps, f"metadata.name={stop_keys.CONFIG_MAP}", _keys)
         # Helm keeps each release, chart and all, in a Secret.
         secrets = f"/api/v1/namespaces/{namespace}/secrets"
         unhurried = replace(patience, watch_s=SECRETS_WATCH_S, silence_s=SECRETS_WATCH_S / 5)
@@ -67,7 +67,7 @@ class ClusterSource:
             self._schedule,
             self._node_off,
             self._pods,
-            self._latches,
+            self._stops,
         ]
         self._watches = [*self._switches, self._secrets]
 
@@ -126,7 +126,7 @@ class ClusterSource:
     def _gather(self) -> Inputs:
         """What the API server has said, and for what it has not, what was last known."""
         known, problems = self._last_stable.remembered, self._outage()
-        spec, pods, latches, node_off = known.spec, known.pods, known.latches, known.node_off
+        spec, pods, stops, node_off = known.spec, known.pods, known.latches, known.node_off
         schedule = next(iter(_items(self._schedule)), None)
         if self._schedule.items is not None:
             try:
@@ -137,14 +137,14 @@ class ClusterSource:
         if self._pods.items is not None:
             pods, malformed = split_pods(_items(self._pods))
             problems += malformed
-        if self._latches.items is not None:
-            latches = frozenset().union(*_items(self._latches))
+        if self._stops.items is not None:
+            stops = frozenset().union(*_items(self._stops))
         if self._node_off.items is not None:
             node_off = any(_items(self._node_off))
         if any(each.refused for each in self._switches):
             spec = None
         uid, generation = schedule[:2] if schedule else ("", 0)
-        inputs = Inputs(spec, pods, latches, node_off, tuple(problems), uid, generation)
+        inputs = Inputs(spec, pods, stops, node_off, tuple(problems), uid, generation)
         if self._listed:
             self._last_stable.remember(inputs)
         return inputs

@@ -54,7 +54,7 @@ class LastStable:
         remembered = Remembered(
             spec=spec and spec.model_copy(update={"candidate": None}),
             pods=pods,
-            latches=inputs.latches,
+            latches=inputs.stops,
             node_off=inputs.node_off,
         )
         if remembered == self.remembered:

@@ -16,7 +16,7 @@ class Inputs:
     """None while no policy governs the node."""
     pods: tuple[PodInfo, ...] = ()
     """All of the node's, selected or not."""
-    latches: frozenset[str] = frozenset()
+    stops: frozenset[str] = frozenset()
     """The keys that `dbsched stop` has set."""
     node_off: bool = False
     problems: tuple[Problem, ...] = ()

@@ -14,7 +14,7 @@ from dbsched_agent.result import RevisionResult, TickResult
 from dbsched_api import live
 from dbsched_api.classes import CLASSES
 from dbsched_api.database import Mode
-from dbsched_api.latch import FLEET
+from dbsched_api.stop_keys import FLEET
 from dbsched_control.snapshot import Activity, Snapshot
 
 MOST_PROCESSES = 200

@@ -48,7 +48,7 @@ class Facts:
     """Of all namespaces."""
     refusals: list[Json] | None = None
     """The Events of failures to create an agent's pod."""
-    latches: dict[str, str] | None = None
+    stops: dict[str, str] | None = None
     policies: list[SchedulingPolicy] | None = None
     schedules: list[NodeSchedule] | None = None
     nodes: list[Json] | None = None
@@ -103,7 +103,7 @@ def gather(cluster: Cluster, home: str | None) -> Facts:
         facts.operators = listing("the operator", f"/apis/apps/v1/{within}/deployments", named)
         refused = f"involvedObject.name={AGENT_NAME},reason=FailedCreate"
         facts.refusals = listing("Events", f"/api/v1/{within}/events", refused)
-        facts.latches = attempt("stops", installation.latches, cluster, facts.home)
+        facts.stops = attempt("stops", installation.stops, cluster, facts.home)
         if agents := attempt("agents", Agents, cluster, facts.home):
             facts.agent_pods = agents.pods
             facts.states = dict(agents.each(agents.state, agents.pods))

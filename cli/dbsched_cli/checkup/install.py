@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from dbsched_api import crd
 from dbsched_api.labels import AGENT_NAME
-from dbsched_cli import latching
+from dbsched_cli import stopping
 from dbsched_cli.checkup.facts import Facts, Level, Note
 from dbsched_cli.installation import OPERATOR_NAME
 
@@ -26,9 +26,9 @@ def examine(facts: Facts) -> Iterator[Note]:
     yield from _operator(facts)
     yield from _admission(facts)
     yield from _rivals(facts)
-    for key, why in sorted((facts.latches or {}).items()):
-        message = f"{why}; to lift it: {latching.clear_command(key)}"
-        yield Note(Level.WARNING, "Stopped", latching.subject(key), message)
+    for key, why in sorted((facts.stops or {}).items()):
+        message = f"{why}; to lift it: {stopping.clear_command(key)}"
+        yield Note(Level.WARNING, "Stopped", stopping.subject(key), message)
 
 
 def _definitions(facts: Facts) -> Iterator[Note]:

@@ -12,7 +12,7 @@ from dbsched_cli.commands.agent import STATE_DIR
 def restore(
     state_dir: Annotated[Path, typer.Option(help="The agent's state folder.")] = STATE_DIR,
     clear: Annotated[
-        bool, typer.Option("--clear", help="Clear the latch, so that the agent resumes.")
+        bool, typer.Option("--clear", help="Clear the off switch, so that the agent resumes.")
     ] = False,
 ) -> None:
     """Undo every change on this node, from the journal alone, and keep the agent from making more.
@@ -32,14 +32,14 @@ def restore(
     try:
         if clear:
             state.stopped.unlink(missing_ok=True)
-            typer.echo("The latch is cleared: the agent may act on this node again.")
+            typer.echo("The off switch is cleared: the agent may act on this node again.")
             return
         try:
             state.stopped.touch()
         finally:
             report = from_journal(state) if state.holds_journal() else None
     except OSError as error:
-        _fail(f"cannot change the latch {state.stopped}: {error.strerror}")
+        _fail(f"cannot change the off switch {state.stopped}: {error.strerror}")
     except JournalError as error:
         _fail(str(error))
     if report is None:

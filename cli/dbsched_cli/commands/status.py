@@ -34,7 +34,7 @@ def status(
         installation.raw_resources(cluster, POLICIES)
         try:
             home = installation.find_home(cluster, home)
-            installation.latches(cluster, home)
+            installation.stops(cluster, home)
         except installation.NotInstalled:
             home = None  # With no agents there is nothing for a stop to hold.
         except Failure as failure:
@@ -42,10 +42,10 @@ def status(
             say(f"warning: cannot tell whether a stop is set: {failure}", err=True)
 
         def gather() -> tuple[list[SchedulingPolicy], dict[str, str]]:
-            latches = installation.latches(cluster, home) if home else {}
+            stops = installation.stops(cluster, home) if home else {}
             if policy:
-                return [installation.one_policy(cluster, policy)], latches
-            return installation.policies(cluster), latches
+                return [installation.one_policy(cluster, policy)], stops
+            return installation.policies(cluster), stops
 
         present(
             gather,

@@ -23,38 +23,38 @@ def stop(
 ) -> None:
     """Undo every change, on all nodes or for one database, until this is cleared.
 
-    The latch is outside the policy, so GitOps leaves it alone, and it needs no operator. Exits
-    with 1 if an agent does not confirm in time; the latch then stays as you asked.
+    The off switch is outside the policy, so GitOps leaves it alone, and it needs no operator. Exits
+    with 1 if an agent does not confirm in time; the off switch then stays as you asked.
     """
-    from dbsched_api import latch
-    from dbsched_cli import installation, latching
+    from dbsched_api import stop_keys
+    from dbsched_cli import installation, stopping
     from dbsched_cli.cluster import connect
     from dbsched_cli.errors import Failure, listed
     from dbsched_cli.terminal import say
     from dbsched_cli.units import parse_duration_s
 
     timeout_s = parse_duration_s(timeout, "--timeout")
-    key = latch.key(database)
+    key = stop_keys.key(database)
     with connect(context, kubeconfig) as cluster:
         home = installation.find_home(cluster, home)
         if clear:
-            held = installation.latches(cluster, home)
+            held = installation.stops(cluster, home)
             others = "".join(
-                f"\nStill stopped: {latching.subject(other)}. Run: {latching.clear_command(other)}"
+                f"\nStill stopped: {stopping.subject(other)}. Run: {stopping.clear_command(other)}"
                 for other in sorted(held.keys() - {key})
             )
             if key not in held and others:
-                raise Failure(f"no stop is set for {latching.subject(key)}{others}")
+                raise Failure(f"no stop is set for {stopping.subject(key)}{others}")
             if key not in held:
                 return say("No stop is set.")
-            latching.clear_latch(cluster, home, key)
-            say(f"Cleared the stop for {latching.subject(key)}.{others}")
+            stopping.clear_stop(cluster, home, key)
+            say(f"Cleared the stop for {stopping.subject(key)}.{others}")
         else:
             if database is not None:
-                latching.check_database(cluster, database)
-            latching.set_latch(cluster, home, key, reason)
-            say(f"Set the stop for {latching.subject(key)}.")
-            say(f"To lift it: {latching.clear_command(key)}")
+                stopping.check_database(cluster, database)
+            stopping.set_stop(cluster, home, key, reason)
+            say(f"Set the stop for {stopping.subject(key)}.")
+            say(f"To lift it: {stopping.clear_command(key)}")
         if not timeout_s:
             return None
 
@@ -62,7 +62,7 @@ def stop(
 
         def all_confirmed() -> bool:
             nodes.clear()
-            nodes.update(latching.confirmations(cluster, key, held=not clear))
+            nodes.update(stopping.confirmations(cluster, key, held=not clear))
             return all(nodes.values())
 
         try:

@@ -12,7 +12,7 @@ from dbsched_api.policy_status import Phase
 from dbsched_api.revision import KERNEL
 from dbsched_api.rollout import Step
 from dbsched_api.schedule_status import ShadowReport
-from dbsched_cli import latching
+from dbsched_cli import stopping
 from dbsched_cli.terminal import facts, heading, table, text
 from dbsched_cli.units import count, duration, percent
 
@@ -30,14 +30,14 @@ _BAD_WHEN = {"Ready": "False", "Degraded": "True", "Conflict": "True", "Stopped"
 
 
 def render(
-    policies: Sequence[SchedulingPolicy], latches: Mapping[str, str], now: datetime
+    policies: Sequence[SchedulingPolicy], stops: Mapping[str, str], now: datetime
 ) -> RenderableType:
     parts: list[RenderableType] = [
         text(
-            f"STOPPED: {latching.subject(key)}, {why}. To lift it: {latching.clear_command(key)}\n",
+            f"STOPPED: {stopping.subject(key)}, {why}. To lift it: {stopping.clear_command(key)}\n",
             "bold red",
         )
-        for key, why in sorted(latches.items())
+        for key, why in sorted(stops.items())
     ]
     for index, policy in enumerate(policies):
         parts += [""] * bool(index) + list(_policy(policy, now))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from dbsched_api import labels, latch
+from dbsched_api import labels, stop_keys
 from dbsched_api.kube.client import SCHEDULES, ApiError, Client, Json
 from dbsched_api.schedule_status import ScheduleStatus
 from dbsched_operator import daemonset
@@ -43,8 +43,8 @@ class Cluster:
         self.config_maps = Informer(client, f"{core}/configmaps", _config_map)
         self.informers = (self._nodes, self.schedules, self.pods, self.config_maps)
 
-    def latches(self) -> dict[str, str]:
-        return dict(self.config_maps.items.get(latch.CONFIG_MAP, {}).get("data") or {})
+    def stops(self) -> dict[str, str]:
+        return dict(self.config_maps.items.get(stop_keys.CONFIG_MAP, {}).get("data") or {})
 
     def nodes(self, no_pod: str) -> dict[str, Node]:
         """By name, in order. `no_pod` is the trouble of a node that has no agent pod."""
@@ -106,10 +106,10 @@ def _node(item: Json, _: Node | None) -> Node:
 
 
 def _config_map(item: Json, _: Json | None) -> Json:
-    """Only the latch's content is kept. The others hold models, which are large."""
+    """Only the off switch's content is kept. The others hold models, which are large."""
     metadata = item["metadata"]
     digest = {key: metadata.get(key) for key in ("resourceVersion", "labels", "ownerReferences")}
-    return digest | {"data": item.get("data") if metadata["name"] == latch.CONFIG_MAP else None}
+    return digest | {"data": item.get("data") if metadata["name"] == stop_keys.CONFIG_MAP else None}
 
 
 def _agent_pod(item: Json, _: AgentPod | None) -> AgentPod:

@@ -1,9 +1,9 @@
-"""Sets and clears the stop latch. Objects stay raw JSON here, so that it works across releases."""
+"""Sets and clears the off switch. Objects stay raw JSON here, so that it works across releases."""
 
 import getpass
 from datetime import UTC, datetime
 
-from dbsched_api import labels, latch
+from dbsched_api import labels, stop_keys
 from dbsched_api.kube.client import POLICIES, SCHEDULES
 from dbsched_cli import installation
 from dbsched_cli.cluster import Cluster, Refused
@@ -12,7 +12,7 @@ from dbsched_cli.installation import config_maps_path
 
 
 def subject(key: str) -> str:
-    return "the whole fleet" if key == latch.FLEET else key.replace(".", " ", 1)
+    return "the whole fleet" if key == stop_keys.FLEET else key.replace(".", " ", 1)
 
 
 def clear_command(key: str) -> str:
@@ -24,7 +24,7 @@ def check_database(cluster: Cluster, database: str) -> None:
     try:
         found = installation.raw_resources(cluster, POLICIES)
     except Refused:
-        return  # The right to set the latch is all that stopping needs.
+        return  # The right to set the off switch is all that stopping needs.
     names = {entry["name"] for policy in found for entry in policy["spec"]["databases"]}
     if database not in names:
         raise Failure(
@@ -39,27 +39,27 @@ def _user() -> str:
         return "an unnamed user"
 
 
-def set_latch(cluster: Cluster, home: str, key: str, reason: str | None) -> None:
+def set_stop(cluster: Cluster, home: str, key: str, reason: str | None) -> None:
     note = f"set by {_user()} at {datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     data = {key: f"{reason} ({note})" if reason else note}
     path = config_maps_path(home)
-    metadata = {"name": latch.CONFIG_MAP, "labels": {labels.APP_NAME: "dbsched"}}
-    if cluster.get(f"{path}/{latch.CONFIG_MAP}") is None:
+    metadata = {"name": stop_keys.CONFIG_MAP, "labels": {labels.APP_NAME: "dbsched"}}
+    if cluster.get(f"{path}/{stop_keys.CONFIG_MAP}") is None:
         try:
             cluster.create(path, {"metadata": metadata, "data": data})
             return
         except Refused as error:
             if error.status != 409:  # Someone else has just made it.
                 raise
-    cluster.patch(f"{path}/{latch.CONFIG_MAP}", {"data": data})
+    cluster.patch(f"{path}/{stop_keys.CONFIG_MAP}", {"data": data})
 
 
-def clear_latch(cluster: Cluster, home: str, key: str) -> None:
-    cluster.patch(f"{config_maps_path(home)}/{latch.CONFIG_MAP}", {"data": {key: None}})
+def clear_stop(cluster: Cluster, home: str, key: str) -> None:
+    cluster.patch(f"{config_maps_path(home)}/{stop_keys.CONFIG_MAP}", {"data": {key: None}})
 
 
 def confirmations(cluster: Cluster, key: str, *, held: bool) -> dict[str, bool]:
-    """By governed node, whether its agent has reported the latch in this state."""
+    """By governed node, whether its agent has reported the off switch in this state."""
     return {
         schedule["metadata"]["name"]: "status" in schedule
         and (key in schedule["status"].get("latches", ())) == held

@@ -1,7 +1,7 @@
-"""The latch that `dbsched stop` sets: a ConfigMap in dbsched's namespace that agents watch.
+"""The off switch that `dbsched stop` sets: a ConfigMap in dbsched's namespace that agents watch.
 
 It is outside the policy, so that GitOps does not undo it, and it needs no operator. Each key is one
-latch and its value is the reason, so that two people's merge patches never lose each other's.
+off switch and its value is the reason, so that two people's merge patches never lose each other's.
 """
 
 CONFIG_MAP = "dbsched-stop"
