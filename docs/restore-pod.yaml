@@ -10,7 +10,7 @@ spec:
   tolerations: [{operator: Exists}]
   containers:
     - name: restore
-      image: dbsched:0.1.0
+      image: dbsched:0.2.0
       args: [restore] # add --clear to let an agent act on the node again
       resources: {requests: {cpu: 100m}}
       securityContext: {privileged: true, runAsUser: 0}
