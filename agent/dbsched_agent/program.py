@@ -29,6 +29,8 @@ from dbsched_api.labels import AGENT_NAME
 
 log = logging.getLogger(__name__)
 
+SUPERVISOR_START_S = 15.0
+
 
 def run(options: Options, state: StateDir, watchdog: Watchdog, supervision: Supervision) -> None:
     # What was imported lives for ever, so the collector need never walk it again.
@@ -58,10 +60,20 @@ async def _serve(
         await _listen(server, options)
         async with asyncio.TaskGroup() as group:
             group.create_task(source.run(loop.wake))
+            if not options.shadow_only:
+                await _await_supervisor(supervision)
             await drive(loop, reporter, watchdog.beat)
     finally:
         await server.cleanup()
         sensor.close()
+
+
+async def _await_supervisor(supervision: Supervision) -> None:
+    """Its container starts after ours, and that is no cause for a warning."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(SUPERVISOR_START_S):
+            while not supervision.ensure():
+                await asyncio.sleep(0.05)
 
 
 def _source(options: Options, state: StateDir) -> Source:
