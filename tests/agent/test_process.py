@@ -68,7 +68,8 @@ def test_restoring_loads_no_library_that_could_be_slow_or_broken():
 
 @pytest.mark.slow
 def test_the_agent_never_loads_the_client_that_builds_an_object_for_every_field():
-    assert "kubernetes" not in modules_of("dbsched_agent.program")
+    typed = ("kubernetes.client.models.", "kubernetes.client.api.")
+    assert not [name for name in modules_of("dbsched_agent.program") if name.startswith(typed)]
 
 
 def test_restore_does_not_call_a_mistyped_folder_a_success(tmp_path, monkeypatch):

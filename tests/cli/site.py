@@ -45,7 +45,7 @@ class Site:
     def __init__(self, janitor):
         self._janitor, self.folder = janitor, janitor.folder("dbsched-cli-")
         self._network = Network(janitor, self.folder)
-        self.plane = ControlPlane(janitor, self.folder, self._network.site)
+        self.plane = ControlPlane(janitor, self.folder, self._network.endpoint)
         self.api = operator.client_of(self.plane.kubeconfig)
         self._operator, self._account, self._running = ExitStack(), None, False
         self._namespaces = set()
@@ -143,7 +143,7 @@ class Site:
         door = [sys.executable, "-I", Path(__file__).with_name("door.py"), GATEWAY, str(port)]
         back = ["nsenter", f"--net=/proc/{os.getpid()}/ns/net", sys.executable, "-I"]
         onward = [relay.__file__, "9", "127.0.0.1", str(loopback_port)]
-        command = [*self._network.site.enter, *door, *back, *onward]
+        command = [*self._network.endpoint.enter, *door, *back, *onward]
         process = self._janitor.spawn(command, self.folder / "door")
         eventually(Path(f"/proc/{process.pid}/fd/9").exists, "the door to open")
         return process

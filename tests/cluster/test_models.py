@@ -21,7 +21,7 @@ def pair(enforcing):
     kube, node = enforcing.kube, enforcing.agent()["spec"]["nodeName"]
     for name, command in WORK.items():
         container = {"name": "main", "image": images.POSTGRES, "command": command.split()}
-        container["resources"] = {"requests": {"cpu": "100m"}}
+        container["resources"] = {"requests": {"cpu": "50m"}}
         spec = {"nodeName": node, "terminationGracePeriodSeconds": 1, "containers": [container]}
         metadata = {"name": name, "labels": {"work": name}}
         kube.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
