@@ -98,7 +98,7 @@ class Loop:
             in_force = revisions.in_force
             decided = await in_force.decide(hurry=self.woken.is_set) if in_force else None
 
-            plan, revision = self._enforce(decided)
+            plan, revision = self._adopt(decided)
             enforcer.apply(plan, sensor.targets, revision, now_s)
 
         # What is not in force decides only now, so that it never delays a write.
@@ -117,7 +117,7 @@ class Loop:
             candidate=results.get(revisions.candidate),
             trial=revisions.trial,
             arm=revisions.arm,
-            whole_revision=revisions.whole_revision,
+            revision_with_model=revisions.revision_with_model,
             abandoned=revisions.abandoned,
             written=enforcer.end_tick(sensor.targets, pods.keys(), now_s),
             problems=list(self._problems(pods, decided)),
@@ -137,7 +137,7 @@ class Loop:
                 # A session that has only just connected can already be waiting for a lock.
                 if self._sensor.find_wanted_threads():
                     decided = runner.react(decided, terminating)
-                plan, revision = self._enforce(decided)
+                plan, revision = self._adopt(decided)
                 self._enforcer.adjust(plan, self._sensor.targets, revision, now_s)
             except Exception as error:
                 self._stand_down(error, now_s)
@@ -172,7 +172,7 @@ class Loop:
             self._enforcer.audit.know({pod.uid: pod.full_name for pod in inputs.pods})
             self.models.want(inputs.model_digests)
 
-    def _enforce(self, decided: RevisionResult | None) -> tuple[Plan, str | None]:
+    def _adopt(self, decided: RevisionResult | None) -> tuple[Plan, str | None]:
         """Take a decision as the one in force, and give the plan to write and its revision."""
         self._enforced = enforced = decided if decided and decided.enforced else None
         self._engines.watch(enforced.demoted_tids if enforced else lambda _: ())

@@ -21,7 +21,7 @@ NO_MODEL = "rules"
 
 
 def turn_of(time_s: float) -> float:
-    """The middle of the time until the next tick, which decides whose turn that time is."""
+    """Half a tick from now: the time by which the arm of a switchback is picked."""
     return time_s + TICK_S / 2
 
 
@@ -105,7 +105,7 @@ class TickResult:
     trial: Candidate | None = None
     """The terms on which `candidate` is held."""
     arm: Arm = Arm.STABLE
-    whole_revision: str | None = None
+    revision_with_model: str | None = None
     """The last stable revision that ran with its own model."""
     abandoned: Abandoned | None = None
     written: Written = field(default_factory=Written)

@@ -48,7 +48,7 @@ Measures = dict[Key, Ratio]
 
 
 def measure(window: Window, neighbours: Iterable[Window] = ()) -> Measures:
-    """Without each database whose counts are discarded in this window or one of `neighbours`.
+    """The window's measures, leaving out the databases discarded in it or in `neighbours`.
 
     The two sides of a failover have different roles, so all of the database's roles go.
     """

@@ -59,6 +59,13 @@ async def test_a_shadow_entry_is_untouched_beside_an_enforced_one_and_still_prev
     }
 
 
+async def test_the_preview_follows_an_edit_to_a_shadow_entry(harness):
+    for floor in ("5%", "20%"):
+        harness.schedule(revision(etl={"mode": "Shadow", "floor": floor}))
+        await harness.run(2)
+    assert harness.reporter.result.stable.preview.pods["etl"].entry.floor == "20%"
+
+
 async def capping(harness):
     harness.orders.qos_class, harness.orders.durations_s = QosClass.GUARANTEED, [0.2] * 100
     harness.schedule(revision())

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from errno import EROFS
 from itertools import pairwise
 
 import pytest
@@ -9,6 +10,7 @@ import pytest
 from dbsched_agent.actuators.report import Knob, OutsideWrite, Writer
 from dbsched_agent.engines import Instance
 from dbsched_api.bundle import builtin, digest_of
+from dbsched_api.classes import WorkClass
 from dbsched_api.revision import Revision
 from dbsched_api.schedule import Switchback
 from dbsched_api.schedule_status import MAX_WINDOWS
@@ -150,6 +152,10 @@ def reset(harness):
         ),
         ("Restart", lambda harness: harness.change_pod(harness.orders, restarts=1)),
         ("Reset", reset),
+        (
+            "WriteRefused",
+            lambda harness: harness.report.refuse("orders", Knob.WEIGHT, "", "", EROFS),
+        ),
     ],
 )
 async def test_an_upset_discards_only_that_database_and_only_for_a_while(harness, cause, upset):
@@ -215,6 +221,18 @@ async def test_gross_harm_is_abandoned_for_good_even_across_a_restart(harness):
     harness.schedule(kernel(), revision(), trial="second")
     await harness.run(3)
     assert harness.plan.weights
+
+
+async def test_pods_that_starve_together_count_each_second_once(harness):
+    pods = [harness.etl, harness.add_pod("etl", WorkClass.BACKGROUND, 1.0, 2.0, name="etl-2")]
+    harness.schedule(kernel())
+    await harness.run(22)
+    for usage, seconds in ((0.001, 3), (1.0, 6)):
+        for pod in pods:
+            pod.tasks = [replace(pod.tasks[0], usage=usage)]
+        await harness.run(seconds)
+    (etl,) = (row for row in harness.windows[-1].databases if row.database == "etl")
+    assert etl.classes[0].starved_s == 3
 
 
 async def test_starving_a_class_is_gross_harm_too(harness):

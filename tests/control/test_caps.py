@@ -96,6 +96,13 @@ def test_a_cap_that_makes_no_difference_goes_and_is_tried_ever_more_seldom():
     assert len(capped) == pytest.approx(3 * 65, abs=5)
 
 
+def test_a_futile_cap_rests_even_if_its_victim_is_briefly_gone():
+    def node(_, second):
+        return snapshot(ETL) if second == 100 else snapshot(victim(), ETL)
+
+    assert max(capped_seconds(node, 300)) < 70
+
+
 def test_a_cap_that_helps_stays_though_the_slo_is_still_missed():
     def node(capped, _):
         return snapshot(victim(1.5, 0.3) if capped else victim(4, 1.0), ETL)

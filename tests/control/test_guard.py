@@ -20,6 +20,7 @@ from tests.control.builders import (
     BACKGROUND,
     OLAP,
     OLTP,
+    VECTOR,
     Task,
     Workload,
     busy,
@@ -266,6 +267,13 @@ def test_a_model_lifts_reports_only_when_they_near_their_own_slo(p99_over_slo, l
     state = snapshot(Workload("db", OLTP, tasks, pod=pod))
     level = steady(Controller(), state, 5, Hdrl(Constant(value=0.7))).plan.threads[2].level
     assert (level > PriorityLevel.IDLE) is lifted
+
+
+def test_a_model_cannot_demote_a_class_in_breach():
+    tasks = [Task(1, OLTP, 0.5), Task(2, VECTOR, 1.0, 1.0, DemotionLimit.READER)]
+    pod = {"slo_s": {VECTOR: 0.1}, "latency": {VECTOR: Latency(0.3, 0.1, 50.0, 0.5, "test", 0.0)}}
+    state = snapshot(Workload("db", OLTP, tasks, pod=pod))
+    assert not steady(Controller(), state, 5, Hdrl(Constant(value=-1))).plan.threads
 
 
 def test_the_guard_says_when_it_changed_an_answer():

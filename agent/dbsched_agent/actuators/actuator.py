@@ -5,6 +5,7 @@ Restoring needs only the state folder, and imports nothing beyond the standard l
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from dbsched_agent.actuators import cgroup_knobs
@@ -125,10 +126,10 @@ class Actuator:
         for pod in (targets[uid] for uid in held & targets.keys()):
             threads = {tid: setting for tid, setting in threads.items() if tid not in pod.threads}
         self._threads.apply(threads, targets, report)
-        asked = (plan.weights, plan.quotas, plan.cpusets, held)
+        asked = replace(plan, threads={}), held
         if asked != self._files_asked:
             self._files_asked = None
-            wanted = cgroup_knobs.wants(plan, targets, held, report) if any(asked[:3]) else {}
+            wanted = cgroup_knobs.wants(plan, targets, held, report) if asked[0] != Plan() else {}
             self._files.apply(wanted, targets, report)
             self._files_asked = asked
         if self.held_off(report.now_s) - held:

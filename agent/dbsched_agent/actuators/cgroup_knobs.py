@@ -1,4 +1,4 @@
-"""What can be set on a cgroup. A new knob is a `CgroupKnob` here, and its name in `Knob`."""
+"""What can be set on a cgroup. Each knob is a `CgroupKnob`, listed in `CGROUP_KNOBS`."""
 
 import math
 import os
@@ -68,7 +68,7 @@ class Quota(CgroupKnob):
     """It is left alone during a resize: the kubelet's writes must find the quotas that it left."""
 
     def for_pod(self, plan: Plan, pod: PodTarget) -> Writes:
-        """Only ever a raise, with its containers'. On v1 the next could not start under a cap."""
+        """It is only raised, with its containers'. On v1, none could start under a lower one."""
         extra_cores = sum(
             max(quota.value - _limit_cores(pod, pod.quota, *container.quotas), 0.0)
             for container in pod.containers

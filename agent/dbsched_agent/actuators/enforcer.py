@@ -53,7 +53,7 @@ class Enforcer:
         self._actuator: Actuator | None = None
         self._has_journal = False
         self._revision: str | None = None
-        self._reset: set[str] = set()
+        self._disturbed: dict[str, str] = {}
         self._outside_writes: dict[str, str] = {}
         self._refusals: dict[str, tuple[float, str]] = {}
         self._fault: tuple[float, str] | None = None
@@ -113,11 +113,11 @@ class Enforcer:
             self._note(self._actuator.adjust(plan, targets, now_s), now_s)
 
     def end_tick(self, targets: Targets, uids: Collection[str], now_s: float) -> Written:
-        reset, self._reset, held_off = self._reset, set(), self.held_off(now_s)
+        disturbed, self._disturbed, held_off = self._disturbed, {}, self.held_off(now_s)
         self._outside_writes = {
             uid: text for uid, text in self._outside_writes.items() if uid in held_off
         }
-        disturbed = dict.fromkeys(reset, "Reset") | dict.fromkeys(held_off, "Stopped")
+        disturbed |= dict.fromkeys(held_off, "Stopped")
         if self._unsupervised or self._fault:
             disturbed = dict.fromkeys(uids, "Stopped" if self._unsupervised else "JournalFault")
         in_force = self.in_force or InForce()
@@ -151,7 +151,7 @@ class Enforcer:
     def _note(self, report: Report, now_s: float) -> None:
         self.audit.record(report, self._revision)
         for write in report.outside_writes:
-            self._reset.add(write.pod_uid)
+            self._disturbed[write.pod_uid] = "Reset"
             if write.writer is Writer.PERSON:
                 old, new = (in_words(write.knob, each) for each in (write.expected, write.found))
                 self._outside_writes[write.pod_uid] = (
@@ -159,6 +159,7 @@ class Enforcer:
                     "kept, and dbsched leaves the pod alone for a while. If this recurs, look for "
                     "another CPU manager on the node."
                 )
+        self._disturbed |= dict.fromkeys(report.denied, "WriteRefused")
         for refusal in report.refusals:
             self._refusals[refusal.pod_uid] = now_s, f"its {refusal.knob}: {refusal.cause}"
         if report.journal_fault:

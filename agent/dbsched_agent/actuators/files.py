@@ -220,4 +220,4 @@ def _parent(path: str) -> str:
 
 def _refuse(record: FileRecord, error: OSError, report: Report) -> None:
     cause = str(error) if isinstance(error, NotVisible) else f"the kernel said: {error.strerror}"
-    report.refuse(record.pod_uid, record.knob, os.path.dirname(record.path), cause)
+    report.refuse(record.pod_uid, record.knob, os.path.dirname(record.path), cause, error.errno)

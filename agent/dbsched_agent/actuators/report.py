@@ -1,5 +1,6 @@
 """What the actuator did, and what it found that others had done."""
 
+import errno
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -73,10 +74,16 @@ class Report:
     changes: list[Change] = field(default_factory=list)
     outside_writes: list[OutsideWrite] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
+    denied: set[str] = field(default_factory=set)
+    """The uids of pods with a refusal for want of permission, which another node may well have."""
     journal_fault: str | None = None
     """The journal was found damaged, or cannot be written. Nothing is changed unjournalled."""
 
-    def refuse(self, pod_uid: str, knob: Knob, target: str, cause: str) -> None:
-        """Add a refusal, unless an earlier attempt has."""
+    def refuse(
+        self, pod_uid: str, knob: Knob, target: str, cause: str, code: int | None = 0
+    ) -> None:
+        """Add a refusal, unless an earlier attempt has. `code` is its errno, if it has one."""
+        if code in (errno.EPERM, errno.EACCES, errno.EROFS):
+            self.denied.add(pod_uid)
         if (refusal := Refusal(pod_uid, knob, target, cause)) not in self.refusals:
             self.refusals.append(refusal)

@@ -1,4 +1,4 @@
-"""What can be set on a thread. A new knob is a `ThreadKnob` here, and its name in `Knob`."""
+"""What can be set on a thread. Each knob is a `ThreadKnob`, listed in `THREAD_KNOBS`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection

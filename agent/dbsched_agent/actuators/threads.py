@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Mapping
 from contextlib import suppress
+from errno import EPERM
 from typing import NamedTuple
 
 from dbsched_agent.actuators.drift import DriftDetector
@@ -167,7 +168,7 @@ class ThreadWriter:
             cause = f"someone else has set it to {knob.format(baseline)}"
         else:
             return goal
-        _refuse(record, cause, report)
+        _refuse(record, cause, report, 0 if self._kernel.may_lift else EPERM)
         return baseline
 
     def _take(self, steps: list[_Step], report: Report) -> set[tuple[int, Knob]]:
@@ -196,10 +197,10 @@ class ThreadWriter:
             except procfs.GONE:
                 pass
             except OSError as error:
-                _refuse(record, f"the kernel said: {error.strerror}", report)
+                _refuse(record, f"the kernel said: {error.strerror}", report, error.errno)
             failed.add(record.key)
         return failed
 
 
-def _refuse(record: ThreadRecord, cause: str, report: Report) -> None:
-    report.refuse(record.pod_uid, record.knob, str(record.tid), cause)
+def _refuse(record: ThreadRecord, cause: str, report: Report, code: int | None = 0) -> None:
+    report.refuse(record.pod_uid, record.knob, str(record.tid), cause, code)

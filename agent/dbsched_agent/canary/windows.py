@@ -4,9 +4,11 @@ A window never mixes two revisions in force, or two ways of classing the work. I
 what the window had counted is dropped, and counting resumes once the node has settled.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from math import inf, isnan
 from typing import NamedTuple
+
+import numpy as np
 
 from dbsched_agent.accounting.amounts import (
     Amounts,
@@ -42,7 +44,7 @@ class Windows:
         self._settled_s = -inf
         self._counting = False
         self._undecided: bool | None = None
-        """Of the model that has been in force since the last tick, if there is one."""
+        """Whether the model in force failed to decide at the last tick; None under `rules`."""
         self._clear()
 
     def update(self, result: TickResult, sample: Sample | None) -> Window | None:
@@ -67,7 +69,7 @@ class Windows:
             self._settled_s = time_s + SETTLING * spec.window_s - 0.5
         self._terms, self._start_s = terms, start_s
         self._undecided = None if in_force.model == NO_MODEL else in_force.undecided
-        # The upper bound holds a clock that was set back to one settling time.
+        # If the clock is set back, wait for at most one window.
         self._counting = not 0 < self._settled_s - time_s <= spec.window_s
         return window
 
@@ -77,10 +79,15 @@ class Windows:
         self._sources: dict[tuple[str, WorkClass], str] = {}
         self._stopped: set[str] = set()
         self._undecided_s: float | None = None
+        self._starved_s = defaultdict[tuple[str, str, int], float](float)
 
     def _add(self, result: TickResult, sample: Sample) -> None:
         self._totals.add(sample)
         self._sources |= sample.sources
+        # Pods of one row that starve together must not count the same second twice.
+        starved = np.argwhere(sample.amounts[..., Measure.STARVED_S] > 0).tolist()
+        for key in {(*_row_of(sample.pods[pod]), rank) for pod, rank in starved}:
+            self._starved_s[key] += sample.length_s
         if self._undecided is not None:
             self._undecided_s = (self._undecided_s or 0.0) + self._undecided * sample.length_s
         for pod, why in sample.discarded.items():
@@ -119,7 +126,7 @@ class Windows:
                 stale=row[Measure.STALE] > 0,
                 cpu_s=known(row[Measure.CPU_S]) or 0.0,
                 wait_s=known(row[Measure.WAIT_S]),
-                starved_s=known(min(row[Measure.STARVED_S], self._totals.length_s)) or 0.0,
+                starved_s=known(self._starved_s[database, role, work_class.rank]) or 0.0,
                 lock_wait_s=known(row[Measure.LOCK_WAIT_S]),
                 io_wait_s=known(row[Measure.IO_WAIT_S]),
             )

@@ -20,10 +20,9 @@ from dbsched_control.snapshot import Snapshot
 
 
 class Runner:
-    """Decides for the pods that the revision enforces, as if the others were fixed.
+    """Plans for the enforced pods, as if the others were fixed.
 
-    What would be done to the others takes a second runner, which believes that it is obeyed. Where
-    no pod is enforced, this one does.
+    If only some are enforced, a second runner previews all of them. If none is, this one does.
     """
 
     def __init__(self, revision: Resolved, sensor: Sensor, engines: EnginePool) -> None:
@@ -59,6 +58,7 @@ class Runner:
         self._enforced, self._held_off = frozenset(wanted - held_off), held_off
         if self._enforced and len(wanted) < len(pods):
             self._preview = self._preview or Runner(self.revision, self._sensor, self._engines)
+            self._preview.revision = self.revision
             self._preview.configure(pods, held_off, writes=False)
         else:
             self._preview = None

@@ -46,7 +46,7 @@ class Selector:
         self.trial: Candidate | None = None
         """The terms on which `candidate` is held."""
         self.arm = Arm.STABLE
-        self.whole_revision: str | None = None
+        self.revision_with_model: str | None = None
         """The last stable revision that ran with its own model."""
         self.abandoned: Abandoned | None = None
         self.problems: list[Problem] = []
@@ -80,7 +80,7 @@ class Selector:
         spare = {each.revision.revision: each for each in (self.candidate, self.stable) if each}
         self.stable, self.candidate, self.trial, self.arm = None, None, None, Arm.STABLE
         if spec is None:
-            self.whole_revision = None
+            self.revision_with_model = None
             return
         self.stable = self._runner(spec.stable, self._stable_model(spec.stable, last_good), spare)
         writing = {self.stable: writes}
@@ -124,10 +124,10 @@ class Selector:
         return runner
 
     def _stable_model(self, policy: Resolved, last_good: Loaded) -> Loaded:
-        """Its entries never wait for its model: one of them may have just been switched off."""
+        """New entries apply at once, with the last good model, since the edit may disable one."""
         match self._models.get(policy.model_digest):
             case Loaded() as loaded:
-                self.whole_revision = policy.revision
+                self.revision_with_model = policy.revision
                 return loaded
             case Refused(cause):
                 self._model_problem("ModelRefused", f"{cause}; {last_good.name} keeps running")

@@ -49,7 +49,7 @@ class StatusWriter:
 
         candidate, modes = result.candidate and result.candidate.revision, _modes(result)
         summary = (
-            (inputs.schedule_uid, inputs.generation, result.whole_revision, candidate, modes),
+            (inputs.schedule_uid, inputs.generation, result.revision_with_model, candidate, modes),
             (self._fallback, result.abandoned, result.off_switches),
             {(problem.reason, problem.pod) for problem in result.problems},
         )
@@ -60,7 +60,7 @@ class StatusWriter:
             heartbeat=datetime.fromtimestamp(int(result.time_s), UTC),
             observed_generation=inputs.generation,
             version=VERSION,
-            stable_revision=result.whole_revision,
+            stable_revision=result.revision_with_model,
             candidate_revision=candidate,
             databases=tuple(
                 DatabasePods(name=name, pods=pods, mode=mode)

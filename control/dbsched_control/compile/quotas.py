@@ -52,7 +52,7 @@ def _whole_grains(cores: float) -> float:
 
 
 def divide_cap(cores: float, groups: Iterable[Group]) -> dict[str, float]:
-    """A pod's cap as quotas by container id: equal, but that what one has no use for is passed on.
+    """A pod's cap as quotas by container id: equal, and what one cannot use goes to the others.
 
     The pod's own cgroup cannot take the cap, since on v1 its next container could not start.
     """

@@ -1,4 +1,4 @@
-"""The promises of docs/safety.md, kept whatever a policy asks for."""
+"""Promises 2 and 3 of docs/safety.md and priority inheritance, kept whatever a policy asks for."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

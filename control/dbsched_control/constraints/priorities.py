@@ -23,13 +23,12 @@ _NORMAL = PriorityLevel.NORMAL
 
 
 class Priorities(NamedTuple):
-    """Of the tasks that may be moved, but for `by_thread`."""
+    """`by_thread` covers every task, and the other fields only the movable ones, in `rows`."""
 
     by_thread: ByThread
-    """The level of every task."""
     rows: Ints
     confinable: Bools
-    """It is demoted, and holds up nothing that may run anywhere."""
+    """Demoted, and blocks no task that may run on any CPU."""
     boosted: Bools
     """Its floor lifts it."""
     inherited: Bools

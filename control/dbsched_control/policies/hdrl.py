@@ -118,5 +118,7 @@ def _bounded(answer: Correction, classes: ClassSignals, vertex_rank: Ints) -> Co
         if any(MOVES[move, rank] < 0 for rank in classes.breached):
             move = 0
         cap = np.minimum(cap, 0)
+        in_breach = np.isin(vertex_rank, list(classes.breached))
+        priority = np.where(in_breach, np.maximum(priority, 0), priority)
         may_lift &= vertex_rank <= min(classes.breached)
     return Correction(move, share, cap, np.where(may_lift, priority, np.minimum(priority, 0)))

@@ -76,9 +76,9 @@ class Claims:
             if claim:
                 claim.group = group
                 claim.symptoms = claim.symptoms.toward(latest, SMOOTHING**stats.elapsed_s)
-            if claim and claim.lifted and key in self._resting:
-                if not (at_risk and claim.control.better_than(claim.symptoms)):
-                    self._claims[key] = claim
+            if key in self._resting:
+                if not (claim and at_risk and claim.control.better_than(claim.symptoms)):
+                    self._claims |= {key: claim} if claim else {}
                     continue
                 # It got worse when the cap was lifted, so the cap was helping after all.
                 self._resting.release(key)

@@ -54,9 +54,9 @@ def end_round(state: AnalysisState, now_s: float) -> None:
 def without_traffic(state: AnalysisState, traffic: Traffic) -> list[str]:
     """What the step is waiting to see some traffic of."""
     gone = [
-        c.work
-        for c in state.targets
-        if c.coverage is not Coverage.JUDGED and c.work not in traffic.shares
+        target.work
+        for target in state.targets
+        if target.coverage is not Coverage.JUDGED and target.work not in traffic.shares
     ]
     return [*map(str, gone), *traffic.lacking(target.work for target in state.targets)]
 

@@ -12,7 +12,7 @@ from dbsched_training.twin.core.world import World
 from dbsched_training.twin.scenario import Scenario
 
 _POLICIES = {"other": core.SCHED_OTHER, "batch": core.SCHED_BATCH, "idle": core.SCHED_IDLE}
-_RUNGS = {level: (each.weight, _POLICIES[each.policy]) for level, each in ATTRIBUTES.items()}
+_LEVELS = {level: (each.weight, _POLICIES[each.policy]) for level, each in ATTRIBUTES.items()}
 _LEAST_QUOTA_CORES = 0.01
 
 
@@ -62,10 +62,11 @@ class Settings:
         weights[:], policies[:], affinities[:] = core.NORMAL_WEIGHT, core.SCHED_OTHER, core.ANY_CPU
         generations, pods, watched = tasks["generation"], tasks["pod"], world.pods["watched"]
         watched[:] = False
-        for tid, (level, cpus, _) in plan.threads.items():
+        for tid, setting in plan.threads.items():
+            level, cpus = setting.level, setting.cpus
             index, generation = divmod(tid, core.TID_STRIDE)
             if generations[index] == generation:
-                weights[index], policies[index] = _RUNGS[level]
+                weights[index], policies[index] = _LEVELS[level]
                 watched[pods[index]] = True
                 if cpus is not None:
                     affinities[index] = _mask(cpus, self._cores)
