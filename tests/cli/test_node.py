@@ -73,7 +73,9 @@ def test_explain_matches_the_kernel_and_stop_and_rollback_return_once_it_is_rest
             return (str(shop.baseline), now) in weights and written[-1:] == [now]
 
         shop.until(agrees, "explain to agree with the kernel")
-        assert re.search("in force(?s:.*)weight +the pod", site.dbsched("explain", "etl").stdout)
+        assert re.search(
+            r"in force(?s:.*)the pod +weight: \d+ -> \d+", site.dbsched("explain", "etl").stdout
+        )
         site.dbsched(*undo)
         assert etl_weight(shop) == shop.baseline
         site.dbsched(*redo)
