@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 
 LOGIN = {"username": b"monitor", "password": b"swordfish"}
 ENDLESS = "SELECT sum(sipHash64(number)) FROM numbers_mt(1e14)"
+KILL = "KILL QUERY WHERE query_kind != 'KillQuery' AND query LIKE '%numbers_mt%'"
 
 
 @pytest.fixture(scope="module")
@@ -51,9 +52,9 @@ async def running(server, query=ENDLESS, **settings):
         yield
     finally:
         while not task.done():
-            await run(
-                server, "KILL QUERY WHERE query_kind != 'KillQuery' AND query LIKE '%numbers_mt%'"
-            )
+            # The query may have ended already, and newer servers call that an error.
+            with suppress(AssertionError):
+                await run(server, KILL)
             await asyncio.wait([task], timeout=1)
         await asyncio.gather(task, return_exceptions=True)
 
