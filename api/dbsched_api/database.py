@@ -51,6 +51,11 @@ class Engine(StrEnum):
     GENERIC = "generic"
 
 
+class SlowStatements(StrEnum):
+    YIELD = "Yield"
+    IGNORE = "Ignore"
+
+
 class Tls(Spec):
     """How the connection is encrypted."""
 
@@ -99,9 +104,18 @@ class Rule(Spec):
     """The process's name, of which the kernel keeps 15 bytes."""
     cpu_time_over: Annotated[Duration, duration_between("1ms", "24h")] | None = None
     """The CPU time of one statement. Time spent waiting never counts."""
+    tags: Annotated[dict[str, Text], Field(min_length=1, max_length=8)] | None = None
+    """Tags in the statement's comments, as sqlcommenter and marginalia write them."""
+    query_id: Annotated[str, matching("^-?[0-9]{1,19}$", 20, "must be a whole number")] | None = (
+        None
+    )
+    """The statement's shape, as dbsched and the server print it. Put it in quotes."""
 
     checks = (
-        any_of("user", "database", "application", "thread_name", "process_name", "cpu_time_over"),
+        any_of(
+            *("user", "database", "application", "thread_name", "process_name"),
+            *("cpu_time_over", "tags", "query_id"),
+        ),
     )
 
     @property
@@ -117,7 +131,12 @@ class Rule(Spec):
 
     @property
     def needs_sessions(self) -> bool:
-        return bool(self.user or self.database or self.application or self.cpu_time_over)
+        return bool(self.user or self.database or self.application or self.by_statement)
+
+    @property
+    def by_statement(self) -> bool:
+        """Whether it classes one statement, and not a whole session."""
+        return bool(self.cpu_time_over or self.tags or self.query_id)
 
 
 class Objective(Spec):
@@ -207,6 +226,12 @@ class Database(Spec):
     """Opts in to raising a CPU limit that throttles latency-bound work."""
     numa_locality: StrictBool = False
     """Opts in to keeping each container on the CPUs next to its memory."""
+    slow_statements: SlowStatements = SlowStatements.YIELD
+    """Whether a statement that has used more CPU than its class's SLO is olap until it ends."""
+    short_slices: StrictBool = True
+    """Whether latency-bound threads get short time slices while other work makes them wait."""
+    request_per_thread: StrictBool = False
+    """For a generic pod whose threads each serve one request at a time: measure its latency."""
 
     checks = (
         Check(

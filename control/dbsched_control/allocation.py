@@ -1,6 +1,6 @@
 """What a policy asks for. The constraints decide how much of it is granted."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -38,6 +38,10 @@ class Allocation:
     demote_below: Mapping[str, int]
     """By container id: the rank of a class to which all less urgent threads yield. It is a rule,
     and not a list of threads, so that it still holds when one changes class between ticks."""
+    statements_below: Mapping[str, int] = field(default_factory=dict)
+    """The same for a thread whose class is that of its running statement."""
+    short_slices: Collection[str] = ()
+    """The ids of the containers whose latency-bound threads get short time slices."""
     priority_offsets: ByThread = field(default_factory=ByThread)
     """Priority levels, up or down from where that rule puts a thread."""
     fallback: Fallback | None = None

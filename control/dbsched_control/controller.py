@@ -1,7 +1,5 @@
 """The control pipeline: Snapshot, Signals, Policy, Allocation, constraints, compile, Plan."""
 
-from dataclasses import replace
-
 from dbsched_api.classes import CLASSES
 from dbsched_control.allocation import Allocation
 from dbsched_control.compile import Compiler
@@ -62,7 +60,7 @@ class Controller:
         signals, allocation, plan = self._last
         priorities = self._constraints.priorities(snapshot, signals, allocation)
         self._feedback = self._feedback._replace(levels=priorities.by_thread)
-        return replace(plan, threads=self._compiler.threads(snapshot, priorities))
+        return self._compiler.with_threads(plan, snapshot, signals, priorities)
 
 
 def _fallback(signals: Signals, allocation: Allocation) -> Fallback | None:

@@ -1,11 +1,14 @@
 """What one tick decides: the settings that should be in force, and why."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Literal, NamedTuple
 
 from dbsched_api.classes import WorkClass
+
+SHORT_SLICE_S = 0.0003
+"""EEVDF lets a thread that wakes preempt one with a longer slice. Its share stays the same."""
 
 
 class PriorityLevel(IntEnum):
@@ -62,6 +65,10 @@ class Reason(StrEnum):
     """The container's own CPU limit was holding back urgent work."""
     LOCALITY = "Locality"
     """To keep it next to its memory."""
+    WAKE_UP = "WakeUp"
+    """It is latency-bound, and waited behind other work when it woke."""
+    MONITORING = "Monitoring"
+    """It serves the agent's own session, on a server too crowded to answer in time."""
 
 
 class Setting(NamedTuple):
@@ -85,6 +92,24 @@ class ThreadSetting(NamedTuple):
     cpus: tuple[int, ...] | None
     """Its affinity; None leaves it as it was."""
     reason: Reason
+    short_slice: bool = False
+
+
+class Work(NamedTuple):
+    """What a thread's setting depends on, apart from who waits for it."""
+
+    rank: int
+    demotion_limit: int
+    by_statement: bool
+
+
+class StandingOrder(NamedTuple):
+    """What a container's threads get between ticks, as their statements turn slow and end."""
+
+    settings: Mapping[Work, ThreadSetting]
+    """Any other work is left at its baseline."""
+    inheriting: Collection[int] = ()
+    """The threads that block urgent work, or just have. They keep what the plan gives them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +124,8 @@ class Plan:
     """By container id; the reason is always `Reason.LOCALITY`."""
     threads: Mapping[int, ThreadSetting] = field(default_factory=dict)
     """By tid."""
+    standing: Mapping[str, StandingOrder] = field(default_factory=dict, compare=False)
+    """By container id. An order changes nothing until a statement calls for it."""
 
 
 class Fallback(StrEnum):

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import lru_cache
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -85,6 +85,36 @@ class Latency:
     age_s: float
 
 
+class Statement(NamedTuple):
+    """A running statement that has another class than its session, as a slow one has."""
+
+    cpu_s: float
+    """So far, with that of its parallel workers."""
+    expected_s: float
+    """The mean of its shape's recent runs; NaN for a new shape."""
+
+
+class Split(NamedTuple):
+    """How the CPU of a session divides, if it has lately run such statements among its own."""
+
+    own_rank: int
+    own_cores: float
+    own_wait_cores: float
+    statement_rank: int
+    """The class of all the rest of its usage and wait."""
+    worker_cores: float = 0.0
+    """Used by parallel workers that have ended since."""
+
+
+class Statements(NamedTuple):
+    """What the statement sensor sees in one pod. Its mappings are by tid."""
+
+    brief_per_s: float
+    """Latency-bound operations with no slow statement in them: what yielding is for."""
+    running: Mapping[int, Statement] = {}
+    splits: Mapping[int, Split] = {}
+
+
 @dataclass(frozen=True, slots=True)
 class Pod:
     """A managed pod."""
@@ -106,6 +136,12 @@ class Pod:
     """Watched, but left at its baseline: its entry is in Shadow, or a person has stepped in."""
     weight_is_request: bool = False
     """The kubelet reports its weight as its CPU request, so more would keep pods off the node."""
+    statements: Statements | None = None
+    """None where no statement is classed apart from its session."""
+    short_slices: bool = False
+    """Its entry allows them, and the kernel has them."""
+    monitor_tid: int | None = None
+    """The thread that serves the agent's own session."""
     entry: str = field(kw_only=True)
     """The name of its database entry, whose pods share their floors."""
 
@@ -172,6 +208,11 @@ class Tasks:
 
     def __len__(self) -> int:
         return len(self.tid)
+
+    def rows(self, tids: Collection[int]) -> Ints:
+        """Where each of these threads is, or -1."""
+        wanted = np.fromiter(tids, np.int64, len(tids))
+        return align(self.tid, np.arange(len(self)), wanted, np.full(len(wanted), -1))
 
     @classmethod
     def of(cls, **columns: Any) -> Self:

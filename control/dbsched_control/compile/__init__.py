@@ -1,13 +1,21 @@
 """From what was granted to settings that the kernel takes, and that seldom change."""
 
+from dataclasses import replace
+
 from dbsched_control.compile.limits import LimitTracker
 from dbsched_control.compile.locality import Locality
 from dbsched_control.compile.quotas import Raises, divide_cap
-from dbsched_control.compile.threads import confinement, thread_settings
+from dbsched_control.compile.slices import Slices
+from dbsched_control.compile.threads import (
+    confinement,
+    monitor_settings,
+    standing_orders,
+    thread_settings,
+)
 from dbsched_control.compile.weights import DeadBand
 from dbsched_control.constraints import Grant
 from dbsched_control.constraints.priorities import Priorities
-from dbsched_control.plan import Cap, Fallback, Limit, Plan, Reason, Setting, ThreadSetting
+from dbsched_control.plan import Cap, Fallback, Limit, Plan, Reason, Setting
 from dbsched_control.signals import Signals
 from dbsched_control.snapshot import Snapshot
 
@@ -20,7 +28,7 @@ _WEIGHT_REASONS: dict[Fallback | None, Reason] = {
 class Compiler:
     def __init__(self) -> None:
         self._dead_band, self._raises, self._locality = DeadBand(), Raises(), Locality()
-        self._limits = LimitTracker()
+        self._limits, self._slices = LimitTracker(), Slices()
         self._confined_to: dict[str, tuple[int, ...]] = {}
         self.limits: dict[str, Limit] = {}
 
@@ -47,9 +55,16 @@ class Compiler:
             weights={uid: Setting(weight, reason) for uid, weight in weights.items()},
             quotas=capped | raised,
             cpusets=cpusets,
-            threads=self.threads(snapshot, grant.priorities),
         )
-        return plan, caps
+        return self.with_threads(plan, snapshot, signals, grant.priorities), caps
 
-    def threads(self, snapshot: Snapshot, priorities: Priorities) -> dict[int, ThreadSetting]:
-        return thread_settings(snapshot, priorities, self._confined_to)
+    def with_threads(
+        self, plan: Plan, snapshot: Snapshot, signals: Signals, priorities: Priorities
+    ) -> Plan:
+        sliced = self._slices.assign(snapshot, priorities)
+        threads = thread_settings(snapshot, priorities, self._confined_to, sliced)
+        return replace(
+            plan,
+            threads=threads | monitor_settings(snapshot, signals),
+            standing=standing_orders(snapshot, priorities, self._confined_to),
+        )

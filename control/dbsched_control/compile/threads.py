@@ -1,32 +1,64 @@
-"""Thread settings: a priority level, and under a CPU limit the CPUs that demoted threads get."""
+"""Thread settings: a priority level, a slice, and under a CPU limit the CPUs for those demoted."""
 
 import zlib
 from collections.abc import Mapping
 
 import numpy as np
 
-from dbsched_control.constraints.priorities import Priorities
-from dbsched_control.plan import PriorityLevel, Reason, Setting, ThreadSetting
+from dbsched_control.compile.slices import may_have_slices
+from dbsched_control.constraints.priorities import KINDS, Placement, Priorities
+from dbsched_control.plan import PriorityLevel, Reason, Setting, StandingOrder, ThreadSetting, Work
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
-from dbsched_control.snapshot import Snapshot
+from dbsched_control.snapshot import Bools, Snapshot
 
 Cpus = tuple[int, ...]
 _REASONS = (Reason.YIELD, Reason.FLOOR, Reason.INHERITANCE)
+_SLICE_ONLY = ThreadSetting(PriorityLevel.NORMAL, None, Reason.WAKE_UP, short_slice=True)
+_MONITOR = ThreadSetting(PriorityLevel.HIGHEST, None, Reason.MONITORING)
 
 
 def thread_settings(
-    snapshot: Snapshot, priorities: Priorities, confined_to: Mapping[str, Cpus]
+    snapshot: Snapshot, priorities: Priorities, confined_to: Mapping[str, Cpus], sliced: Bools
 ) -> dict[int, ThreadSetting]:
     """By tid, for all threads that are not to be left as they are."""
-    tasks, rows, settings = snapshot.tasks, priorities.rows, {}
-    reasons = np.where(priorities.inherited, 2, priorities.boosted)
-    levels = priorities.by_thread.values[rows]
-    columns = tasks.tid[rows], levels, tasks.container[rows], priorities.confinable, reasons
-    for tid, level, index, confinable, reason in zip(*(c.tolist() for c in columns), strict=True):
-        cpus = confined_to.get(snapshot.containers[index].id) if confinable else None
+    by_row = _settings(snapshot, priorities.tasks, confined_to, sliced)
+    return dict(zip(priorities.tids[list(by_row)].tolist(), by_row.values(), strict=True))
+
+
+def standing_orders(
+    snapshot: Snapshot, priorities: Priorities, confined_to: Mapping[str, Cpus]
+) -> dict[str, StandingOrder]:
+    kinds, by_container = priorities.kinds, dict[int, dict[Work, ThreadSetting]]()
+    sliced = may_have_slices(kinds, priorities)
+    for row, setting in _settings(snapshot, kinds, confined_to, sliced).items():
+        by_container.setdefault(int(kinds.container[row]), {})[KINDS[row % len(KINDS)]] = setting
+    return {
+        snapshot.containers[index].id: StandingOrder(settings, priorities.inheriting)
+        for index, settings in by_container.items()
+    }
+
+
+def monitor_settings(snapshot: Snapshot, signals: Signals) -> dict[int, ThreadSetting]:
+    """Lock chains are most needed just when hundreds of sessions would crowd ours out."""
+    crowded = {each.groups[0].pod.uid for each in signals.contention.values() if each.crowded}
+    tids = [pod.monitor_tid or 0 for pod in snapshot.pods if pod.uid in crowded and pod.may_change]
+    rows = snapshot.tasks.rows(tids).tolist()
+    return {tid: _MONITOR for tid, row in zip(tids, rows, strict=True) if row >= 0}
+
+
+def _settings(
+    snapshot: Snapshot, placed: Placement, confined_to: Mapping[str, Cpus], sliced: Bools
+) -> dict[int, ThreadSetting]:
+    """By row."""
+    settings = dict.fromkeys(sliced.nonzero()[0].tolist(), _SLICE_ONLY)
+    reasons = np.where(placed.inherited, 2, placed.boosted)
+    rows = (placed.level | placed.confinable | reasons).nonzero()[0]
+    columns = (each[rows].tolist() for each in (placed.level, placed.container, reasons, sliced))
+    for row, level, index, reason, short in zip(rows.tolist(), *columns, strict=True):
+        cpus = confined_to.get(snapshot.containers[index].id) if placed.confinable[row] else None
         if level or cpus or reason:
-            settings[tid] = ThreadSetting(PriorityLevel(level), cpus, _REASONS[reason])
+            settings[row] = ThreadSetting(PriorityLevel(level), cpus, _REASONS[reason], short)
     return settings
 
 
@@ -38,7 +70,7 @@ def confinement(
     Returns those CPUs by container id, and the uids of throttled pods where this cannot help.
     """
     confined_to, cramped = {}, set()
-    for container_id, (groups, waiting_rank, at_risk) in signals.contention.items():
+    for container_id, (groups, waiting_rank, at_risk, *_) in signals.contention.items():
         top, container = groups[0], groups[0].container
         limit = raised[container_id].value if container_id in raised else container.limit_cores
         if not limit:

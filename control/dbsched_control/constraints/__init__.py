@@ -39,7 +39,7 @@ class Constraints:
         priorities = self.priorities(signals.snapshot, signals, allocation)
         if allocation.clipped:
             overrides.add(Override.BOUNDS)
-        if priorities.inherited.any():
+        if priorities.tasks.inherited.any():
             overrides.add(Override.INHERITANCE)
         return Grant(
             budgets=budgets,

@@ -4,13 +4,15 @@ No task goes below the level that its demotion limit allows, and a task that blo
 at least as high as that one.
 """
 
+from collections.abc import Collection
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from dbsched_control.allocation import Allocation, ByThread
 from dbsched_control.hysteresis import Hold
-from dbsched_control.plan import PriorityLevel
+from dbsched_control.plan import PriorityLevel, Work
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
 from dbsched_control.signals.groups import LATENCY_BOUND, RANKS
@@ -20,13 +22,16 @@ INHERIT_FOR_S = 5.0
 """A session that has just blocked urgent work is likely to again, so it keeps its priority."""
 _LATENCY_BOUND = np.array(LATENCY_BOUND)
 _NORMAL = PriorityLevel.NORMAL
+KINDS = [Work(*each) for each in product(RANKS, DemotionLimit, (False, True))]
+_KINDS = np.array(KINDS, np.int64).T
 
 
-class Priorities(NamedTuple):
-    """`by_thread` covers every task, and the other fields only the movable ones, in `rows`."""
+class Placement(NamedTuple):
+    """Columns, with a row for each thread or for each kind of work that a container may have."""
 
-    by_thread: ByThread
-    rows: Ints
+    container: Ints
+    rank: Ints
+    level: Ints
     confinable: Bools
     """Demoted, and blocks no task that may run on any CPU."""
     boosted: Bools
@@ -34,16 +39,34 @@ class Priorities(NamedTuple):
     inherited: Bools
 
 
+class Priorities(NamedTuple):
+    tids: Ints
+    tasks: Placement
+    kinds: Placement
+    """All of `KINDS`, for each container at work whose statements are classed by themselves."""
+    inheriting: Collection[int]
+    short_slices: Bools
+    """By container."""
+
+    @property
+    def by_thread(self) -> ByThread:
+        return ByThread(self.tids, self.tasks.level)
+
+
 def movable(snapshot: Snapshot, signals: Signals) -> Bools:
     """The tasks whose priority may be changed at all: less urgent than other work beside them."""
+    tasks = snapshot.tasks
+    return _movable(snapshot, signals, tasks.container, tasks.rank, tasks.demotion_limit)
+
+
+def _movable(snapshot: Snapshot, signals: Signals, index: Ints, rank: Ints, limit: Ints) -> Bools:
     top_ranks = []
     for container in snapshot.containers:
         pod, contention = snapshot.pods[container.pod], signals.contention.get(container.id)
         allowed = pod.may_change and pod.visibility is not Visibility.BLIND
         top_ranks.append(contention.groups[0].rank if contention and allowed else NO_RANK)
-    tasks = snapshot.tasks
-    less_urgent: Bools = tasks.rank > np.array(top_ranks, np.int64)[tasks.container]
-    return less_urgent & (tasks.demotion_limit > DemotionLimit.FIXED)
+    less_urgent: Bools = rank > np.array(top_ranks, np.int64)[index]
+    return less_urgent & (limit > DemotionLimit.FIXED)
 
 
 class PriorityConstraints:
@@ -53,26 +76,42 @@ class PriorityConstraints:
         self._recent_blockers = Hold[int](INHERIT_FOR_S)
 
     def __call__(self, snapshot: Snapshot, signals: Signals, allocation: Allocation) -> Priorities:
-        tasks, rows = snapshot.tasks, movable(snapshot, signals).nonzero()[0]
+        tasks, containers = snapshot.tasks, snapshot.containers
         self._recent_blockers.advance(snapshot.time_s)
-        levels, confinable = np.zeros(len(tasks), np.int64), np.zeros(len(tasks), np.bool_)
-        if not len(rows):
-            none = confinable[rows]
-            return Priorities(ByThread(tasks.tid, levels), rows, none, none, none)
-        container, rank = tasks.container[rows], tasks.rank[rows]
-        favoured = [allocation.demote_below.get(each.id, NO_RANK) for each in snapshot.containers]
+        pods = [snapshot.pods[each.pod] for each in containers]
+        sensed = [
+            index
+            for index, (pod, container) in enumerate(zip(pods, containers, strict=True))
+            if pod.statements and container.id in signals.contention
+        ]
+        running = [tid for pod in snapshot.pods if pod.statements for tid in pod.statements.running]
+        # The kinds of work go through the same constraints as the tasks, as if they were tasks.
+        actual = tasks.container, tasks.rank, tasks.demotion_limit, np.isin(tasks.tid, running)
+        possible = np.repeat(np.array(sensed, np.int64), len(KINDS)), *np.tile(_KINDS, len(sensed))
+        offsets = allocation.priority_offsets.of(tasks.tid), np.zeros_like(possible[0])
+        pairs = *zip(actual, possible, strict=True), offsets
+        columns = (np.concatenate(pair, dtype=np.int64) for pair in pairs)
+        both = _place(snapshot, signals, allocation, *columns)
+        placed = Placement._make(column[: len(tasks)] for column in both)
+        kinds = Placement._make(column[len(tasks) :] for column in both)
 
-        lowest = _lowest_levels(snapshot, rows)
-        asked = np.where(rank > np.array(favoured)[container], lowest, _NORMAL)
-        asked = np.clip(asked + allocation.priority_offsets.of(tasks.tid)[rows], lowest, _NORMAL)
-        least = lowest + _floor_boosts(snapshot, signals)[container, rank]
-        levels[rows] = granted = np.minimum(np.maximum(asked, least), PriorityLevel.HIGHEST)
-        confinable[rows] = asked < _NORMAL
-
-        _lift_possible_holders(snapshot, rows, levels)
-        self._inherit(snapshot, levels, confinable)
-        by_thread, inherited = ByThread(tasks.tid, levels), levels[rows] > granted
-        return Priorities(by_thread, rows, confinable[rows], granted > asked, inherited)
+        granted, may_move = placed.level.copy(), movable(snapshot, signals)
+        if may_move.any():
+            _lift_possible_holders(snapshot, placed.level)
+            self._inherit(snapshot, placed.level, placed.confinable)
+            # What may not be moved has only passed its waiter's level on.
+            placed.level[~may_move] = _NORMAL
+        short_slices = [
+            pod.short_slices and pod.may_change and container.id in allocation.short_slices
+            for pod, container in zip(pods, containers, strict=True)
+        ]
+        return Priorities(
+            tids=tasks.tid,
+            tasks=placed._replace(inherited=placed.level > granted),
+            kinds=kinds,
+            inheriting=frozenset(self._recent_blockers.keys()),
+            short_slices=np.array(short_slices, np.bool_),
+        )
 
     def _inherit(self, snapshot: Snapshot, levels: Ints, confinable: Bools) -> None:
         """Pass each waiter's level, and its freedom of CPUs, down to the end of its chain."""
@@ -105,16 +144,38 @@ class PriorityConstraints:
                 self._recent_blockers.renew(int(tasks.tid[blocker]))
 
 
-def _lift_possible_holders(snapshot: Snapshot, rows: Ints, levels: Ints) -> None:
+def _place(
+    snapshot: Snapshot, signals: Signals, allocation: Allocation, *columns: Ints
+) -> Placement:
+    """The level that a policy asks for, within its demotion limit and above its floor."""
+    container, rank, limit, by_statement, offset = columns
+    may_move = _movable(snapshot, signals, container, rank, limit)
+    if not may_move.any():
+        return Placement(container, rank, np.zeros_like(rank), may_move, may_move, may_move)
+    favoured = [
+        [below.get(each.id, NO_RANK) for each in snapshot.containers]
+        for below in (allocation.demote_below, allocation.statements_below)
+    ]
+    lowest = np.where(may_move, _lowest_levels(snapshot, container, rank, limit), _NORMAL)
+    asked = np.where(rank > np.array(favoured)[by_statement, container], lowest, _NORMAL)
+    asked = np.clip(asked + offset, lowest, _NORMAL)
+    least = lowest + may_move * _floor_boosts(snapshot, signals)[container, rank]
+    level = np.minimum(np.maximum(asked, least), PriorityLevel.HIGHEST)
+    return Placement(
+        container, rank, level, asked < _NORMAL, level > asked, np.zeros_like(may_move)
+    )
+
+
+def _lift_possible_holders(snapshot: Snapshot, levels: Ints) -> None:
     """No view shows who holds a lightweight lock, so lift all who might."""
     tasks = snapshot.tasks
     waiters = (tasks.activity >= Activity.LWLOCK_WAIT).nonzero()[0]
     columns = (each[waiters].tolist() for each in (tasks.container, tasks.rank, tasks.activity))
     for container, rank, activity in set(zip(*columns, strict=True)):
-        suspect = (tasks.container[rows] == container) & (tasks.rank[rows] > rank)
+        suspect = (tasks.container == container) & (tasks.rank > rank)
         if activity == Activity.LOG_WAIT:
-            suspect &= tasks.demotion_limit[rows] == DemotionLimit.WRITER
-        levels[rows[suspect]] = np.maximum(levels[rows[suspect]], _NORMAL)
+            suspect &= tasks.demotion_limit == DemotionLimit.WRITER
+        levels[suspect] = np.maximum(levels[suspect], _NORMAL)
 
 
 def _floor_boosts(snapshot: Snapshot, signals: Signals) -> Ints:
@@ -124,11 +185,10 @@ def _floor_boosts(snapshot: Snapshot, signals: Signals) -> Ints:
     return np.array([[int(boosts.get((entry, rank), 0)) for rank in RANKS] for entry in entries])
 
 
-def _lowest_levels(snapshot: Snapshot, rows: Ints) -> Ints:
-    tasks, pods = snapshot.tasks, snapshot.pods
+def _lowest_levels(snapshot: Snapshot, container: Ints, rank: Ints, limit: Ints) -> Ints:
+    pods = snapshot.pods
     # An idle thread that holds a lock can hold it for ever, unless we can see that it does.
     sees_locks = [pods[each.pod].visibility is Visibility.LOCKS for each in snapshot.containers]
     readers = np.where(sees_locks, PriorityLevel.IDLE, PriorityLevel.NICE_19)
-    is_reader = tasks.demotion_limit[rows] == DemotionLimit.READER
-    lowest = np.where(is_reader, readers[tasks.container[rows]], PriorityLevel.NICE_10)
-    return np.where(_LATENCY_BOUND[tasks.rank[rows]], PriorityLevel.NICE_5, lowest)
+    lowest = np.where(limit == DemotionLimit.READER, readers[container], PriorityLevel.NICE_10)
+    return np.where(_LATENCY_BOUND[rank], PriorityLevel.NICE_5, lowest)

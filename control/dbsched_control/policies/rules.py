@@ -32,7 +32,18 @@ class Rules:
             shares=shares,
             caps={uid: CapRequest(rival.squeeze) for uid, rival in signals.rivals.items()},
             demote_below={key: each.waiting_rank for key, each in signals.contention.items()},
+            statements_below={
+                key: each.groups[0].rank if _has_brief_work(each.groups[0]) else each.waiting_rank
+                for key, each in signals.contention.items()
+            },
+            short_slices={key for key, each in signals.contention.items() if each.delayed},
         )
+
+
+def _has_brief_work(group: Group) -> bool:
+    """Slow statements then yield before anyone has waited, or each new wave would be a spike."""
+    statements = group.pod.statements
+    return group.latency_bound and statements is not None and statements.brief_per_s > 0
 
 
 def _claims_and_shares(signals: Signals) -> tuple[list[float], list[float]]:

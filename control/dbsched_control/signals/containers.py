@@ -1,10 +1,10 @@
 """Contention inside each container: who waits beside whom, and whether its CPU limit hurts."""
 
-from itertools import groupby
+from itertools import compress, groupby
 from typing import NamedTuple
 
 from dbsched_control.hysteresis import BackoffHold, Hold
-from dbsched_control.signals.groups import NOTICEABLE_CORES, RANKS, Group, GroupStats
+from dbsched_control.signals.groups import LATENCY_BOUND, NOTICEABLE_CORES, RANKS, Group, GroupStats
 
 CONTENDED_FOR_S = 300.0
 """Hysteresis, long enough that a report which runs every few minutes is demoted from its start."""
@@ -13,6 +13,10 @@ AT_RISK_ABOVE = 0.75
 AT_RISK_FOR_S = 60.0
 """After the last sign of risk. It doubles each time that the risk soon returns."""
 NO_RANK = len(RANKS)
+OTHER_WORK = 0.25
+"""The share of the node that other work must take before a wait is put down to it."""
+CROWD = 8
+"""Runnable threads for each CPU, at which a session of ours would wait too long for its turn."""
 
 
 class Contention(NamedTuple):
@@ -22,17 +26,23 @@ class Contention(NamedTuple):
     """The most urgent class that has had to wait beside a less urgent one, or `NO_RANK`."""
     limit_at_risk: bool
     """Whether throttling has lately put the SLO of that class, or a more urgent one, at risk."""
+    delayed: bool
+    """Whether its latency-bound work has had to wait while any other kind ran on the node."""
+    crowded: bool
 
 
 class ContentionTracker:
     def __init__(self) -> None:
         self._waiting = Hold[tuple[str, int]](CONTENDED_FOR_S)
         self._at_risk = BackoffHold[str](AT_RISK_FOR_S)
+        self._delayed, self._crowded = Hold[str](CONTENDED_FOR_S), Hold[str](CONTENDED_FOR_S)
 
     def update(self, stats: GroupStats) -> dict[str, Contention]:
-        for hold in (self._waiting, self._at_risk):
+        for hold in (self._waiting, self._at_risk, self._delayed, self._crowded):
             hold.advance(stats.snapshot.time_s)
         found = {}
+        urgent_cores = sum(compress(stats.usage_cores, LATENCY_BOUND))
+        others_run = stats.snapshot.busy_cores - urgent_cores > OTHER_WORK * stats.snapshot.cores
         live = (group for group in stats.groups if group.live)
         for container_id, members in groupby(live, lambda group: group.container.id):
             groups = list(members)
@@ -40,7 +50,14 @@ class ContentionTracker:
             at_risk = any(_at_risk(group) for group in groups if group.rank <= waiting_rank)
             if at_risk and groups[0].throttled and groups[0].container.limit_cores:
                 self._at_risk.renew(container_id)
-            found[container_id] = Contention(groups, waiting_rank, container_id in self._at_risk)
+            waits = groups[0].latency_bound and groups[0].waits_for_cpu
+            if others_run and (waits or container_id in self._delayed):
+                self._delayed.renew(container_id)
+            if sum(group.wait_cores for group in groups) > CROWD * len(groups[0].container.cpus):
+                self._crowded.renew(container_id)
+            holds = self._at_risk, self._delayed, self._crowded
+            held = (container_id in hold for hold in holds)
+            found[container_id] = Contention(groups, waiting_rank, *held)
         return found
 
     def _waiting_rank(self, groups: list[Group]) -> int:

@@ -229,6 +229,19 @@ spec:
                                 maxLength: 32
                                 type: string
                                 description: The CPU time of one statement. Time spent waiting never counts.
+                              tags:
+                                additionalProperties:
+                                  maxLength: 128
+                                  minLength: 1
+                                  type: string
+                                maxProperties: 8
+                                minProperties: 1
+                                type: object
+                                description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
+                              queryId:
+                                maxLength: 20
+                                type: string
+                                description: The statement's shape, as dbsched and the server print it. Put it in quotes.
                             required:
                             - class
                             type: object
@@ -342,6 +355,18 @@ spec:
                           type: object
                         numaLocality:
                           description: Opts in to keeping each container on the CPUs next to its memory.
+                          type: boolean
+                        slowStatements:
+                          enum:
+                          - Yield
+                          - Ignore
+                          type: string
+                          description: Whether a statement that has used more CPU than its class's SLO is olap until it ends.
+                        shortSlices:
+                          description: Whether latency-bound threads get short time slices while other work makes them wait.
+                          type: boolean
+                        requestPerThread:
+                          description: 'For a generic pod whose threads each serve one request at a time: measure its latency.'
                           type: boolean
                       required:
                       - name
@@ -533,6 +558,19 @@ spec:
                                     maxLength: 32
                                     type: string
                                     description: The CPU time of one statement. Time spent waiting never counts.
+                                  tags:
+                                    additionalProperties:
+                                      maxLength: 128
+                                      minLength: 1
+                                      type: string
+                                    maxProperties: 8
+                                    minProperties: 1
+                                    type: object
+                                    description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
+                                  queryId:
+                                    maxLength: 20
+                                    type: string
+                                    description: The statement's shape, as dbsched and the server print it. Put it in quotes.
                                 required:
                                 - class
                                 type: object
@@ -646,6 +684,21 @@ spec:
                               type: object
                             numaLocality:
                               description: Opts in to keeping each container on the CPUs next to its memory.
+                              type: boolean
+                            slowStatements:
+                              enum:
+                              - Yield
+                              - Ignore
+                              type: string
+                              description: Whether a statement that has used more CPU than its class's SLO is olap until it
+                                ends.
+                            shortSlices:
+                              description: Whether latency-bound threads get short time slices while other work makes them
+                                wait.
+                              type: boolean
+                            requestPerThread:
+                              description: 'For a generic pod whose threads each serve one request at a time: measure its
+                                latency.'
                               type: boolean
                           required:
                           - name

@@ -319,13 +319,30 @@ spec:
                               rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
                                 \ >= duration('1ms') && duration(self) <= duration('24h')"
                             description: The CPU time of one statement. Time spent waiting never counts.
+                          tags:
+                            additionalProperties:
+                              maxLength: 128
+                              minLength: 1
+                              type: string
+                            maxProperties: 8
+                            minProperties: 1
+                            type: object
+                            description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
+                          queryId:
+                            maxLength: 20
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a whole number
+                              rule: self.matches('^-?[0-9]{1,19}$')
+                            description: The statement's shape, as dbsched and the server print it. Put it in quotes.
                         required:
                         - class
                         type: object
                         x-kubernetes-validations:
-                        - message: set at least one of user, database, application, threadName, processName, cpuTimeOver
+                        - message: set at least one of user, database, application, threadName, processName, cpuTimeOver,
+                            tags, queryId
                           rule: has(self.user) || has(self.database) || has(self.application) || has(self.threadName) || has(self.processName)
-                            || has(self.cpuTimeOver)
+                            || has(self.cpuTimeOver) || has(self.tags) || has(self.queryId)
                       maxItems: 32
                       type: array
                     slo:
@@ -464,6 +481,20 @@ spec:
                       type: object
                     numaLocality:
                       description: Opts in to keeping each container on the CPUs next to its memory.
+                      type: boolean
+                    slowStatements:
+                      enum:
+                      - Yield
+                      - Ignore
+                      type: string
+                      description: Whether a statement that has used more CPU than its class's SLO is olap until it ends.
+                      default: Yield
+                    shortSlices:
+                      description: Whether latency-bound threads get short time slices while other work makes them wait.
+                      type: boolean
+                      default: true
+                    requestPerThread:
+                      description: 'For a generic pod whose threads each serve one request at a time: measure its latency.'
                       type: boolean
                   required:
                   - name
