@@ -327,14 +327,16 @@ spec:
                             maxProperties: 8
                             minProperties: 1
                             type: object
-                            description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
+                            description: Tags in the statement's comments, as sqlcommenter and marginalia write them. All
+                              must match, and * may stand in a value. For postgresql.
                           queryId:
                             maxLength: 20
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a whole number
-                              rule: self.matches('^-?[0-9]{1,19}$')
-                            description: The statement's shape, as dbsched and the server print it. Put it in quotes.
+                            - message: must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0
+                              rule: 'self.matches(''^-?[1-9][0-9]{0,18}$'') && (self.startsWith(''-'') ? size(self) < 20 ||
+                                self <= ''-9223372036854775808'' : size(self) < 19 || self <= ''9223372036854775807'')'
+                            description: The statement's shape, as dbsched and the server print it, in quotes. For postgresql.
                         required:
                         - class
                         type: object
@@ -343,6 +345,8 @@ spec:
                             tags, queryId
                           rule: has(self.user) || has(self.database) || has(self.application) || has(self.threadName) || has(self.processName)
                             || has(self.cpuTimeOver) || has(self.tags) || has(self.queryId)
+                        - message: a key of tags must be 1 to 64 letters, digits and -_./ with no *
+                          rule: '!has(self.tags) || self.tags.all(key, key.matches(''^[-A-Za-z0-9_./]{1,64}$''))'
                       maxItems: 32
                       type: array
                     slo:
@@ -487,12 +491,12 @@ spec:
                       - Yield
                       - Ignore
                       type: string
-                      description: Whether a statement that has used more CPU than its class's SLO is olap until it ends.
-                      default: Yield
+                      description: Under Yield, the default, a statement of an oltp or vector session is olap from when it
+                        has used more CPU than its class's SLO until it ends. Only postgresql is affected.
                     shortSlices:
-                      description: Whether latency-bound threads get short time slices while other work makes them wait.
+                      description: Whether oltp and vector threads get short time slices while other work makes them wait.
+                        True by default. It takes Linux 6.12.
                       type: boolean
-                      default: true
                     requestPerThread:
                       description: 'For a generic pod whose threads each serve one request at a time: measure its latency.'
                       type: boolean
@@ -504,9 +508,13 @@ spec:
                   - class
                   type: object
                   x-kubernetes-validations:
+                  - message: rules can match tags and queryId only for the engine postgresql
+                    rule: self.engine == 'postgresql' || !has(self.rules) || self.rules.all(r, !has(r.tags) && !has(r.queryId))
                   - message: 'milvus and generic have no sessions: rules can match only threadName and processName'
                     rule: self.engine in ['postgresql', 'clickhouse'] || !has(self.rules) || self.rules.all(r, !has(r.user)
                       && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))
+                  - message: 'requestPerThread is only for the engine generic: the others measure their own latency'
+                    rule: self.engine == 'generic' || !has(self.requestPerThread) || !self.requestPerThread
                   - message: latency has two histograms for one class
                     rule: '!has(self.latency) || self.latency.all(a, self.latency.exists_one(b, a.class == b.class))'
                 maxItems: 64

@@ -1,16 +1,18 @@
 """One entry of a policy: which pods are a database, and what their work is."""
 
+import re
 import zlib
 from enum import StrEnum
 from functools import cached_property
 from typing import Annotated, Literal
 
-from pydantic import Field, StrictBool
+from pydantic import AfterValidator, Field, StrictBool
 
 from dbsched_api.base import Check, Spec, any_of
 from dbsched_api.classes import CLASSES, DEFAULT_FLOOR, WorkClass
 from dbsched_api.scalars import (
     Duration,
+    Int64Text,
     Name,
     ObjectName,
     Percent,
@@ -23,6 +25,12 @@ from dbsched_api.scalars import (
 from dbsched_api.selector import Selector
 
 MAX_RULES = 32
+MAX_TAGS = 8
+
+_TAG_KEY = "^[-A-Za-z0-9_./]{1,64}$"
+_NO_CRD_DEFAULT = Field(json_schema_extra=lambda schema: schema.pop("default", None))  # type: ignore[arg-type]
+"""For a field that an earlier release lacks. The CRDs are upgraded first, and the API server would
+add the default to every policy that the old operator reads, which would then refuse them all."""
 
 _PER_SECOND = {
     **dict.fromkeys(("nanoseconds", "nanos", "nsec", "ns"), 1e9),
@@ -87,6 +95,14 @@ class Connection(Spec):
     """How the connection is encrypted."""
 
 
+Tags = Annotated[
+    dict[str, Text],
+    Field(min_length=1, max_length=MAX_TAGS),
+    # The API server sorts keys, and a rule must have the same `key` wherever it was read.
+    AfterValidator(lambda tags: dict(sorted(tags.items()))),
+]
+
+
 class Rule(Spec):
     """Gives a class to the work that meets all of its conditions. In a name, * matches anything."""
 
@@ -104,19 +120,27 @@ class Rule(Spec):
     """The process's name, of which the kernel keeps 15 bytes."""
     cpu_time_over: Annotated[Duration, duration_between("1ms", "24h")] | None = None
     """The CPU time of one statement. Time spent waiting never counts."""
-    tags: Annotated[dict[str, Text], Field(min_length=1, max_length=8)] | None = None
-    """Tags in the statement's comments, as sqlcommenter and marginalia write them."""
-    query_id: Annotated[str, matching("^-?[0-9]{1,19}$", 20, "must be a whole number")] | None = (
-        None
-    )
-    """The statement's shape, as dbsched and the server print it. Put it in quotes."""
+    tags: Tags | None = None
+    """Tags in the statement's comments, as sqlcommenter and marginalia write them. All must match,
+    and * may stand in a value. For postgresql."""
+    query_id: Int64Text | None = None
+    """The statement's shape, as dbsched and the server print it, in quotes. For postgresql."""
 
     checks = (
         any_of(
             *("user", "database", "application", "thread_name", "process_name"),
             *("cpu_time_over", "tags", "query_id"),
         ),
+        Check(
+            "a key of tags must be 1 to 64 letters, digits and -_./ with no *",
+            f"!has(self.tags) || self.tags.all(key, key.matches('{_TAG_KEY}'))",
+            lambda self: all(re.fullmatch(_TAG_KEY, key) for key in self.tags or ()),
+        ),
     )
+
+    def __hash__(self) -> int:
+        """pydantic's own would fail on `tags`, which is a dict."""
+        return hash((self.work_class, self.key))
 
     @property
     def conditions(self) -> str:
@@ -136,7 +160,12 @@ class Rule(Spec):
     @property
     def by_statement(self) -> bool:
         """Whether it classes one statement, and not a whole session."""
-        return bool(self.cpu_time_over or self.tags or self.query_id)
+        return bool(self.cpu_time_over) or self.needs_sensor
+
+    @property
+    def needs_sensor(self) -> bool:
+        """Whether it matches only where the eBPF sensor tells when a statement begins and ends."""
+        return bool(self.tags or self.query_id)
 
 
 class Objective(Spec):
@@ -226,14 +255,25 @@ class Database(Spec):
     """Opts in to raising a CPU limit that throttles latency-bound work."""
     numa_locality: StrictBool = False
     """Opts in to keeping each container on the CPUs next to its memory."""
-    slow_statements: SlowStatements = SlowStatements.YIELD
-    """Whether a statement that has used more CPU than its class's SLO is olap until it ends."""
-    short_slices: StrictBool = True
-    """Whether latency-bound threads get short time slices while other work makes them wait."""
+    slow_statements: Annotated[SlowStatements, _NO_CRD_DEFAULT] = SlowStatements.YIELD
+    """Under Yield, the default, a statement of an oltp or vector session is olap from when it has
+    used more CPU than its class's SLO until it ends. Only postgresql is affected."""
+    short_slices: Annotated[StrictBool, _NO_CRD_DEFAULT] = True
+    """Whether oltp and vector threads get short time slices while other work makes them wait. True
+    by default. It takes Linux 6.12."""
     request_per_thread: StrictBool = False
     """For a generic pod whose threads each serve one request at a time: measure its latency."""
 
     checks = (
+        Check(
+            "rules can match tags and queryId only for the engine postgresql",
+            "self.engine == 'postgresql' || !has(self.rules) || "
+            "self.rules.all(r, !has(r.tags) && !has(r.queryId))",
+            lambda self: (
+                self.engine is Engine.POSTGRESQL
+                or not any(rule.needs_sensor for rule in self.rules)
+            ),
+        ),
         Check(
             "milvus and generic have no sessions: rules can match only threadName and processName",
             "self.engine in ['postgresql', 'clickhouse'] || !has(self.rules) || self.rules.all(r, "
@@ -242,6 +282,11 @@ class Database(Spec):
                 self.engine in (Engine.POSTGRESQL, Engine.CLICKHOUSE)
                 or not any(rule.needs_sessions for rule in self.rules)
             ),
+        ),
+        Check(
+            "requestPerThread is only for the engine generic: the others measure their own latency",
+            "self.engine == 'generic' || !has(self.requestPerThread) || !self.requestPerThread",
+            lambda self: self.engine is Engine.GENERIC or not self.request_per_thread,
         ),
         Check(
             "latency has two histograms for one class",
@@ -255,6 +300,16 @@ class Database(Spec):
     def is_batch(self) -> bool:
         """Whether it may well have no pod between runs."""
         return self.engine is Engine.GENERIC and not self.work_class.latency_bound
+
+    @property
+    def has_latency_bound_work(self) -> bool:
+        """Milvus finds searches by itself. So does PostgreSQL, where an SLO says to expect some."""
+        classes = (self.work_class, *(rule.work_class for rule in self.rules))
+        return (
+            any(each.latency_bound for each in classes)
+            or self.engine is Engine.MILVUS
+            or (self.engine is Engine.POSTGRESQL and self.slo.vector is not None)
+        )
 
     def selects(self, namespace: str, labels: dict[str, str]) -> bool:
         return namespace == self.namespace and self.pod_selector.matches(labels)

@@ -3,9 +3,12 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from typing import Any, Self
+
+from pydantic import StrictBool
 
 from dbsched_api.base import Spec
-from dbsched_api.database import Database, Mode
+from dbsched_api.database import Database, Engine, Mode, SlowStatements
 from dbsched_api.policy import PolicySpec
 from dbsched_api.scalars import Digest
 
@@ -15,8 +18,39 @@ KERNEL = "kernel"
 MAX_TRANSFERS = 8
 """Past this many, an entry that inherits pods is watched as a whole until its rollout passes."""
 
+_UNREAD = {"connection": None, "latency": (), "request_per_thread": False}
+"""The fields that say how a pod is read, as a revision stores them. They need no rollout."""
+
 # Hashes use letters only, so that YAML never reads one as a number.
 _LETTERS = str.maketrans("0123456789abcdef", "bcdfghjklmnpqrst")
+
+
+class Entry(Database):
+    """An entry as it is stored and run. What a later release added is off unless it says so.
+
+    So what an earlier release stored keeps its behaviour and its name, and a policy's newer
+    defaults make a candidate.
+    """
+
+    slow_statements: SlowStatements = SlowStatements.IGNORE
+    """Whether slow statements yield. By default not."""
+    short_slices: StrictBool = False
+    """Whether latency-bound threads get short time slices. By default not."""
+
+    @classmethod
+    def of(cls, entry: Database, **changes: Any) -> "Entry":
+        """What can have no effect is off, so that it makes no candidate."""
+        fields = {name: getattr(entry, name) for name in cls.model_fields} | changes
+        new = cls.model_construct(**fields)
+        if not new.has_latency_bound_work:
+            return new.without_new_defaults()
+        if new.engine is not Engine.POSTGRESQL:
+            return new.model_copy(update={"slow_statements": SlowStatements.IGNORE})
+        return new
+
+    def without_new_defaults(self) -> Self:
+        off = {"slow_statements": SlowStatements.IGNORE, "short_slices": False}
+        return self.model_copy(update=off)
 
 
 class Resolved(Spec):
@@ -26,10 +60,10 @@ class Resolved(Spec):
     """The hash of what changes behaviour, or kernel."""
     model_digest: Digest | None = None
     """The bundle that decides. Without one, rules decides."""
-    databases: tuple[Database, ...]
+    databases: tuple[Entry, ...]
     """Each with its effective mode. A pod belongs to the first that selects it."""
 
-    def entry_for(self, namespace: str, labels: dict[str, str]) -> Database | None:
+    def entry_for(self, namespace: str, labels: dict[str, str]) -> Entry | None:
         return next((entry for entry in self.databases if entry.selects(namespace, labels)), None)
 
 
@@ -37,7 +71,7 @@ class Revision(Spec):
     """The entries that a policy would enforce, and its model."""
 
     model_digest: Digest | None = None
-    databases: tuple[Database, ...] = ()
+    databases: tuple[Entry, ...] = ()
     """One that has a mode is an exclusion: it only keeps its pods from the entries behind it."""
 
     @classmethod
@@ -77,18 +111,18 @@ class Revision(Spec):
         anew are watched by the classes and SLOs that they had, so that a rollout judges by those.
         """
         own = {entry.name: entry for entry in self.databases if not entry.mode}
-        databases: list[Database] = []
+        databases: list[Entry] = []
         for index, entry in enumerate(spec.databases):
             mode, old = spec.mode.capped(entry.mode), own.get(entry.name)
-            watched = entry.model_copy(update={"mode": mode.capped(Mode.SHADOW)})
+            watched = Entry.of(entry, mode=mode.capped(Mode.SHADOW))
             ahead = spec.databases[:index]
             if mode is not Mode.ENFORCE:
                 databases.append(watched)
             elif not (old and _same_pods(old, entry)):
                 databases.append(_classed_as(watched, old or self._kin_of(entry, ahead)))
             else:
-                update = {"mode": mode, "connection": entry.connection, "latency": entry.latency}
-                kept = old.model_copy(update=update)
+                reading = {name: getattr(entry, name) for name in _UNREAD}
+                kept = old.model_copy(update={"mode": mode, **reading})
                 transfers = self._transfers(old, watched, ahead)
                 room = len(databases) - index + len(transfers) <= MAX_TRANSFERS
                 if room and not any(each.pod_selector.is_too_long for each in transfers):
@@ -108,9 +142,7 @@ class Revision(Spec):
                 return old
         return None
 
-    def _transfers(
-        self, old: Database, watched: Database, ahead: Sequence[Database]
-    ) -> list[Database]:
+    def _transfers(self, old: Entry, watched: Entry, ahead: Sequence[Database]) -> list[Entry]:
         """What an entry may inherit from those that stood ahead of it, and no longer do."""
         transfers = []
         for giver in _displaced(self.databases[: self.databases.index(old)], ahead):
@@ -123,8 +155,8 @@ class Revision(Spec):
         return transfers
 
 
-def _stored(entry: Database, mode: Mode | None) -> Database:
-    return entry.model_copy(update={"mode": mode, "connection": None, "latency": ()})
+def _stored(entry: Database, mode: Mode | None) -> Entry:
+    return Entry.of(entry, mode=mode, **_UNREAD)
 
 
 def _same_pods(a: Database, b: Database | None) -> bool:
@@ -139,12 +171,17 @@ def _displaced(entries: Sequence[Database], ahead: Sequence[Database]) -> list[D
     return [old for old in entries if not _same_pods(old, kept.get(old.name))]
 
 
-def _classed_as(entry: Database, old: Database | None) -> Database:
+def _classed_as(entry: Entry, old: Database | None) -> Entry:
     if old is None:
         return entry
     # One engine's rules may ask about what another does not have.
     rules = old.rules if old.engine is entry.engine else ()
-    return entry.model_copy(update={"work_class": old.work_class, "rules": rules, "slo": old.slo})
+    classing = {
+        "work_class": old.work_class,
+        "slo": old.slo,
+        "slow_statements": old.slow_statements,
+    }
+    return Entry.of(entry, rules=rules, **classing)
 
 
 def resolve(spec: PolicySpec, model_digest: str | None) -> Resolved:

@@ -117,6 +117,18 @@ def percent_between(least: int, most: int) -> Format:
     return Format(Percent, 8, check)
 
 
+def _int64() -> Format:
+    pattern, most = "^-?[1-9][0-9]{0,18}$", 2**63 - 1
+    # CEL's int() would fail on an overflow, with a message of its own. Digits compare as text.
+    check = Check(
+        'must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0',
+        f"self.matches('{pattern}') && (self.startsWith('-') "
+        f"? size(self) < 20 || self <= '{-most - 1}' : size(self) < 19 || self <= '{most}')",
+        lambda text: re.fullmatch(pattern, text) and -most - 1 <= int(text) <= most,
+    )
+    return Format(str, 20, check)
+
+
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NAME_HINT = "must be lower-case letters, digits and '-', with a letter or digit at each end"
 
@@ -125,5 +137,7 @@ ObjectName = Annotated[str, matching(f"^{_LABEL}([.]{_LABEL})*$", 253, _NAME_HIN
 Digest = Annotated[
     str, matching("^sha256:[0-9a-f]{64}$", 71, "must be sha256: and 64 hexadecimal digits")
 ]
+Int64Text = Annotated[str, _int64()]
+"""Text, since Helm, jq and others read a number as a float, and lose its last digits."""
 Text = Annotated[str, Field(min_length=1, max_length=128)]
 Port = Annotated[StrictInt, Field(ge=1, le=65535)]

@@ -12,7 +12,7 @@ from dbsched_operator import schedules, status
 from dbsched_operator.analysis import QueryResult
 from dbsched_operator.fleet import Fleet
 from dbsched_operator.rollout.diff import Diff
-from dbsched_operator.rollout.requests import keep_exclusions, settle
+from dbsched_operator.rollout.requests import keep_exclusions, keep_failure, settle
 from dbsched_operator.rollout.state import Event, State
 from dbsched_operator.rollout.steps import Transition, advance
 from dbsched_operator.summary import summarise
@@ -46,7 +46,10 @@ def plan(inputs: Inputs) -> Plan:
     wanted = None if inputs.model_problem else Revision.of(spec, inputs.model_digest)
     stored = {KERNEL: Revision(), **inputs.stored, **({wanted.name: wanted} if wanted else {})}
 
-    state = settle(State.of(policy.status), spec, wanted, stored, fleet.now_s)
+    state = State.of(policy.status)
+    if wanted and policy.status.observed_generation == policy.metadata.generation:
+        state = keep_failure(state, wanted, stored, bool(spec.model.builtin), fleet.now_s)
+    state = settle(state, spec, wanted, stored, fleet.now_s)
     transition = Transition(state)
     if wanted and state.candidate and spec.mode is Mode.ENFORCE and not state.failure:
         stable = stored[state.stable].within(spec)

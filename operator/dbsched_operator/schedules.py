@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from dbsched_api import labels
 from dbsched_api.policy import Metadata
 from dbsched_api.revision import Resolved
 from dbsched_api.schedule import Candidate, Role, ScheduleSpec, Switchback
+from dbsched_operator import first_release
 from dbsched_operator.fleet import Fleet, Given, Node
 from dbsched_operator.rollout.canaries import REVOKED_S
 from dbsched_operator.rollout.evaluation import Assignment
@@ -94,7 +95,18 @@ def orders(
     owner: Metadata, stable: Resolved, assignment: Assignment | None, window_s: int, fleet: Fleet
 ) -> dict[str, Order]:
     """By node."""
+    by_node = _orders(owner, stable, assignment, window_s, fleet)
+    if behind := [node.name for node in fleet.nodes if first_release.runs_on(node)]:
+        if assignment:
+            assignment = replace(assignment, policy=first_release.readable(assignment.policy))
+        older = _orders(owner, first_release.readable(stable), assignment, window_s, fleet)
+        by_node |= {name: older[name] for name in behind}
+    return by_node
 
+
+def _orders(
+    owner: Metadata, stable: Resolved, assignment: Assignment | None, window_s: int, fleet: Fleet
+) -> dict[str, Order]:
     def order(candidate: Candidate | None) -> Order:
         spec = ScheduleSpec(
             policy=owner.name, stable=stable, candidate=candidate, window_s=window_s

@@ -19,6 +19,10 @@ def p99(value):
     return entry(slo={"oltp": {"p99": value}})
 
 
+def rule(engine="postgresql", **conditions):
+    return entry(engine=engine, rules=[{"class": "olap", **conditions}])
+
+
 def expression(**fields):
     return entry(podSelector={"matchExpressions": [{"key": "a", **fields}]})
 
@@ -90,6 +94,23 @@ BAD = {
         "no sessions",
         "no sessions",
     ),
+    "clickhouse tags": (rule("clickhouse", tags={"a": "b"}), ENTRY, *["only for the engine"] * 2),
+    "generic queryId": (rule("generic", queryId="1"), ENTRY, *["only for the engine postg"] * 2),
+    "requestPerThread": (entry(requestPerThread=True), ENTRY, *["only for the engine gen"] * 2),
+    "yield": (entry(slowStatements="yield"), "slowStatements", "did you mean Yield", '"Yield"'),
+    "slices": (entry(shortSlices="false"), f"{ENTRY}.shortSlices", "boolean", "boolean"),
+    "bare queryId": (rule(queryId=-(2**62) - 1), "queryId", "in quotes", "must be of type string"),
+    "float queryId": (rule(queryId=4.3e18), "queryId", "in quotes", "must be of type string"),
+    "high queryId": (rule(queryId=str(2**63)), "queryId", "64-bit", "64-bit"),
+    "low queryId": (rule(queryId=str(-(2**63) - 1)), "queryId", "64-bit", "64-bit"),
+    "padded queryId": (rule(queryId="007"), "queryId", "no leading 0", "no leading 0"),
+    "no tags": (rule(tags={}), "rules[0].tags", "must not be empty", "at least 1"),
+    "many tags": (rule(tags=dict.fromkeys("abcdefghi", "a")), "tags", "limit is 8", "at most 8"),
+    "tag pattern": (rule(tags={"rou*": "a"}), "rules[0]", "key of tags", "key of tags"),
+    "long tag": (rule(tags={"k" * 65: "a"}), "rules[0]", "1 to 64", "1 to 64"),
+    "empty tag": (rule(tags={"route": ""}), "tags.route", "at least 1", "at least 1"),
+    "long tag value": (rule(tags={"route": "v" * 129}), "tags.route", "128", "128"),
+    "tag number": (rule(tags={"version": 2}), "tags.version", "in quotes", "of type string"),
     "histograms": (entry(latency=[HISTOGRAM] * 2), ENTRY, "two histograms", "two histograms"),
     "label key": (
         policy(nodeSelector={"matchLabels": {"a b": "c"}}),

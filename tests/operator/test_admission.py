@@ -18,7 +18,7 @@ from dbsched_api.revision import resolve
 from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import ScheduleStatus
 from testbed.cluster.kube import CommandFailed
-from tests.operator.bad_policies import BAD, full_of_rules
+from tests.operator.bad_policies import BAD, full_of_rules, rule
 from tests.operator.builders import canary, policy
 from tests.operator.generated import ROOT
 
@@ -46,7 +46,8 @@ def test_it_refuses_every_bad_policy_with_its_field_and_cause(rig):
 
 
 def test_it_takes_the_examples_and_the_largest_policy_and_its_defaults_are_ours(rig):
-    for document in (*EXAMPLES, LARGEST):
+    ends = [rule(queryId=str(end)) for end in (2**63 - 1, -(2**63), 10**18 - 1, -(10**18) + 1)]
+    for document in (*EXAMPLES, LARGEST, *ends):
         assert as_stored(rig, json.dumps(document)) == parse_policy(document).spec
 
 

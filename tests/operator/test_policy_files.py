@@ -17,7 +17,7 @@ from dbsched_api.scalars import Duration
 from dbsched_cli.main import app
 from tests.operator import generated
 from tests.operator.bad_policies import BAD, HUGE, p99
-from tests.operator.builders import policy
+from tests.operator.builders import ETL, ORDERS, policy
 
 TEXT = yaml.safe_dump(policy(), sort_keys=False)
 SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: monitor}\n"
@@ -155,7 +155,9 @@ def test_a_revision_is_the_hash_of_behaviour_alone():
     assert name(policy()) == name(policy(mode="Shadow", steps=None, nodeSelector={}))
     assert name(policy()) != name(policy(), "sha256:" + "0" * 64)
     # A release that changed this would start a rollout in every cluster.
-    assert name(policy()) == "nphjlqhgnr"
+    as_at_first = ORDERS | {"slowStatements": "Ignore", "shortSlices": False}
+    assert name(policy(databases=[as_at_first, ETL])) == "nphjlqhgnr"
+    assert name(policy()) == "jjdfdqnpnk"
 
 
 def test_help_loads_nothing_heavy():

@@ -20,7 +20,8 @@ STEP_S = 10
 class World:
     def __init__(self, document, nodes=3):
         self.document = document
-        self.document["metadata"] |= {"uid": "uid", "generation": 1}
+        self.document["metadata"] |= {"uid": "uid", "generation": 0}
+        self.last_spec = None
         self.now_s = 1_800_000_000.0
         self.watching_since_s = 0.0
         self.status = PolicyStatus()
@@ -65,6 +66,9 @@ class World:
         return [event.reason for event in self.events]
 
     def reconcile(self, die_before_schedules=False):
+        if (spec := json.dumps(self.spec)) != self.last_spec:
+            self.last_spec = spec
+            self.document["metadata"]["generation"] += 1
         policy = parse_policy(self.document).model_copy(update={"status": self.status})
         nodes = {name: self._node(name) for name in self.agents}
         quiet_s = silence_s(policy.spec.rollout.analysis)

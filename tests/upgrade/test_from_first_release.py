@@ -2,6 +2,8 @@
 
 import pytest
 
+from dbsched_agent.inputs.last_stable import LastStable
+from dbsched_agent.state import StateDir
 from dbsched_api.live import read_history
 from dbsched_api.trace import read_trace
 from testbed.cgroups import Node, why_unavailable
@@ -83,6 +85,8 @@ def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(si
     site.install(releases.checkout())
 
     # With nobody to ask, the new agent goes by the old one's state folder.
+    remembered = LastStable(StateDir(site.folder / "state")).remembered.spec.stable
+    assert not any(entry.short_slices for entry in remembered.databases)
     site.start_agent(api_server_away=True)
     site.until_enforcing(stable)
     eventually(lambda: runs_or_says_why_not(site.live(), model), "the stored model")
@@ -113,6 +117,69 @@ def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(si
     assert site.plane.get("nodeschedule", NODE)["status"]["stableRevision"] == earlier
     stop(site.agent)
     assert workload.settings() == workload.baseline
+    assert "Traceback" not in site.logs()
+
+
+def test_new_defaults_come_by_a_rollout_and_the_old_agent_enforces_until_it_is_replaced(
+    site, tmp_path
+):
+    site.install(releases.install(FIRST_RELEASE, tmp_path))
+    site.start_operator()
+    policy = spec("100ms", steps=[]) | {"model": {"builtin": "rules"}}
+    # An entry in Shadow gets the defaults with no rollout.
+    watched = {"name": "users", "engine": "postgresql", "mode": "Shadow"}
+    policy["databases"].append(policy["databases"][0] | watched | {"rules": []})
+    site.apply(**policy)
+    site.start_agent()
+    old = site.until_phase("Healthy")["stableRevision"]
+    site.until_enforcing(old)
+
+    def schedule():
+        return site.plane.get("nodeschedule", NODE)
+
+    def edit(**fields):
+        site.plane.patch("schedulingpolicy", POLICY, {"spec": fields})
+
+    def entries(revision):
+        return [(e.get("slowStatements"), e.get("shortSlices")) for e in revision["databases"]]
+
+    before = schedule()
+    # Helm replaces the CRDs while the old operator still runs.
+    site.install(releases.checkout())
+    eventually(
+        lambda: site.plane.kubectl("explain", "dbpolicy.spec.databases.shortSlices"), "the new CRD"
+    )
+    edit(rollout={"steps": [{"shadow": {"duration": "1s"}}, {"pause": {}}]})
+    assert eventually(site.status, "the old operator's status")["phase"] == "Healthy"
+
+    stop(site.operator)
+    site.start_operator()
+    assert "waits for the agent" in site.until_phase("Progressing")["message"]
+    after = schedule()
+    assert [after["metadata"][key] for key in ("uid", "generation")] == [
+        before["metadata"][key] for key in ("uid", "generation")
+    ], "the old agent was never told anything new"
+    site.until_enforcing(old)
+
+    stop(site.agent)
+    site.start_agent()
+    paused, given = site.until_phase("Paused"), schedule()["spec"]
+    assert (paused["stableRevision"], given["stable"]["revision"]) == (old, old)
+    assert entries(given["stable"]) == [(None, None), (None, None), ("Yield", True)]
+    assert entries(given["candidate"]["policy"]) == [(None, True), (None, None), ("Yield", True)]
+
+    policy["databases"][0]["shortSlices"] = False
+    edit(databases=policy["databases"])
+    assert site.until_phase("Healthy")["stableRevision"] == old
+    del policy["databases"][0]["shortSlices"]
+    edit(databases=policy["databases"])
+    new = site.until_phase("Paused")["candidateRevision"]
+    site.dbsched("promote")
+    site.until_enforcing(new)
+    site.dbsched("rollback", "--to", old, "--timeout=2m")
+    site.until_enforcing(old)
+    assert entries(schedule()["spec"]["stable"])[0] == (None, None)
+    assert "ScheduleUnreadable" not in site.logs()
     assert "Traceback" not in site.logs()
 
 

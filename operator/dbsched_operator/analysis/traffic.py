@@ -85,18 +85,31 @@ def survey(
     essential: Collection[str] = (),
     watched: Collection[str] = (),
     reach: Mapping[str, Collection[str]] | None = None,
+    latency_bound_only: Collection[str] = (),
 ) -> Traffic:
     """The changed entries' work, and the latency-bound work that shares a node with it.
 
     Other work counts while it is steady: a vacuum or a short Job would be over before it was
     judged. It also counts where it is all that an essential entry does. `reach` has, for an
     entry, the nodes on which its change is known to apply: they come first for any work they have.
+
+    In the entries of `latency_bound_only` no other work changes. One that has no such work on any
+    node is not waited for, though its other work may pass it.
     """
+    by_node = {node: _histories(windows) for node, windows in nodes.items()}
+    urgent = {w.database for each in by_node.values() for w in each if w.work_class.latency_bound}
+    narrowed = urgent.intersection(latency_bound_only)
     rates: dict[Work, dict[str, list[_Rate]]] = defaultdict(dict)
     busy = set()
-    kinds = dict.fromkeys(essential, Kind.JOB)
-    for node, windows in nodes.items():
-        present = _histories(windows)
+    kinds = {
+        name: Kind.JOB for name in essential if name in urgent or name not in latency_bound_only
+    }
+    for node, everything in by_node.items():
+        present = {
+            work: history
+            for work, history in everything.items()
+            if work.work_class.latency_bound or work.database not in narrowed
+        }
         for work in present:
             if work.database in kinds:
                 kinds[work.database] = min(kinds[work.database], work.kind)

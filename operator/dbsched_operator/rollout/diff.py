@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from typing import Self
 
-from dbsched_api.database import Database, Mode
-from dbsched_api.revision import Resolved
+from dbsched_api.database import Mode
+from dbsched_api.revision import Entry, Resolved
 from dbsched_operator.analysis import QueryResult, Traffic, survey
 from dbsched_operator.fleet import Fleet, Node
 
@@ -28,7 +28,7 @@ class Diff:
     ) -> Self:
         """The candidate gets the stable revision's transfers, each as the entry it leads to."""
         own = {entry.name: entry for entry in wanted.databases}
-        databases: list[Database] = []
+        databases: list[Entry] = []
         for entry in reversed(stable.databases):
             same = {"name": entry.name, "pod_selector": entry.pod_selector}
             databases.insert(0, own.get(entry.name) or databases[0].model_copy(update=same))
@@ -59,13 +59,13 @@ class Diff:
         """The changed entries that are waited for while they have no traffic.
 
         An edited one always is. Any other needs pods, and a latency to lose: else a nightly Job
-        would keep a new policy or model from every database.
+        would keep a new policy, model or default from every database.
         """
         present = self.present
         return {
             new.name
             for old, new in self._changes()
-            if (old.mode is Mode.ENFORCE and old != new)
+            if (old.mode is Mode.ENFORCE and _is_edited(old, new))
             or (new.name in present and (_has_latency(old) or _has_latency(new)))
         }
 
@@ -90,10 +90,18 @@ class Diff:
     ) -> Traffic:
         """A silent node's work is taken to be where it last was."""
         windows = {n.name: n.last_report.windows for n in nodes if n.last_report and not n.off}
-        return survey(windows, changed, essential, self.watched, self._reach())
+        return survey(
+            windows, changed, essential, self.watched, self._reach(), self._latency_bound_only()
+        )
 
     def whole_traffic(self) -> Traffic:
         return self.traffic(self.fleet.nodes, self.changed, self.essential)
+
+    def _latency_bound_only(self) -> set[str]:
+        """The entries in which nothing changes but slowStatements and shortSlices."""
+        if self.stable.model_digest != self.candidate.model_digest:
+            return set()
+        return {new.name for old, new in self._changes() if not _is_edited(old, new)}
 
     def _reach(self) -> dict[str, set[str]]:
         """For each entry in which only some rules change, the nodes on which those have matched."""
@@ -107,7 +115,7 @@ class Diff:
                     reach.setdefault(rules.database, set()).add(node.name)
         return reach
 
-    def _changes(self) -> list[tuple[Database, Database]]:
+    def _changes(self) -> list[tuple[Entry, Entry]]:
         same_model = self.stable.model_digest == self.candidate.model_digest
         return [
             (old, new)
@@ -116,7 +124,11 @@ class Diff:
         ]
 
 
-def _changed_rules(old: Database, new: Database) -> set[str]:
+def _is_edited(old: Entry, new: Entry) -> bool:
+    return old.without_new_defaults() != new.without_new_defaults()
+
+
+def _changed_rules(old: Entry, new: Entry) -> set[str]:
     """The keys of those that were added, removed or moved; none if anything else has changed."""
     if old.model_copy(update={"rules": new.rules}) != new:
         return set()
@@ -129,6 +141,5 @@ def _changed_rules(old: Database, new: Database) -> set[str]:
     }
 
 
-def _has_latency(entry: Database) -> bool:
-    classes = (entry.work_class, *(rule.work_class for rule in entry.rules))
-    return bool(entry.slo.p99_s()) or any(each.latency_bound for each in classes)
+def _has_latency(entry: Entry) -> bool:
+    return bool(entry.slo.p99_s()) or entry.has_latency_bound_work

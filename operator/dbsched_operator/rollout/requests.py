@@ -47,6 +47,21 @@ def settle(
     return state
 
 
+def keep_failure(
+    state: State, wanted: Revision, stored: Mapping[str, Revision], builtin: bool, now_s: float
+) -> State:
+    """For a spec that has not been edited: an upgrade's defaults and built-in model give its
+    revision a new name, which must not bring back what was rolled back."""
+    failed = state.failure and stored.get(state.failure.revision)
+    if not (state.failure and failed) or wanted.name in (failed.name, state.stable):
+        return state
+    old, new = ([e.without_new_defaults() for e in each.databases] for each in (failed, wanted))
+    if old != new or not (builtin or failed.model_digest == wanted.model_digest):
+        return state
+    why = f"it is {failed.name} under a new release: {state.failure.message}"
+    return state.rolled_back(wanted.name, why, now_s)
+
+
 def keep_exclusions(
     state: State, spec: PolicySpec, stored: Mapping[str, Revision], now_s: float
 ) -> State:

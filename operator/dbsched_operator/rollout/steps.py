@@ -8,6 +8,7 @@ from dbsched_api.analysis import Verdict
 from dbsched_api.database import Mode
 from dbsched_api.policy_status import Progress
 from dbsched_api.rollout import Pause, Rollout, Step, last_canary, next_request
+from dbsched_operator import first_release
 from dbsched_operator.rollout.diff import Diff
 from dbsched_operator.rollout.evaluation import (
     Assignment,
@@ -139,13 +140,19 @@ def _next_step(state: State, why: str, rollout: Rollout, diff: Diff) -> Transiti
 
 def _upgrading(diff: Diff) -> str | None:
     """An upgrade's model is there before its agents are. An old one might refuse it, and so fail
-    a good candidate, or not tell that it never decides."""
-    if not diff.new_model:
+    a good candidate, or not tell that it never decides. Nor may an agent pass settings that it
+    was never given, since it cannot read them."""
+    outdated = diff.fleet.outdated()
+    if outdated and not diff.new_model:
+        changed = set(diff.changed)
+        entries = (entry for entry in diff.candidate.databases if entry.name in changed)
+        too_new = not all(map(first_release.can_read, entries))
+        outdated = [node for node in outdated if too_new and first_release.runs_on(node)]
+    if not outdated:
         return None
-    if not (outdated := diff.fleet.outdated()):
-        return None
+    what = "the new model" if diff.new_model else "the candidate"
     more = f" and {len(outdated) - 1} more" if len(outdated) > 1 else ""
-    return f"the new model waits for the agent on {outdated[0].name}{more} to be upgraded"
+    return f"{what} waits for the agent on {outdated[0].name}{more} to be upgraded"
 
 
 def _abandoned(diff: Diff, trial: str) -> str | None:

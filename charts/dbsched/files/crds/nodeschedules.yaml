@@ -68,7 +68,9 @@ spec:
                   databases:
                     description: Each with its effective mode. A pod belongs to the first that selects it.
                     items:
-                      description: A set of pods that run one database. A pod belongs to the first entry that selects it.
+                      description: An entry as it is stored and run. What a later release added is off unless it says so.
+                        So what an earlier release stored keeps its behaviour and its name, and a policy's newer defaults
+                        make a candidate.
                       properties:
                         name:
                           description: Names this entry in status, metrics and commands.
@@ -238,10 +240,11 @@ spec:
                                 minProperties: 1
                                 type: object
                                 description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
+                                  All must match, and * may stand in a value. For postgresql.
                               queryId:
                                 maxLength: 20
                                 type: string
-                                description: The statement's shape, as dbsched and the server print it. Put it in quotes.
+                                description: The statement's shape, as dbsched and the server print it, in quotes. For postgresql.
                             required:
                             - class
                             type: object
@@ -361,9 +364,9 @@ spec:
                           - Yield
                           - Ignore
                           type: string
-                          description: Whether a statement that has used more CPU than its class's SLO is olap until it ends.
+                          description: Whether slow statements yield. By default not.
                         shortSlices:
-                          description: Whether latency-bound threads get short time slices while other work makes them wait.
+                          description: Whether latency-bound threads get short time slices. By default not.
                           type: boolean
                         requestPerThread:
                           description: 'For a generic pod whose threads each serve one request at a time: measure its latency.'
@@ -396,8 +399,9 @@ spec:
                       databases:
                         description: Each with its effective mode. A pod belongs to the first that selects it.
                         items:
-                          description: A set of pods that run one database. A pod belongs to the first entry that selects
-                            it.
+                          description: An entry as it is stored and run. What a later release added is off unless it says
+                            so. So what an earlier release stored keeps its behaviour and its name, and a policy's newer defaults
+                            make a candidate.
                           properties:
                             name:
                               description: Names this entry in status, metrics and commands.
@@ -567,10 +571,12 @@ spec:
                                     minProperties: 1
                                     type: object
                                     description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
+                                      All must match, and * may stand in a value. For postgresql.
                                   queryId:
                                     maxLength: 20
                                     type: string
-                                    description: The statement's shape, as dbsched and the server print it. Put it in quotes.
+                                    description: The statement's shape, as dbsched and the server print it, in quotes. For
+                                      postgresql.
                                 required:
                                 - class
                                 type: object
@@ -690,11 +696,9 @@ spec:
                               - Yield
                               - Ignore
                               type: string
-                              description: Whether a statement that has used more CPU than its class's SLO is olap until it
-                                ends.
+                              description: Whether slow statements yield. By default not.
                             shortSlices:
-                              description: Whether latency-bound threads get short time slices while other work makes them
-                                wait.
+                              description: Whether latency-bound threads get short time slices. By default not.
                               type: boolean
                             requestPerThread:
                               description: 'For a generic pod whose threads each serve one request at a time: measure its
