@@ -938,7 +938,8 @@ spec:
               capabilities:
                 additionalProperties:
                   type: string
-                description: What the node offers, such as its cgroup version and whether the agent may write.
+                description: 'What the node offers, such as its cgroup version and whether the agent may write. statements
+                  is measured, unused, or polled: and the cause. slices is yes or no.'
                 type: object
             required:
             - heartbeat

@@ -1,5 +1,6 @@
 # Any other server: work is classed by the names of processes and threads, and latency comes from
-# a Prometheus histogram that the pod serves.
+# a Prometheus histogram that the pod serves. A server without one, whose threads each serve one
+# request at a time, can set requestPerThread: true instead.
 apiVersion: dbsched.io/v1alpha1
 kind: SchedulingPolicy
 metadata:

@@ -17,12 +17,13 @@ spec:
       engine: postgresql
       class: oltp # of the work that no rule matches
       connection: {secretName: orders-monitor}
+      # Slow statements yield with no rule. These are for work that should from its start.
       rules: # the first match wins
         - {class: olap, user: analyst}
         - {class: olap, application: "metabase*"}
-        - {class: olap, cpuTimeOver: 2s}
+        - {class: background, tags: {route: "/exports/*"}} # from sqlcommenter or marginalia
       slo:
-        oltp: {p99: 50ms}
+        oltp: {p99: 50ms} # a statement that has used more CPU than this is olap until it ends
         olap: {p99: 30s}
     - name: etl
       namespace: shop

@@ -17,8 +17,6 @@ spec:
       connection:
         secretName: orders-monitor # with ca.crt beside username and password
         tls: {mode: verify-full, serverName: orders-rw.shop.svc}
-      rules:
-        - {class: olap, user: analyst}
       slo:
         oltp: {p99: 50ms}
     - name: billing

@@ -50,6 +50,7 @@ class SimulatedAgent:
         self.undecided = 0.0
         """The share of the time in which a model is set aside."""
         self.release = RELEASE
+        self.capabilities = {"cgroups": "v2", "statements": "measured", "slices": "yes"}
         self.role = "primary"
         self._failed_over = False
         self._harm, self._random = harm, np.random.default_rng(seed)
@@ -92,7 +93,7 @@ class SimulatedAgent:
             rules=self._rules(spec),
             windows=tuple(self._windows),
             shadow=shadow,
-            capabilities={"cgroup": "v2", "write": "true"},
+            capabilities=self.capabilities,
         )
 
     def _pods(self, spec: ScheduleSpec) -> list[tuple[Database, Instance]]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from dbsched_api.analysis import Metric
 from dbsched_api.classes import WorkClass
-from dbsched_api.schedule_status import DatabaseCounts, Window
+from dbsched_api.schedule_status import ESTIMATE, DatabaseCounts, Window
 
 IDLE_CORES = 0.02
 GROSS_WINDOWS = 3
@@ -16,16 +16,19 @@ candidate's windows and spare the stable one between them."""
 
 
 class Key(NamedTuple):
-    """Evidence is never pooled across databases, roles or classes."""
+    """Evidence is never pooled across databases, roles or classes, nor an estimate with a
+    measurement: the step from one to the other would pass for an effect."""
 
     metric: Metric
     database: str
     role: str
     work_class: WorkClass | None = None
+    estimated: bool = False
 
     @property
     def subject(self) -> str:
-        return " ".join(part for part in (self.database, self.role, self.work_class) if part)
+        parts = self.database, self.role, self.work_class, "(estimated)" * self.estimated
+        return " ".join(filter(None, parts))
 
     @property
     def work(self) -> tuple[str, str, WorkClass | None]:
@@ -75,7 +78,7 @@ def _measures(counts: DatabaseCounts, length_s: float) -> Iterator[tuple[Key, Ra
             yield Key(Metric.RUN_QUEUE_WAIT, name, role, kind), wait
         if not work.stale and work.operations is not None and work.over_slo is not None:
             late = Ratio(min(work.over_slo, work.operations), work.operations)
-            yield Key(Metric.SLO_VIOLATIONS, name, role, kind), late
+            yield Key(Metric.SLO_VIOLATIONS, name, role, kind, work.source == ESTIMATE), late
 
 
 class GrossHarm(NamedTuple):

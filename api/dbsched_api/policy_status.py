@@ -139,7 +139,7 @@ class PolicyStatus(Model):
     problems: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)
     """One example of each kind of problem that agents report."""
     warnings: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)
-    """What may be a mistake in the policy: rules that match nothing on any node."""
+    """What holds nothing up: rules that match nothing, and nodes that lack a capability."""
     conditions: tuple[Condition, ...] = ()
     """For kubectl wait."""
     history: tuple[HistoryEntry, ...] = Field((), max_length=MAX_HISTORY)

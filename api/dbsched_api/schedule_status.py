@@ -13,6 +13,8 @@ MAX_PROBLEMS = 16
 MAX_CHANGES = 8
 UNMATCHED_AFTER_S = 3600
 JOB = "job"
+ESTIMATE = "pg_stat_activity"
+"""The one source of latency that is not a measurement."""
 
 
 class Arm(StrEnum):
@@ -30,7 +32,7 @@ class ClassCounts(Model):
     over_slo: float | None = None
     """How many of them took longer than the SLO. Absent without an SLO."""
     source: str | None = None
-    """Where the latency came from."""
+    """Where the latency came from. pg_stat_activity is an estimate; any other is measured."""
     stale: bool = False
     """There is a latency source, but it failed or hung in this window."""
     cpu_s: float
@@ -175,7 +177,14 @@ class ScheduleStatus(Model):
     latches: tuple[str, ...] = ()
     """The off switches that hold here: keys of the stop ConfigMap, node, restore."""
     capabilities: dict[str, str] = Field({})
-    """What the node offers, such as its cgroup version and whether the agent may write."""
+    """What the node offers, such as its cgroup version and whether the agent may write. statements
+    is measured, unused, or polled: and the cause. slices is yes or no."""
+
+    @property
+    def why_polled(self) -> str | None:
+        """Why the eBPF sensor cannot load, with the cure; None if it runs or is not needed."""
+        state, _, why = self.capabilities.get("statements", "").partition(":")
+        return why.strip() or "the agent gave no cause" if state == "polled" else None
 
     @property
     def switched_off(self) -> bool:

@@ -97,9 +97,12 @@ def changes(old: PolicyStatus, new: PolicyStatus) -> Iterator[Event]:
     if old.phase and (was := old.nodes.governed) != new.nodes.governed:
         reason = "NodesJoined" if new.nodes.governed > was else "NodesLeft"
         yield Event(reason, f"it governs {_counted(new.nodes.governed, 'node')}, and had {was}")
+    # One about nodes counts them, and must not be announced again for each that is added.
+    announced = {warning.reason for warning in old.warnings if not warning.database}
     for warning in new.warnings:
-        if warning not in old.warnings:
-            yield Event(warning.reason, f"{warning.database}: {warning.message}", warning=True)
+        if warning not in old.warnings and warning.reason not in announced:
+            message = ": ".join(filter(None, (warning.database, warning.message)))
+            yield Event(warning.reason, message, warning=True)
     before = {condition.type: (condition.status, condition.reason) for condition in old.conditions}
     for now in new.conditions:
         bad = now.status == _WARNING_WHEN.get(now.type)

@@ -15,6 +15,7 @@ from dbsched_api.schedule_status import (
     ScheduleStatus,
     ShadowReport,
 )
+from dbsched_operator import capabilities
 from dbsched_operator.fleet import Fleet, Node
 from dbsched_operator.schedules import Order
 
@@ -54,7 +55,7 @@ def summarise(
         nodes,
         _databases(spec, list(reports.values())),
         _problems(reports),
-        _unmatched_rules(spec, fleet),
+        (*capabilities.warnings(spec, reports), *_unmatched_rules(spec, fleet))[:MAX_PROBLEMS],
         _shadow(reports, in_shadow),
         min(unready, key=lambda problem: problem.reason == "Updating", default=None),
         sum(report.switched_off for report in reports.values()),
@@ -118,12 +119,14 @@ def _problems(reports: Mapping[str, ScheduleStatus]) -> tuple[Problem, ...]:
 
 def _unmatched_rules(spec: PolicySpec, fleet: Fleet) -> tuple[Problem, ...]:
     """A match counts however old its report is. Most of an entry's nodes must have looked."""
+    sensed = {rule.key for entry in spec.databases for rule in entry.rules if rule.needs_sensor}
     hosts, matched, unmatched = Counter[str](), set[tuple[str, str]](), Counter[tuple[str, str]]()
     for report in filter(None, (node.last_report for node in fleet.nodes)):
         hosts.update(entry.name for entry in report.databases)
         for rules in report.rules:
             matched.update((rules.database, key) for key in rules.matched)
-            unmatched.update((rules.database, key) for key in rules.unmatched)
+            looked_for = set(rules.unmatched).difference(sensed if report.why_polled else ())
+            unmatched.update((rules.database, key) for key in looked_for)
     return tuple(
         Problem(
             reason="RuleUnmatched",
@@ -136,7 +139,7 @@ def _unmatched_rules(spec: PolicySpec, fleet: Fleet) -> tuple[Problem, ...]:
         for index, rule in enumerate(entry.rules)
         if unmatched[entry.name, rule.key] > hosts[entry.name] / 2
         and (entry.name, rule.key) not in matched
-    )[:MAX_PROBLEMS]
+    )
 
 
 def _shadow(reports: Mapping[str, ScheduleStatus], revision: str | None) -> ShadowReport | None:

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from dbsched_api.database import Rule
@@ -91,6 +93,27 @@ def test_a_rule_that_matches_nothing_is_shown(site):
     eventually(lambda: site.status().get("warnings"), "the warning")
     words = "rules[0] (processName: pg_dupm) has matched nothing"
     assert words in wrong(site)["RuleUnmatched", "database orders"]
+    assert words in site.dbsched("status", exits=None).stdout
+
+
+def test_a_node_without_the_sensor_or_slices_is_a_warning_that_says_what_is_lost(site):
+    site.add_node("a")
+    site.apply(entry())
+    eventually(lambda: site.api.items(SCHEDULES, {}), "the NodeSchedule")
+    report = {
+        "heartbeat": f"{datetime.now(UTC):%FT%TZ}",
+        "observedGeneration": 1,
+        "databases": [{"name": "orders", "pods": 1, "mode": "Shadow"}],
+        "capabilities": {"statements": "polled: no BTF; use another kernel", "slices": "no"},
+    }
+    site.api.patch(f"{SCHEDULES}/a/status", [{"op": "add", "path": "/status", "value": report}])
+    eventually(lambda: site.status().get("warnings"), "the warnings")
+    found = site.json("doctor", exits=None)
+    checks = {c["reason"]: c for c in found["checks"] if c["level"] == "warning"}
+    words = "on node a: no BTF; use another kernel. There, slow statements do not yield"
+    assert words in checks["SensorUnavailable"]["message"]
+    assert checks["SlicesUnavailable"]["subject"] == "policy databases"
+    assert found["nodes"][0]["capabilities"] == {"statements": "polled", "slices": "no"}
     assert words in site.dbsched("status", exits=None).stdout
 
 

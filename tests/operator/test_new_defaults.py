@@ -202,6 +202,17 @@ def test_only_the_latency_bound_classes_have_to_pass():
     assert world.status.analysis.judged == ("orders primary oltp",)
 
 
+@pytest.mark.parametrize("capable", ["node1", "node2", "node3"])
+def test_they_are_tried_where_they_have_an_effect(capable):
+    world = before_upgrade(ORDERS)
+    lacking = [{"statements": "polled: no BTF"}, {"slices": "no"}]
+    for name in world.agents.keys() - {capable}:
+        world.agents[name].capabilities |= lacking.pop()
+    upgrade(world)
+    world.until_true(world.canaries)
+    assert world.canaries() == {capable}
+
+
 def test_request_per_thread_needs_no_rollout():
     world = settled(policy(steps=[canary()]))
     stable, world.spec["databases"][1]["requestPerThread"] = world.revision(), True

@@ -13,6 +13,7 @@ from dbsched_agent.pods import STATUS_LAG_S, PodInfo
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult, TickResult
 from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_api.schedule_status import ESTIMATE
 from dbsched_control.plan import Limit
 from dbsched_control.snapshot import Pod
 
@@ -160,7 +161,8 @@ def _note_latency(pod: Pod, database: str, amounts: Amounts, sample: Sample) -> 
         amounts[work_class.rank, Measure.PRESENT_S] = sample.length_s
     for work_class, latency in pod.latency.items():
         row, operations = amounts[work_class.rank], latency.operations_per_s * sample.length_s
-        sample.sources[database, work_class] = latency.source
+        if sample.sources.get((database, work_class)) != ESTIMATE:
+            sample.sources[database, work_class] = latency.source
         row[Measure.PRESENT_S] = row[Measure.LATENCY_KNOWN_S] = sample.length_s
         row[Measure.OPERATIONS] = operations
         row[Measure.MEAN_TIMES_OPERATIONS] = latency.mean_s * operations

@@ -23,7 +23,15 @@ from dbsched_agent.accounting.amounts import (
 from dbsched_agent.registry import DISABLED
 from dbsched_agent.result import NO_MODEL, TickResult
 from dbsched_api.classes import WorkClass
-from dbsched_api.schedule_status import JOB, MAX_WINDOWS, Arm, ClassCounts, DatabaseCounts, Window
+from dbsched_api.schedule_status import (
+    ESTIMATE,
+    JOB,
+    MAX_WINDOWS,
+    Arm,
+    ClassCounts,
+    DatabaseCounts,
+    Window,
+)
 
 SETTLING = 0.2
 """The part of a window's length that is left out after the revision in force changes."""
@@ -83,7 +91,10 @@ class Windows:
 
     def _add(self, result: TickResult, sample: Sample) -> None:
         self._totals.add(sample)
-        self._sources |= sample.sources
+        # Counts that are an estimate in any part are one as a whole.
+        self._sources |= {
+            k: v for k, v in sample.sources.items() if self._sources.get(k) != ESTIMATE
+        }
         # Pods of one row that starve together must not count the same second twice.
         starved = np.argwhere(sample.amounts[..., Measure.STARVED_S] > 0).tolist()
         for key in {(*_row_of(sample.pods[pod]), rank) for pod, rank in starved}:

@@ -15,8 +15,8 @@ from dbsched_operator.daemonset import trouble_of
 _SILENT_WINDOWS = 6
 """An agent with no candidate reports every third window."""
 _MIN_SILENCE_S = 30
-_ADVISORY = {"LimitBound", "ShareUnreachable", "OutsideWrite", "LeaseExpired"}
-"""Problems with which dbsched still works as it should."""
+_ADVISORY = {"LimitBound", "ShareUnreachable", "OutsideWrite", "LeaseExpired", "StatementsPolled"}
+"""Problems with which dbsched still protects the pod as far as it can."""
 _SIGHTS = {"locks": "sessions and locks", "names": "names only", "blind": "nothing inside"}
 
 
@@ -84,7 +84,11 @@ def node_support(facts: Facts) -> list[NodeSupport]:
     alike: dict[tuple[str, tuple[tuple[str, str], ...]], list[str]] = defaultdict(list)
     for schedule in facts.schedules or ():
         if status := schedule.status:
-            kind = status.version, tuple(sorted(status.capabilities.items()))
+            # The cause after `polled:` is among the checks.
+            offers = (
+                (name, value.partition(":")[0]) for name, value in status.capabilities.items()
+            )
+            kind = status.version, tuple(sorted(offers))
             alike[kind].append(schedule.metadata.name)
     return [NodeSupport(nodes, release, dict(offers)) for (release, offers), nodes in alike.items()]
 

@@ -40,12 +40,14 @@ def examine(facts: Facts) -> Iterator[Note]:
 
 def _obstacles(policy: SchedulingPolicy) -> Iterator[Note]:
     """What only the operator knows. Selectors and the agents' problems are checked first-hand."""
+    subject = f"policy {policy.metadata.name}"
     for warning in policy.status.warnings:
-        yield Note(Level.WARNING, warning.reason, f"database {warning.database}", warning.message)
+        where = f"database {warning.database}" if warning.database else subject
+        yield Note(Level.WARNING, warning.reason, where, warning.message)
     covered = {"NoPods", "CrdSkew", *(problem.reason for problem in policy.status.problems)}
     for each in policy.status.conditions:
         if (each.type, each.status) == ("Degraded", "True") and each.reason not in covered:
-            yield Note(Level.ERROR, each.reason, f"policy {policy.metadata.name}", each.message)
+            yield Note(Level.ERROR, each.reason, subject, each.message)
 
 
 def _labels(found: Json) -> dict[str, str]:

@@ -73,18 +73,26 @@ class Selection(NamedTuple):
     watched: list[Series]
     """These can fail the candidate, but it does not wait for them."""
     by_wait: list[Series]
-    """Those of `required` that stand in for a latency."""
+    """Those of `required` that stand in for a latency, or back up an estimate of it."""
 
 
 def select(state: AnalysisState, trial: Trial) -> Selection:
-    """Judge each class by its SLO where enough operations are seen, else by run-queue wait."""
+    """Judge each class by its SLO where enough operations are seen, else by run-queue wait.
+
+    An estimate can read far too low, so where a canary has one, both have to pass.
+    """
     waiting, on_trial, judged = (set(state.work(each)) for each in Coverage)
+    seen_at_s = {series.key: series.seen_at_s for series in state.series}
 
     def is_live(series: Series) -> bool:
         # Work that comes and goes, as vacuum does, must not hold a rollout until it comes again.
         patience = GONE if series.units >= MIN_PAIRS else 1
         lately = series.seen_at_s >= state.through_s - patience * trial.interval_s
-        return series.units > 0 and bool(lately or series.passed or series.key.work in on_trial)
+        # The sensor has taken over from the estimate, or the reverse. No more pairs will come.
+        other_source = series.key._replace(estimated=not series.key.estimated)
+        replaced = seen_at_s.get(other_source, 0) > series.seen_at_s
+        awaited = (series.passed or series.key.work in on_trial) and not replaced
+        return series.units > 0 and bool(lately or awaited)
 
     def is_dense(series: Series | None) -> bool:
         if series is None:
@@ -104,7 +112,8 @@ def select(state: AnalysisState, trial: Trial) -> Selection:
         if key.database in trial.watched or key.work in waiting:
             required = False
         elif key.metric is Metric.RUN_QUEUE_WAIT:
-            if is_dense(live.get(key._replace(metric=Metric.SLO_VIOLATIONS))):
+            measured = key._replace(metric=Metric.SLO_VIOLATIONS)
+            if is_dense(live.get(measured)) and measured._replace(estimated=True) not in live:
                 continue
             # No operation finishes in a class that gets no CPU at all, but its wait shows.
             if required := key.work in on_trial or key.work in judged:

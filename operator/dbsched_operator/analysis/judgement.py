@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from dbsched_api.analysis import MAX_FINDINGS, AnalysisStatus, Design, Finding, Verdict
+from dbsched_api.analysis import MAX_FINDINGS, AnalysisStatus, Design, Finding, Metric, Verdict
 from dbsched_operator.analysis import coverage, missing_data, sequential_test, switchback
 from dbsched_operator.analysis.checks import QueryResult, judge_check
 from dbsched_operator.analysis.state import AnalysisState, Coverage, Series, Strikes, Target
@@ -70,7 +70,10 @@ def judge(
 
 
 def _migrate(state: AnalysisState, trial: Trial, now_s: float) -> None:
-    """The first release kept no coverage, and counted no pairs while it used a control group."""
+    """The first release kept no coverage, counted no pairs while it used a control group, and did
+    not note which latencies were estimates."""
+    for series in state.series:
+        series.key = series.key._replace(estimated=series.key.metric is Metric.SLO_VIOLATIONS)
     state.targets = [Target(work, Coverage.ON_TRIAL, int(now_s)) for work in trial.traffic.shares]
     if state.design is Design.CONTROLS:
         state.through_s = switchback.begin(trial, now_s).through_s
@@ -126,7 +129,7 @@ def _progress(
     if by_wait := [series.key.subject for series in chosen.by_wait if series.units]:
         notes += (
             f"; {_few(by_wait)} judged by run-queue wait, for want of an SLO, "
-            "a latency source or enough operations"
+            "a measured latency or enough operations"
         )
     if traffic.shares.keys().isdisjoint(on_trial + waiting) and (idle or not state.targets):
         message = (

@@ -104,7 +104,10 @@ class Diff:
         return {new.name for old, new in self._changes() if not _is_edited(old, new)}
 
     def _reach(self) -> dict[str, set[str]]:
-        """For each entry in which only some rules change, the nodes on which those have matched."""
+        """By entry, the nodes on which its change has an effect, where that is not all of them.
+
+        Those are where its changed rules have matched, or that can do most of what it turns on.
+        """
         if self.stable.model_digest != self.candidate.model_digest:
             return {}
         keys = {new.name: _changed_rules(old, new) for old, new in self._changes()}
@@ -113,6 +116,9 @@ class Diff:
             for rules in node.last_report.rules if node.last_report else ():
                 if not keys.get(rules.database, set()).isdisjoint(rules.matched):
                     reach.setdefault(rules.database, set()).add(node.name)
+        for old, new in self._changes():
+            if not _is_edited(old, new):
+                reach[new.name] = _most_capable(old, new, self.fleet.nodes)
         return reach
 
     def _changes(self) -> list[tuple[Entry, Entry]]:
@@ -126,6 +132,20 @@ class Diff:
 
 def _is_edited(old: Entry, new: Entry) -> bool:
     return old.without_new_defaults() != new.without_new_defaults()
+
+
+def _most_capable(old: Entry, new: Entry, nodes: Iterable[Node]) -> set[str]:
+    needs = {
+        ("statements", "measured"): old.slow_statements is not new.slow_statements,
+        ("slices", "yes"): old.short_slices != new.short_slices,
+    }
+    met = {
+        node.name: sum(needs.get(each, False) for each in report.capabilities.items())
+        for node in nodes
+        if (report := node.last_report) and any(each.name == new.name for each in report.databases)
+    }
+    most = max(met.values(), default=0)
+    return {name for name, count in met.items() if count == most}
 
 
 def _changed_rules(old: Entry, new: Entry) -> set[str]:

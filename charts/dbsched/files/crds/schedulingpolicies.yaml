@@ -1068,7 +1068,7 @@ spec:
                 maxItems: 16
                 type: array
               warnings:
-                description: 'What may be a mistake in the policy: rules that match nothing on any node.'
+                description: 'What holds nothing up: rules that match nothing, and nodes that lack a capability.'
                 items:
                   description: Something that keeps dbsched from doing all that it was asked.
                   properties:
