@@ -65,6 +65,7 @@ class Actor:
     visibility: Visibility = Visibility.LOCKS
     instance: Instance = field(default_factory=Instance)
     hung: bool = False
+    source: str = "script"
     broken: bool = False
     qos_class: QosClass = QosClass.BURSTABLE
     engine: "ScriptedEngine | None" = None
@@ -121,7 +122,7 @@ class ScriptedView:
             return {}
         over = float(np.mean(np.array(durations) > self._slo_s))
         p99_s = np.quantile(durations, 0.99)
-        figure = Latency(p99_s, np.mean(durations), len(durations), over, "script", 0.0)
+        figure = Latency(p99_s, np.mean(durations), len(durations), over, self.actor.source, 0.0)
         return {self.entry.work_class: figure}
 
     def counts(self):

@@ -13,7 +13,7 @@ from dbsched_api.bundle import builtin, digest_of
 from dbsched_api.classes import WorkClass
 from dbsched_api.revision import Revision
 from dbsched_api.schedule import Switchback
-from dbsched_api.schedule_status import MAX_WINDOWS
+from dbsched_api.schedule_status import ESTIMATE, MAX_WINDOWS
 from dbsched_control.model.observation import MOVES
 from dbsched_control.plan import Plan
 from tests.agent.harness import EPOCH_S, kernel, policy, revision
@@ -113,6 +113,15 @@ async def test_windows_count_by_the_stable_revisions_slo(harness):
     counts = oltp_in(window)
     assert (counts.operations, counts.over_slo, counts.source) == (1000, 10, "script")
     assert (counts.cpu_s, counts.wait_s) == pytest.approx((4, 3))
+
+
+async def test_a_window_whose_counts_began_as_an_estimate_is_one(harness):
+    harness.schedule(revision())
+    harness.orders.source = ESTIMATE
+    await harness.run(25)
+    harness.orders.source = "ebpf"
+    await harness.run(17)
+    assert [oltp_in(window).source for window in harness.windows[-2:]] == [ESTIMATE, "ebpf"]
 
 
 async def test_a_window_never_mixes_two_revisions(harness):
