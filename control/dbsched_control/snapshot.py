@@ -95,7 +95,11 @@ class Statement(NamedTuple):
 
 
 class Split(NamedTuple):
-    """How the CPU of a session divides, if it has lately run such statements among its own."""
+    """How the CPU of a session divides, if it has lately run such statements among its own.
+
+    A slow run of a shape that was fast is its own work. Otherwise a tenant whose plan has turned
+    bad would pass for a light one with many reports, and be favoured over the other tenants.
+    """
 
     own_rank: int
     own_cores: float

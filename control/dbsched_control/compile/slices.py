@@ -4,7 +4,7 @@ import numpy as np
 
 from dbsched_control.constraints.priorities import Placement, Priorities
 from dbsched_control.signals.groups import LATENCY_BOUND
-from dbsched_control.snapshot import Bools, Ints, Snapshot
+from dbsched_control.snapshot import Bools, Ints, Snapshot, align
 
 MAX_THREADS = 2048
 """Each is a record in the journal, where demotions must still find room."""
@@ -23,12 +23,15 @@ class Slices:
 
     def __init__(self) -> None:
         self._tids: Ints = np.empty(0, np.int64)
+        self._sliced: Bools = np.empty(0, np.bool_)
 
     def assign(self, snapshot: Snapshot, priorities: Priorities) -> Bools:
         tasks, allowed = snapshot.tasks, may_have_slices(priorities.tasks, priorities)
         if allowed.any():
-            kept = allowed & np.isin(tasks.tid, self._tids)
-            new = allowed & ~kept & (tasks.wakeups_per_s >= LEAST_WAKEUPS_PER_S)
+            kept = allowed & align(self._tids, self._sliced, tasks.tid, np.zeros_like(allowed))
+            wakes = tasks.wakeups_per_s >= LEAST_WAKEUPS_PER_S
+            at_work = np.where(np.isnan(tasks.wakeups_per_s), tasks.usage_cores > 0, wakes)
+            new = allowed & ~kept & at_work
             allowed = kept | (new & (new.cumsum() <= MAX_THREADS - kept.sum()))
-        self._tids = tasks.tid[allowed]
+        self._tids, self._sliced = tasks.tid, allowed
         return allowed

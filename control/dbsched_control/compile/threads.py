@@ -29,10 +29,14 @@ def thread_settings(
 def standing_orders(
     snapshot: Snapshot, priorities: Priorities, confined_to: Mapping[str, Cpus]
 ) -> dict[str, StandingOrder]:
-    kinds, by_container = priorities.kinds, dict[int, dict[Work, ThreadSetting]]()
+    """An empty order matters too: it ends what the plan gave to one slow statement alone."""
+    kinds = priorities.kinds
+    by_container: dict[int, dict[Work, ThreadSetting]] = {
+        index: {} for index in kinds.container[:: len(KINDS)].tolist()
+    }
     sliced = may_have_slices(kinds, priorities)
     for row, setting in _settings(snapshot, kinds, confined_to, sliced).items():
-        by_container.setdefault(int(kinds.container[row]), {})[KINDS[row % len(KINDS)]] = setting
+        by_container[int(kinds.container[row])][KINDS[row % len(KINDS)]] = setting
     return {
         snapshot.containers[index].id: StandingOrder(settings, priorities.inheriting)
         for index, settings in by_container.items()
@@ -42,7 +46,8 @@ def standing_orders(
 def monitor_settings(snapshot: Snapshot, signals: Signals) -> dict[int, ThreadSetting]:
     """Lock chains are most needed just when hundreds of sessions would crowd ours out."""
     crowded = {each.groups[0].pod.uid for each in signals.contention.values() if each.crowded}
-    tids = [pod.monitor_tid or 0 for pod in snapshot.pods if pod.uid in crowded and pod.may_change]
+    pods = [pod for pod in snapshot.pods if pod.uid in crowded and pod.may_change]
+    tids = [pod.monitor_tid for pod in pods if pod.monitor_tid is not None]
     rows = snapshot.tasks.rows(tids).tolist()
     return {tid: _MONITOR for tid, row in zip(tids, rows, strict=True) if row >= 0}
 

@@ -16,7 +16,7 @@ from dbsched_control.plan import PriorityLevel, Work
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
 from dbsched_control.signals.groups import LATENCY_BOUND, RANKS
-from dbsched_control.snapshot import Activity, Bools, DemotionLimit, Ints, Snapshot, Visibility
+from dbsched_control.snapshot import Activity, Bools, DemotionLimit, Ints, Pod, Snapshot, Visibility
 
 INHERIT_FOR_S = 5.0
 """A session that has just blocked urgent work is likely to again, so it keeps its priority."""
@@ -59,12 +59,17 @@ def movable(snapshot: Snapshot, signals: Signals) -> Bools:
     return _movable(snapshot, signals, tasks.container, tasks.rank, tasks.demotion_limit)
 
 
+def _threads_may_change(pod: Pod) -> bool:
+    return pod.may_change and pod.visibility is not Visibility.BLIND
+
+
 def _movable(snapshot: Snapshot, signals: Signals, index: Ints, rank: Ints, limit: Ints) -> Bools:
     top_ranks = []
     for container in snapshot.containers:
         pod, contention = snapshot.pods[container.pod], signals.contention.get(container.id)
-        allowed = pod.may_change and pod.visibility is not Visibility.BLIND
-        top_ranks.append(contention.groups[0].rank if contention and allowed else NO_RANK)
+        top_ranks.append(
+            contention.groups[0].rank if contention and _threads_may_change(pod) else NO_RANK
+        )
     less_urgent: Bools = rank > np.array(top_ranks, np.int64)[index]
     return less_urgent & (limit > DemotionLimit.FIXED)
 
@@ -82,11 +87,14 @@ class PriorityConstraints:
         sensed = [
             index
             for index, (pod, container) in enumerate(zip(pods, containers, strict=True))
-            if pod.statements and container.id in signals.contention
+            if pod.statements and _threads_may_change(pod) and container.id in signals.contention
         ]
         running = [tid for pod in snapshot.pods if pod.statements for tid in pod.statements.running]
+        by_statement, rows = np.zeros(len(tasks), np.bool_), tasks.rows(running)
+        by_statement[rows[rows >= 0]] = True
+        by_statement |= (tasks.leader >= 0) & by_statement[tasks.leader]
         # The kinds of work go through the same constraints as the tasks, as if they were tasks.
-        actual = tasks.container, tasks.rank, tasks.demotion_limit, np.isin(tasks.tid, running)
+        actual = tasks.container, tasks.rank, tasks.demotion_limit, by_statement
         possible = np.repeat(np.array(sensed, np.int64), len(KINDS)), *np.tile(_KINDS, len(sensed))
         offsets = allocation.priority_offsets.of(tasks.tid), np.zeros_like(possible[0])
         pairs = *zip(actual, possible, strict=True), offsets
@@ -101,8 +109,11 @@ class PriorityConstraints:
             self._inherit(snapshot, placed.level, placed.confinable)
             # What may not be moved has only passed its waiter's level on.
             placed.level[~may_move] = _NORMAL
+        # In a blind pod the reports would get short slices too, and nothing could preempt them.
         short_slices = [
-            pod.short_slices and pod.may_change and container.id in allocation.short_slices
+            pod.short_slices
+            and _threads_may_change(pod)
+            and container.id in allocation.short_slices
             for pod, container in zip(pods, containers, strict=True)
         ]
         return Priorities(
