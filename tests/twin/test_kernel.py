@@ -57,7 +57,7 @@ def test_a_cap_in_a_plan_is_a_quota():
 
 @pytest.mark.parametrize("level", list(PriorityLevel))
 def test_threads_share_by_the_weight_of_their_level(level):
-    scenario = node(pod("db", busy("oltp"), busy("olap")))
+    scenario = node(pod("db", busy("oltp"), busy("olap"), slow_statements="Ignore"))
     weight = ATTRIBUTES[level].weight
     used_cores = held(scenario, demote(OLAP, level)).classes[OLAP].usage_cores
     assert used_cores == pytest.approx(weight / (weight + 1024), rel=0.03)

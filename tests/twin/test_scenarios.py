@@ -35,7 +35,12 @@ def test_every_shipped_family_draws(split):
 
 
 def test_the_demos_acts_draw():
-    assert [len(demo(act).pods) for act in ("neighbours", "reports", "lock")] == [4, 1, 1]
+    assert [len(demo(act).pods) for act in ("pool", "neighbours", "reports", "lock")] == [
+        1,
+        4,
+        1,
+        1,
+    ]
 
 
 def test_the_splits_share_no_family_and_no_random_numbers():
@@ -75,6 +80,10 @@ def test_a_file_saved_on_windows_is_the_same_family(tmp_path, encoding):
         ("copies: 2..3", "managed: false", "no pod is managed"),
         ("copies: 2..3", "idle_sessions: 50000", "processes are more than the twin's 20,000"),
         ("copies: 2..3", "slo_s: {oltp: 0}", "pods.0.slo_s.oltp: Input should be greater than 0"),
+        ("0.1..0.2", "0.1, pool: app", "pods.0: a workload's pool 'app' is not among its pod's"),
+        ("copies: 2..3", "pools: {app: 2}", "no workload names the pool 'app'"),
+        ("copies: 2..3", "pools: {app: 0}", "pods.0.pools.app: Input should be greater than 0"),
+        ("0.1..0.2", "0.1, copies: 2, shapes: 2000", "4,000 shapes are more than the 2,048"),
         ("0.1..0.2", ".nan", "pods.0.workloads.0.load"),
         ("0.1..0.2", "0.1, lode: 1", "pods.0.workloads.0.lode: Extra inputs"),
         ("0.1..0.2", "0.1, pattern: {levels: [-1]}", "pattern.levels.0"),
@@ -103,3 +112,12 @@ def test_the_cpu_that_arrives_follows_the_pattern(pattern, quarters):
     [table] = draw_operations(node(pod("db", load), duration_s=400))
     arrived_s, _ = np.histogram(table["arrival_s"][:-1], 4, (0, 400), weights=table["cpu_s"][:-1])
     assert arrived_s / (0.2 * 100) == pytest.approx(quarters, rel=0.08)
+
+
+def test_runs_vary_around_the_size_of_their_shape_and_the_load_stays_as_asked():
+    load = work(load=0.2, spread=0.2, shapes=200, shape_spread=1)
+    [table] = draw_operations(node(pod("db", load), duration_s=400))
+    logs = [np.log(table["cpu_s"][table["shape"] == shape]) for shape in range(200)]
+    assert np.mean([each.std() for each in logs]) == pytest.approx(0.2, rel=0.05)
+    assert np.std([each.mean() for each in logs]) == pytest.approx(1, rel=0.15)
+    assert table["cpu_s"].sum() == pytest.approx(0.2 * 400, rel=0.03)

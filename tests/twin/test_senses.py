@@ -10,6 +10,7 @@ from tests.twin.builders import busy, held, node, pod, snapshots, work
 
 pytestmark = pytest.mark.slow
 OLTP, OLAP = WorkClass.OLTP, WorkClass.OLAP
+NO_SENSOR = {"statements": False}
 
 
 def last(scenario):
@@ -23,14 +24,15 @@ def test_an_unmanaged_pod_shows_only_in_the_nodes_total():
     assert snapshot.busy_cores == pytest.approx(1)
 
 
-def test_the_wait_for_a_session_is_hidden():
-    scenario = node(pod("db", work("oltp", 1.5, 0.01, 1)))
-    assert last(scenario).pods[0].latency[OLTP].p99_s == pytest.approx(0.01, rel=0.01)
+@pytest.mark.parametrize("statements", [False, True])
+def test_the_wait_for_a_session_is_hidden(statements):
+    scenario = node(pod("db", work("oltp", 1.5, 0.01, 1)), senses={"statements": statements})
+    assert last(scenario).pods[0].latency[OLTP].mean_s == pytest.approx(0.01, rel=0.01)
     assert held(scenario).classes[OLTP].p99_s > 5
 
 
-def test_a_p99_is_a_noisy_estimate():
-    scenario = node(pod("db", work(spread=0.8)), duration_s=120)
+def test_without_the_sensor_a_p99_is_a_noisy_estimate():
+    scenario = node(pod("db", work(spread=0.8)), duration_s=120, senses=NO_SENSOR)
     seen_s = np.array([each.pods[0].latency[OLTP].p99_s for each in snapshots(scenario)])
     assert np.median(seen_s) == pytest.approx(held(scenario).classes[OLTP].p99_s, rel=0.2)
     assert seen_s.std() > 0.1 * seen_s.mean()
@@ -38,7 +40,7 @@ def test_a_p99_is_a_noisy_estimate():
 
 def test_a_query_log_is_seconds_late_and_no_source_gives_nothing():
     pods = [pod(source, work(load=0.1), latency_source=source) for source in ("log", "none")]
-    seen = [each.pods for each in snapshots(node(*pods))]
+    seen = [each.pods for each in snapshots(node(*pods, senses=NO_SENSOR))]
     assert max(log.latency[OLTP].age_s for log, _ in seen if log.latency) > 6
     assert not seen[5][0].latency
     assert not any(none.latency for _, none in seen)
@@ -67,7 +69,7 @@ def test_nothing_in_a_blind_pod_is_classed_or_movable():
 
 def test_a_statement_classed_by_running_time_passes_for_urgent_at_first():
     report = work("olap", None, 5.0, 1, classed_by="running_time")
-    seen = snapshots(node(pod("db", report, work_class="oltp"), duration_s=4))
+    seen = snapshots(node(pod("db", report, work_class="oltp"), duration_s=4, senses=NO_SENSOR))
     ranks = [snapshot.tasks.rank[-1] for snapshot in seen]
     assert (ranks[0], ranks[-1]) == (OLTP.rank, OLAP.rank)
 

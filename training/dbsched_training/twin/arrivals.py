@@ -15,7 +15,7 @@ _GRAIN_S = 0.05
 
 def draw_operations(scenario: Scenario) -> list[NDArray[Any]]:
     """One table for each workload. Each ends with an operation that never arrives."""
-    tables, first_lock, room, bursts = [], 0, MAX_OPERATIONS, 0
+    tables, first_lock, first_shape, room, bursts = [], 0, 0, MAX_OPERATIONS, 0
     for at, pod in enumerate(scenario.pods):
         for index, workload in enumerate(pod.workloads):
             random = np.random.default_rng([scenario.seed, at, index])
@@ -28,12 +28,14 @@ def draw_operations(scenario: Scenario) -> list[NDArray[Any]]:
                     " shorten duration_s, or lower steps or workers"
                 )
             table = np.empty(len(arrival_s) + 1, OPERATION)
-            table[-1] = (math.inf, 0, NONE, NONE)
+            table[-1] = (math.inf, 0, NONE, NONE, NONE)
             body = table[:-1]
             body["arrival_s"] = arrival_s
             noise = workload.spread * random.standard_normal(len(body), np.float32)
             body["cpu_s"] = cost * workload.cpu_s * np.exp(noise - workload.spread**2 / 2)
             _draw_locks(body, workload, range(first_lock, first_lock + pod.hot_rows), random)
+            _draw_shapes(body, workload, first_shape, random)
+            first_shape += workload.shapes
             tables.append(table)
         first_lock += pod.hot_rows
     return tables
@@ -90,6 +92,17 @@ def _within(count: float, room: int) -> int:
             " shorten duration_s, or lower a load"
         )
     return int(count)
+
+
+def _draw_shapes(
+    table: NDArray[Any], workload: Workload, first: int, random: np.random.Generator
+) -> None:
+    table["shape"] = first
+    if workload.shapes > 1:
+        sizes = np.exp(workload.shape_spread * random.standard_normal(workload.shapes))
+        shapes = random.integers(workload.shapes, size=len(table))
+        table["shape"] += shapes
+        table["cpu_s"] *= (sizes / sizes.mean())[shapes]
 
 
 def _draw_locks(

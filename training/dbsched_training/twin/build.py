@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbsched_api.classes import CLASSES, VIOLATION_WEIGHTS, WorkClass
+from dbsched_control.shapes import slow_after_s
 from dbsched_control.snapshot import QosClass, Visibility
 from dbsched_training.twin import kubelet
 from dbsched_training.twin.arrivals import draw_operations
 from dbsched_training.twin.core import world as core
 from dbsched_training.twin.core.world import NONE, World
-from dbsched_training.twin.scenario import Scenario
+from dbsched_training.twin.scenario import PodSpec, Scenario, Workload
 
 
 class Source(NamedTuple):
@@ -36,6 +37,8 @@ _CLASSED_BY = {
     "nothing": core.BY_NOTHING,
 }
 _MEMORY_SHARES = dict(zip(CLASSES, (0.01, 0.2, 0.05, 0.03), strict=True))
+_SPARE_EVENTS = 256
+"""Room in the sensor's queue for samples, beside two events for each task."""
 
 
 class _Task(NamedTuple):
@@ -50,27 +53,34 @@ class _Task(NamedTuple):
 def build(scenario: Scenario) -> World:
     operations = draw_operations(scenario)
     streams = _streams(scenario, operations)
-    tasks, pods = _tasks_and_pods(scenario, streams)
+    tasks, pools, pods = _tasks_pools_and_pods(scenario, streams)
     groups = _groups(scenario)
     node = _table(core.NODE, 1, woken=NONE, random=scenario.seed % 2**63, root=len(groups) - 1)
-    for name, value in scenario.kernel:
+    for name, value in scenario.kernel.model_dump(exclude={"short_slices"}).items():
         node[name] = value
     gauges = _table(core.GAUGE, len(pods) * len(CLASSES))
     gauges["slo_s"] = [pod.slo_s.get(each, math.inf) for pod in scenario.pods for each in CLASSES]
     table = np.concatenate([part.view(np.uint8) for part in operations]).view(core.OPERATION)
     # The quota period and the agent's poll keep step neither with each other nor with the tick.
     due_s = [math.inf] * (scenario.cores + len(tasks))
-    due_s += [*table["arrival_s"][streams["next"]], 0.37 * core.PERIOD_S, 0.71 * core.POLL_S]
+    first_s = np.full(len(pools), math.inf)
+    np.minimum.at(first_s, streams["pool"], table["arrival_s"][streams["next"]])
+    due_s += [*first_s, 0.37 * core.PERIOD_S, 0.71 * core.POLL_S, math.inf, math.inf]
     return World(
         node=node,
-        cpus=_table(core.CPU, scenario.cores, current=NONE, previous=NONE),
+        cpus=_table(core.CPU, scenario.cores, current=NONE, previous=NONE, look_s=math.inf),
         groups=groups,
         entities=_entities(groups, len(tasks), scenario.cores),
         tasks=tasks,
         streams=streams,
+        pools=pools,
+        free_s=np.zeros(streams["clients"].sum()),
+        shapes=_shapes(scenario),
+        queue=_table(core.EVENT, 2 * (2 * len(tasks) + _SPARE_EVENTS)),
         pods=pods,
         gauges=gauges,
         samples=np.zeros((len(gauges), core.SAMPLES), core.SAMPLE),
+        histograms=np.zeros((len(gauges), 2), core.HISTOGRAM),
         holders=np.full(sum(pod.hot_rows for pod in scenario.pods), NONE),
         due_s=np.array(due_s),
         winners=_tournament(due_s),
@@ -94,7 +104,8 @@ def _streams(scenario: Scenario, operations: list[NDArray[Any]]) -> NDArray[Any]
         stream.pod, stream.rank = at, workload.work_class.rank
         for name in ("steps", "workers", "session_operations", "writes", "io_s", "latch_share"):
             stream[name] = getattr(workload, name)
-        stream.classed_by = _CLASSED_BY[workload.classed_by]
+        stream.classed_by = _classed_by(workload)
+        stream.clients = workload.sessions(scenario.cores)
         stream.memory_share = _MEMORY_SHARES[workload.work_class]
         stream.back_to_back = workload.load is None
         slo_s = math.inf if workload.load is None else pod.slo_s.get(workload.work_class, math.inf)
@@ -110,31 +121,59 @@ def _streams(scenario: Scenario, operations: list[NDArray[Any]]) -> NDArray[Any]
     )
     worth = [VIOLATION_WEIGHTS[each] / total / due[each] if due[each] else 0.0 for each in CLASSES]
     streams["score"] *= np.array(worth)[streams["rank"]]
+    streams["first_client"] = streams["clients"].cumsum() - streams["clients"]
     return streams
 
 
-def _tasks_and_pods(scenario: Scenario, streams: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def _classed_by(workload: Workload) -> int:
+    return _CLASSED_BY[workload.classed_by] if workload.pool is None else core.BY_NOTHING
+
+
+def _shapes(scenario: Scenario) -> NDArray[Any]:
+    members = [(pod, each) for pod in scenario.pods for each in pod.workloads]
+    after_s = np.repeat(
+        [_slow_after_s(scenario, *member) for member in members],
+        [workload.shapes for _, workload in members],
+    )
+    return _table(
+        core.SHAPE,
+        len(after_s),
+        slow_after_s=after_s,
+        slow_at_s=after_s,
+        expected_s=math.nan,
+    )
+
+
+def _slow_after_s(scenario: Scenario, pod: PodSpec, workload: Workload) -> float:
+    """Never, unless its sessions are latency-bound and no rule names their class."""
+    by_rule = _classed_by(workload) == core.BY_IDENTITY and workload.work_class != pod.work_class
+    if by_rule or not (pod.work_class.latency_bound and scenario.classes_statements(pod)):
+        return math.inf
+    return slow_after_s(pod.slo_s.get(pod.work_class) if pod.slo_declared else None)
+
+
+def _tasks_pools_and_pods(scenario: Scenario, streams: NDArray[Any]) -> tuple[NDArray[Any], ...]:
     """Each pod has a main process that never runs, then each session followed by its workers."""
     pods = _table(core.POD, len(scenario.pods), latch=NONE, latched=NONE)
     rows: list[_Task] = []
+    pools: list[tuple[int, int, int]] = []
     stream = container = 0
     for at, (pod, spec) in enumerate(zip(pods, scenario.pods, strict=True)):
         pod.rank, pod.managed, pod.first = spec.work_class.rank, spec.managed, len(rows)
-        pod.sight = Visibility[spec.sight.upper()]
+        pod.sight, pod.sensed = Visibility[spec.sight.upper()], scenario.is_sensed(spec)
         pod.samples_per_s, pod.window_s, pod.flush_s = SOURCES[spec.latency_source]
         rows.append(_Task(at, container, stream, is_main=True))
         rows += [_Task(at, container, stream)] * spec.idle_sessions
-        for workload in spec.workloads:
-            width = 1 + workload.workers
-            sessions = range(
-                len(rows), len(rows) + workload.sessions(scenario.cores) * width, width
-            )
+        for count, workloads, width in spec.all_pools(scenario.cores):
+            members = [stream + index for index in workloads]
+            streams["pool"][members], streams["sibling"][members] = len(pools), [*members[1:], NONE]
+            sessions = range(len(rows), len(rows) + count * width, width)
             for session in sessions:
                 link = session + width if session < sessions[-1] else NONE
-                rows.append(_Task(at, container, stream, link=link))
-                rows += [_Task(at, container, stream, leader=session)] * workload.workers
-            streams[stream].idle, streams[stream].last_idle = sessions[0], sessions[-1]
-            stream += 1
+                rows.append(_Task(at, container, members[0], link=link))
+                rows += [_Task(at, container, members[0], leader=session)] * (width - 1)
+            pools.append((members[0], sessions[0], sessions[-1]))
+        stream += len(spec.workloads)
         rows += [_Task(at, container + 1, stream - 1, is_main=True)] * spec.sidecar
         pod.end = len(rows)
         container += spec.managed * (1 + spec.sidecar)
@@ -144,9 +183,10 @@ def _tasks_and_pods(scenario: Scenario, streams: NDArray[Any]) -> tuple[NDArray[
     )
     for name in ("bound_for", "operation", "awaited", "row"):
         tasks[name] = NONE
+    tasks["slow_at_s"], tasks["was_slow_s"] = math.inf, -math.inf
     tasks["state"] = np.where(tasks["leader"] == NONE, core.IDLE, core.ABSENT)
     tasks["cpu"] = np.arange(len(tasks)) % scenario.cores
-    return tasks, pods
+    return tasks, np.array(pools, core.POOL), pods
 
 
 def _groups(scenario: Scenario) -> NDArray[Any]:

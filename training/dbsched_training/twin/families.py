@@ -64,7 +64,7 @@ def families(split: Split) -> tuple[Family, ...]:
 
 
 def demo(act: str) -> Scenario:
-    """An act of the demo: "neighbours", "reports" or "lock"."""
+    """An act of the demo: "pool", "neighbours", "reports" or "lock"."""
     return read_family(_SHIPPED / "demo" / f"{act}.yaml", "demo/").draw(0)
 
 

@@ -4,11 +4,13 @@ CPU figures are shares of the node and pools are sized by the core, so that a de
 a node of any size.
 """
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, model_validator
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.database import SlowStatements
+from dbsched_control.shapes import MAX_SHAPES
 from dbsched_control.snapshot import QosClass
 
 MAX_CORES = 64
@@ -22,6 +24,11 @@ MAX_EVENTS = 500_000_000
 """For the ends of slices, and again for CPU bursts. That many take some minutes."""
 
 Multiple = Annotated[float, Field(ge=0, le=1e6)]
+SessionsPerCore = Annotated[float, Field(gt=0, le=MAX_TASKS)]
+
+
+def session_count(per_core: float, cores: int) -> int:
+    return max(1, round(per_core * cores))
 
 
 class Part(BaseModel):
@@ -46,11 +53,11 @@ class Pattern(Part):
 
 
 class Workload(Part):
-    """A stream of like operations, served by a pool of sessions."""
+    """A stream of like operations, each one statement, served by a pool of sessions."""
 
     work_class: WorkClass
     load: float | None = Field(gt=0, le=1000)
-    """The share of the node's CPU that arrives. None keeps every session busy, back to back."""
+    """The share of the node's CPU that arrives. None keeps every client busy, back to back."""
     pattern: Pattern = Pattern()
     batch: int = Field(1, ge=1, le=1_000_000)
     """How many operations arrive together."""
@@ -59,12 +66,19 @@ class Workload(Part):
     cpu_s: float = Field(ge=1e-6, le=MAX_DURATION_S)
     """An operation's mean CPU time."""
     spread: float = Field(0.0, ge=0, le=3)
-    """The standard deviation of its logarithm."""
+    """The standard deviation of its logarithm, among the runs of one shape."""
+    shapes: int = Field(1, ge=1, le=MAX_SHAPES)
+    """How many different statements it sends, each as often."""
+    shape_spread: float = Field(0.0, ge=0, le=3)
+    """The standard deviation of the logarithm of their sizes."""
     steps: int = Field(1, ge=1, le=1000)
     """The CPU bursts of one operation."""
     io_s: float = Field(0.0, ge=0, le=MAX_DURATION_S)
     """The mean wait between two bursts."""
-    sessions_per_core: float = Field(gt=0, le=MAX_TASKS)
+    sessions_per_core: SessionsPerCore
+    """Its clients. Each has a session of its own, or sends one operation at a time to `pool`."""
+    pool: str | None = None
+    """One of the pod's `pools`. Its sessions have one role, so no rule tells their work apart."""
     workers: int = Field(0, ge=0, le=MAX_CORES)
     """Processes forked to share each operation with its session."""
     session_operations: int = Field(0, ge=0, le=MAX_OPERATIONS)
@@ -80,13 +94,23 @@ class Workload(Part):
     """How the agent tells its class. Until it can, the work passes for the pod's own class."""
 
     def sessions(self, cores: int) -> int:
-        return max(1, round(self.sessions_per_core * cores))
+        return session_count(self.sessions_per_core, cores)
+
+
+class Pool(NamedTuple):
+    sessions: int
+    workloads: list[int]
+    """Indices into the pod's."""
+    width: int
+    """A session, and the most parallel workers that it may have."""
 
 
 class PodSpec(Part):
     name: str
     work_class: WorkClass
     workloads: tuple[Workload, ...] = Field(min_length=1, fail_fast=True)
+    pools: dict[str, SessionsPerCore] = {}
+    """The sessions for each core of the pools that workloads share, by name."""
     managed: bool = True
     tier: QosClass = QosClass.BURSTABLE
     request: float = Field(0.2, ge=0, le=1)
@@ -103,6 +127,37 @@ class PodSpec(Part):
     """Whether the policy tells the agent of those SLOs."""
     sight: Literal["locks", "names", "blind"] = "locks"
     latency_source: Literal["estimate", "histogram", "log", "none"] = "estimate"
+    """Where the statement sensor does not measure it."""
+    slow_statements: SlowStatements = SlowStatements.YIELD
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        named = {each.pool for each in self.workloads if each.pool is not None}
+        if unknown := named - self.pools.keys():
+            raise ValueError(f"a workload's pool {min(unknown)!r:.80} is not among its pod's pools")
+        if unused := self.pools.keys() - named:
+            raise ValueError(f"no workload names the pool {min(unused)!r:.80}")
+        if any(w.pool is not None and w.classed_by == "running_time" for w in self.workloads):
+            raise ValueError("a workload in a pool cannot be classed by running_time")
+        if (shapes := sum(each.shapes for each in self.workloads)) > MAX_SHAPES:
+            raise ValueError(f"{shapes:,} shapes are more than the {MAX_SHAPES:,} of one pod")
+        return self
+
+    def all_pools(self, cores: int) -> list[Pool]:
+        """The shared ones, and one for each other workload."""
+        members: dict[str | int, list[int]] = {}
+        for index, each in enumerate(self.workloads):
+            members.setdefault(index if each.pool is None else each.pool, []).append(index)
+        return [
+            Pool(
+                session_count(self.pools[key], cores)
+                if isinstance(key, str)
+                else self.workloads[key].sessions(cores),
+                indices,
+                1 + max(self.workloads[index].workers for index in indices),
+            )
+            for key, indices in members.items()
+        ]
 
 
 class Kernel(Part):
@@ -119,6 +174,8 @@ class Kernel(Part):
     """The CPU time that a task loses when another ran before it."""
     concurrent_shares: bool = False
     """A cgroup's weight is multiplied by the CPUs that it could keep busy."""
+    short_slices: bool = True
+    """A thread can be given a slice of its own, as since Linux 6.12."""
 
     @model_validator(mode="after")
     def _has_a_tick(self) -> Self:
@@ -128,13 +185,15 @@ class Kernel(Part):
 
 
 class Senses(Part):
-    """Which of the optional figures about a task the agent can read on this node."""
+    """Which of the optional figures the agent can read on this node."""
 
     wait_cores: bool = True
     wakeups_per_s: bool = True
     memory_share: bool = True
     io_bytes_per_s: bool = True
     parent: bool = True
+    statements: bool = True
+    """The statement sensor. It watches the managed pods whose `sight` is `locks`."""
 
 
 class Scenario(Part):
@@ -152,17 +211,26 @@ class Scenario(Part):
     senses: Senses = Senses()
     pods: tuple[PodSpec, ...] = Field(min_length=1, max_length=MAX_PODS, fail_fast=True)
 
+    def is_sensed(self, pod: PodSpec) -> bool:
+        return self.senses.statements and pod.managed and pod.sight == "locks"
+
+    def classes_statements(self, pod: PodSpec) -> bool:
+        return self.is_sensed(pod) and pod.slow_statements is SlowStatements.YIELD
+
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.warm_up_s >= self.duration_s:
             raise ValueError("warm_up_s must be less than duration_s")
         if not any(pod.managed for pod in self.pods):
             raise ValueError("no pod is managed, so there is nothing to schedule")
-        workloads = [workload for pod in self.pods for workload in pod.workloads]
-        tasks = sum(each.sessions(self.cores) * (1 + each.workers) for each in workloads)
+        pools = [pool for pod in self.pods for pool in pod.all_pools(self.cores)]
+        tasks = sum(pool.sessions * pool.width for pool in pools)
         tasks += sum(pod.idle_sessions for pod in self.pods)
         if tasks > MAX_TASKS:
             raise ValueError(f"{tasks:,} processes are more than the twin's {MAX_TASKS:,}")
+        clients = sum(each.sessions(self.cores) for pod in self.pods for each in pod.workloads)
+        if clients > MAX_TASKS:
+            raise ValueError(f"{clients:,} clients are more than the twin's {MAX_TASKS:,}")
         if tasks * self.duration_s > MAX_TASK_SECONDS:
             raise ValueError(
                 f"duration_s times {tasks:,} processes is more than the twin's {MAX_TASK_SECONDS:,}"

@@ -1,33 +1,57 @@
 """A plan, written to a simulated node. What the kernel would refuse is refused."""
 
+import copy
 import math
 from functools import cache
+from typing import Self
 
 import numpy as np
 
-from dbsched_control.plan import ATTRIBUTES, Plan
+from dbsched_control.plan import ATTRIBUTES, Plan, PriorityLevel, Reason, ThreadSetting
+from dbsched_control.snapshot import Ints
 from dbsched_training.twin import kubelet
 from dbsched_training.twin.core import world as core
 from dbsched_training.twin.core.world import World
 from dbsched_training.twin.scenario import Scenario
+from dbsched_training.twin.statements import Event
 
 _POLICIES = {"other": core.SCHED_OTHER, "batch": core.SCHED_BATCH, "idle": core.SCHED_IDLE}
 _LEVELS = {level: (each.weight, _POLICIES[each.policy]) for level, each in ATTRIBUTES.items()}
 _LEAST_QUOTA_CORES = 0.01
+_BASELINE = ThreadSetting(PriorityLevel.NORMAL, None, Reason.YIELD)
+_THREAD_FIELDS = ["weight", "policy", "affinity", "short_slice"]
 
 
 class Settings:
     def __init__(self, scenario: Scenario) -> None:
-        self._cores = scenario.cores
+        self._cores, self._short_slices = scenario.cores, scenario.kernel.short_slices
+        self._uids = kubelet.uids(scenario)
         self._weight_range = kubelet.WEIGHT_RANGES[scenario.cgroups]
         self._baselines = {
             uid: (at, kubelet.weight(scenario, pod), kubelet.limit_cores(scenario, pod) or math.inf)
-            for at, (uid, pod) in enumerate(zip(kubelet.uids(scenario), scenario.pods, strict=True))
+            for at, (uid, pod) in enumerate(zip(self._uids, scenario.pods, strict=True))
             if pod.managed
         }
         self._sees_locks = np.array([pod.sight == "locks" for pod in scenario.pods])
+        self._plan = Plan()
+        self._threads: dict[int, ThreadSetting] = {}
+        """What is in force, by tid: the plan's, and what its standing orders have changed since."""
+        self._slow: dict[int, Event] = {}
+        self._changed: list[int] = []
 
-    def write(self, world: World, plan: Plan, before: Plan) -> None:
+    def copy(self) -> Self:
+        other = copy.copy(self)
+        other._threads, other._slow = self._threads.copy(), self._slow.copy()
+        other._changed = self._changed.copy()
+        return other
+
+    def take_changed(self) -> Ints:
+        """The tasks that have been written since the last call, for `advance`."""
+        changed, self._changed = self._changed, []
+        return np.array(changed, np.int64)
+
+    def write(self, world: World, plan: Plan) -> None:
+        before = self._plan
         if unknown := {*plan.weights, *plan.quotas} - self._baselines.keys():
             raise ValueError(f"the plan sets {min(unknown)}, which is not a managed pod")
         if plan.weights != before.weights:
@@ -36,8 +60,41 @@ class Settings:
             self._write_quotas(world, plan)
         if plan.cpusets:
             raise ValueError("the twin has one NUMA node, so a plan has no cause to set a cpuset")
-        if plan.threads != before.threads:
-            self._write_threads(world, plan)
+        if (plan.weights, plan.quotas) != (before.weights, before.quotas):
+            self._changed += range(len(world.tasks))
+        self._plan = plan
+        self._write_threads(world, {**plan.threads, **self._newcomers(world)})
+
+    def follow_order(self, world: World, event: Event) -> None:
+        """Give a session and its workers what the plan's standing order has for their work."""
+        if event.work.by_statement:
+            self._slow[event.tid] = event
+        else:
+            self._slow.pop(event.tid, None)
+        order = self._plan.standing.get(self._uids[event.pod])
+        if order and event.tid not in order.inheriting:
+            setting = order.settings.get(event.work)
+            for tid in (event.tid, *event.workers):
+                self._write_thread(world, tid, setting)
+            if setting and _is_watched(setting):
+                world.pods["watched"][event.pod] = True
+
+    def _newcomers(self, world: World) -> dict[int, ThreadSetting]:
+        """For the threads of slow statements that began after the tick, which no plan can name."""
+
+        def is_new(tid: int) -> bool:
+            index, generation = divmod(tid, core.TID_STRIDE)
+            return bool(rows[index] == core.NONE or generations[index] != generation)
+
+        rows, generations = world.tasks["row"], world.tasks["row_generation"]
+        settings: dict[int, ThreadSetting] = {}
+        for pod, tid, work, workers in self._slow.values():
+            order, setting = self._plan.standing.get(self._uids[pod]), self._plan.threads.get(tid)
+            if order and is_new(tid):
+                setting = order.settings.get(work)
+            if setting:
+                settings |= dict.fromkeys(filter(is_new, (tid, *workers)), setting)
+        return settings
 
     def _write_weights(self, world: World, plan: Plan) -> None:
         weights, (least, most) = world.groups["weight"], self._weight_range
@@ -56,21 +113,38 @@ class Settings:
             if quota_s[at] != cores * core.PERIOD_S:
                 quota_s[at] = runtime_s[at] = cores * core.PERIOD_S  # A write refills it.
 
-    def _write_threads(self, world: World, plan: Plan) -> None:
-        tasks = world.tasks
-        weights, policies, affinities = tasks["weight"], tasks["policy"], tasks["affinity"]
-        weights[:], policies[:], affinities[:] = core.NORMAL_WEIGHT, core.SCHED_OTHER, core.ANY_CPU
-        generations, pods, watched = tasks["generation"], tasks["pod"], world.pods["watched"]
+    def _write_threads(self, world: World, wanted: dict[int, ThreadSetting]) -> None:
+        if wanted == self._threads:
+            return
+        for tid in sorted(wanted.keys() | self._threads.keys()):
+            self._write_thread(world, tid, wanted.get(tid))
+        watched = world.pods["watched"]
+        indices = [tid // core.TID_STRIDE for tid, each in wanted.items() if _is_watched(each)]
         watched[:] = False
-        for tid, setting in plan.threads.items():
-            level, cpus = setting.level, setting.cpus
-            index, generation = divmod(tid, core.TID_STRIDE)
-            if generations[index] == generation:
-                weights[index], policies[index] = _LEVELS[level]
-                watched[pods[index]] = True
-                if cpus is not None:
-                    affinities[index] = _mask(cpus, self._cores)
+        watched[world.tasks["pod"][indices]] = True
         watched *= self._sees_locks
+
+    def _write_thread(self, world: World, tid: int, setting: ThreadSetting | None) -> None:
+        """None is its baseline. A thread that has gone is passed over."""
+        if setting == self._threads.get(tid):
+            return
+        level, cpus, _, short_slice = setting or _BASELINE
+        affinity = core.ANY_CPU if cpus is None else _mask(cpus, self._cores)
+        if short_slice and not self._short_slices:
+            raise ValueError("the plan sets a short slice, which this kernel does not have")
+        if setting:
+            self._threads[tid] = setting
+        else:
+            del self._threads[tid]
+        index, generation = divmod(tid, core.TID_STRIDE)
+        if world.tasks["generation"][index] == generation:
+            world.tasks[_THREAD_FIELDS][index] = (*_LEVELS[level], affinity, short_slice)
+            self._changed.append(index)
+
+
+def _is_watched(setting: ThreadSetting) -> bool:
+    """A short slice alone cannot make anyone wait longer for a lock."""
+    return setting.reason is not Reason.WAKE_UP
 
 
 @cache

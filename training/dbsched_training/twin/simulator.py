@@ -17,7 +17,8 @@ from dbsched_training.twin.outcomes import Outcomes, measure
 from dbsched_training.twin.reward import Tally
 from dbsched_training.twin.scenario import Scenario
 from dbsched_training.twin.settings import Settings
-from dbsched_training.twin.view import View, refresh
+from dbsched_training.twin.statements import StatementSensor
+from dbsched_training.twin.view import View
 
 
 class Simulator:
@@ -29,7 +30,7 @@ class Simulator:
         self.time_s = 0
         self._world = build(scenario)
         self._view, self._settings = View(scenario), Settings(scenario)
-        self._plan = Plan()
+        self._sensor = StatementSensor()
         self._managed = self._world.pods["managed"][self._world.streams["pod"]].tolist()
         self._counted = self._counters()
         self._warm = (0, self._world.streams.copy())
@@ -45,17 +46,24 @@ class Simulator:
 
     def apply(self, plan: Plan) -> None:
         """Put a plan in force. All that it leaves out goes back to its baseline."""
-        self._settings.write(self._world, plan, self._plan)
-        self._plan = plan
+        self._settings.write(self._world, plan)
 
     def tick(self, react: Callable[[Snapshot], Plan] | None = None) -> Tally:
-        """Let a second pass. While a thread is demoted, `react` answers changes in lock waits."""
+        """Let a second pass.
+
+        The plan's standing orders answer statements that turn slow and end. While a thread is
+        demoted, `react` answers changes in lock waits.
+        """
         if self.finished:
             raise RuntimeError(f"{self.scenario.name} ended at {self.time_s} s")
         self.time_s += 1
-        while not advance(self._world, float(self.time_s)):
-            if react:
-                self.apply(react(refresh(self._world, self.snapshot)))
+        stop = core.RUNNING
+        while stop != core.AT_END:
+            stop = advance(self._world, float(self.time_s), self._settings.take_changed())
+            for event in self._sensor.read(self._world):
+                self._settings.follow_order(self._world, event)
+            if stop == core.ON_WAITS and react:
+                self.apply(react(self._view.refresh(self._world, self.snapshot)))
         self.snapshot = self._view.read(self._world, self.time_s)
         if self.time_s == self.scenario.warm_up_s:
             self._warm = (self.time_s, self._world.streams.copy())
@@ -64,7 +72,8 @@ class Simulator:
     def copy(self) -> Self:
         """A node with the same past and the same future, which goes its own way from here."""
         other = copy.copy(self)
-        other._world = self._world.copy()
+        other._world, other._settings = self._world.copy(), self._settings.copy()
+        other._sensor = copy.deepcopy(self._sensor)
         return other
 
     def outcomes(self) -> Outcomes:

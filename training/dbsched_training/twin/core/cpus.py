@@ -3,7 +3,7 @@
 import math
 
 from dbsched_training.twin.core.jit import inner
-from dbsched_training.twin.core.queues import best, charge, queue_of, update
+from dbsched_training.twin.core.queues import best, charge, full_slice_s, queue_of, update
 from dbsched_training.twin.core.tasks import chance, wake
 from dbsched_training.twin.core.timers import set_timer
 from dbsched_training.twin.core.world import INSTANT_S, NONE, SCHED_IDLE, SCHED_OTHER, World
@@ -41,7 +41,7 @@ def requeue(world: World, index: int, runnable: bool) -> None:
     cpu.urgent += urgent - task.urgent
     task.urgent = urgent
     entity.parent = queue_of(world, task.pod, task.cpu)
-    update(world, index, runnable, task.weight)
+    update(world, index, runnable, task.weight, task.short_slice)
     group = task.pod
     while group != NONE:
         world.groups[group].tasks += joined
@@ -66,7 +66,15 @@ def preempts(world: World, index: int, current: int) -> bool:
     if ours == index and world.tasks[current].policy == SCHED_IDLE and policy != SCHED_IDLE:
         world.entities[queue].protected = NONE
         return True
-    return bool(policy == SCHED_OTHER and best(world, queue) == ours)
+    if policy != SCHED_OTHER:
+        return False
+    protected = world.entities[queue].protected
+    if full_slice_s(world, ours) < full_slice_s(world, theirs):
+        world.entities[queue].protected = NONE  # It need not wait for the longer slice to end.
+    if best(world, queue) == ours:
+        return True
+    world.entities[queue].protected = protected
+    return False
 
 
 @inner
@@ -109,9 +117,9 @@ def switch(world: World, at: int, index: int) -> None:
 
 @inner
 def arm(world: World, at: int) -> None:
-    """Set a CPU's timer for the end of its task's burst, of its slice or of its quota."""
+    """Set a CPU's timer for the end of its task's burst, slice or quota, or its turning slow."""
     node, cpu = world.node[0], world.cpus[at]
-    due_s = math.inf
+    due_s = cpu.look_s = math.inf
     if cpu.current != NONE:
         index = cpu.current
         while world.entities[index].parent != NONE:
@@ -119,13 +127,23 @@ def arm(world: World, at: int) -> None:
             if world.entities[entity.parent].children > 1:
                 due_s = min(due_s, cpu.since_s + entity.slice_s)
             index = entity.parent
-        if node.tick_s and cpu.tasks > 1:
-            due_s = math.ceil((due_s - INSTANT_S / 2) / node.tick_s) * node.tick_s
+        if cpu.tasks > 1:
+            due_s = _next_tick_s(world, due_s)
         task = world.tasks[cpu.current]
+        until_slow_s = max(task.slow_at_s - task.statement_ran_s, 0.0)
+        if until_slow_s < task.left_s:
+            cpu.look_s = _next_tick_s(world, cpu.since_s + until_slow_s)
+            due_s = min(due_s, cpu.look_s)
         # Every other CPU may be spending the same quota.
         quota_s = max(world.groups[task.pod].runtime_s / len(world.cpus), _LEAST_QUOTA_CHECK_S)
         due_s = max(min(due_s, cpu.since_s + min(task.left_s, quota_s)), node.now_s)
     set_timer(world, at, due_s)
+
+
+@inner
+def _next_tick_s(world: World, time_s: float) -> float:
+    tick_s = float(world.node[0].tick_s)
+    return math.ceil((time_s - INSTANT_S / 2) / tick_s) * tick_s if tick_s else time_s
 
 
 @inner

@@ -1,4 +1,4 @@
-"""The agent's idea of a session's class, and of each class's latency.
+"""The agent's idea of each class's latency, where it has no statement sensor.
 
 It sees a sample of the operations, some time after they end, and only their time inside the
 database: the wait for a free session is hidden from it.
@@ -9,43 +9,21 @@ from typing import Any
 
 from dbsched_api.classes import CLASSES
 from dbsched_training.twin.core.jit import inner
-from dbsched_training.twin.core.world import BY_IDENTITY, BY_RUNNING_TIME, NONE, SAMPLES, World
+from dbsched_training.twin.core.world import SAMPLES, World
 
 RANKS = len(CLASSES)
-LONG_STATEMENT_S = 2.0
-"""The `cpuTimeOver` of a workload that is classed by running time."""
 _FEW_SAMPLES = 20
 _KEPT_FOR_S = 60.0
 
 
 @inner
-def is_classed(world: World, index: int) -> bool:
-    """Whether the agent can tell this session's work from its pod's own."""
-    task = world.tasks[index]
-    classed_by = world.streams[task.stream].classed_by
-    long = task.operation != NONE and task.statement_ran_s > LONG_STATEMENT_S
-    return bool(classed_by == BY_IDENTITY or (classed_by == BY_RUNNING_TIME and long))
-
-
-@inner
-def seen_rank(world: World, index: int) -> int:
-    task = world.tasks[index]
-    return int(
-        world.streams[task.stream].rank if is_classed(world, index) else world.pods[task.pod].rank
-    )
-
-
-@inner
-def record(world: World, index: int) -> None:
-    """Note the end of a session's operation."""
-    task, now_s = world.tasks[index], world.node[0].now_s
-    at = task.pod * RANKS + seen_rank(world, index)
+def sample_latency(world: World, at: int, latency_s: float) -> None:
     gauge = world.gauges[at]
     gauge.seen += 1
     gauge.skipped += 1
     if gauge.skipped >= gauge.stride:
         sample = world.samples[at, gauge.taken % SAMPLES]
-        sample.at_s, sample.latency_s = now_s, now_s - task.begun_s
+        sample.at_s, sample.latency_s = world.node[0].now_s, latency_s
         sample.operations, gauge.skipped = gauge.skipped, 0
         gauge.taken += 1
 

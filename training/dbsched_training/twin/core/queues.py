@@ -2,11 +2,12 @@
 
 A queue's clock is the weighted mean of its entities' virtual times. An entity that is behind the
 clock is owed CPU time, its lag, and is eligible. The eligible entity whose slice would end first
-in virtual time runs.
+in virtual time runs. A cgroup's slice is the shortest of its queued children's, as since 6.12.
 """
 
 import math
 
+from dbsched_control.plan import SHORT_SLICE_S
 from dbsched_training.twin.core.jit import inner
 from dbsched_training.twin.core.world import INSTANT_S, NONE, World
 
@@ -21,12 +22,19 @@ def queue_of(world: World, group: int, cpu: int) -> int:
 
 
 @inner
-def update(world: World, index: int, runnable: bool, weight: float) -> None:
+def full_slice_s(world: World, index: int) -> float:
+    return SHORT_SLICE_S if world.entities[index].short else float(world.node[0].slice_s)
+
+
+@inner
+def update(world: World, index: int, runnable: bool, weight: float, short: int) -> None:
     """Queue, reweigh or remove an entity, and then the cgroups above it."""
     while world.entities[index].parent != NONE:
         entity = world.entities[index]
         queue = world.entities[entity.parent]
         before = entity.weight if entity.queued else 0.0
+        more_short = int(runnable and short > 0) - int(entity.queued and entity.short > 0)
+        entity.short, short = short, queue.short + more_short
         if runnable and entity.queued:
             lag_s = (queue.clock_s - entity.virtual_s) * entity.weight
             entity.weight, entity.virtual_s = weight, queue.clock_s - lag_s / weight
@@ -38,6 +46,7 @@ def update(world: World, index: int, runnable: bool, weight: float) -> None:
         index = entity.parent
         weight = _add_load(world, index, (weight if runnable else 0.0) - before)
         runnable = queue.children > 0
+    world.entities[index].short = short
 
 
 @inner
@@ -51,7 +60,7 @@ def charge(world: World, index: int, ran_s: float) -> bool:
         queue.clock_s += ran_s / queue.load
         entity.slice_s -= ran_s
         if entity.slice_s <= INSTANT_S:
-            entity.slice_s, queue.protected = world.node[0].slice_s, NONE
+            entity.slice_s, queue.protected = full_slice_s(world, index), NONE
             contested |= queue.children > 1
         index = entity.parent
     return contested
@@ -94,7 +103,7 @@ def _join(world: World, index: int) -> None:
         lag_s = min(lag_s + repaid_s, 0.0)
     queue.clock_s = queue.clock_s - lag_s / queue.load if queue.children else 0.0
     entity.virtual_s = queue.clock_s - lag_s / entity.weight
-    entity.slice_s, entity.queued = node.slice_s, 1
+    entity.slice_s, entity.queued = full_slice_s(world, index), 1
     entity.sibling, queue.child = queue.child, index
     queue.children += 1
 

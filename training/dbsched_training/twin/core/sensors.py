@@ -4,12 +4,14 @@ import math
 from typing import Any
 
 from dbsched_control.snapshot import BRIEF_LWLOCK_S, Activity, DemotionLimit, Visibility
-from dbsched_training.twin.core.gauges import is_classed, read_gauge, seen_rank
+from dbsched_training.twin.core.classes import demotion_limit, seen_rank
+from dbsched_training.twin.core.gauges import RANKS, read_gauge
+from dbsched_training.twin.core.histograms import read_histograms
 from dbsched_training.twin.core.jit import entry, inner
-from dbsched_training.twin.core.tasks import set_state
+from dbsched_training.twin.core.statements import charge_slow, statement_cpu_s
+from dbsched_training.twin.core.tasks import clear_counters, set_state
 from dbsched_training.twin.core.world import (
     ABSENT,
-    BY_IDENTITY,
     IDLE,
     NONE,
     ON_IO,
@@ -22,11 +24,14 @@ from dbsched_training.twin.core.world import (
 
 # The rows of the two arrays of task columns, and the columns of the array of pod figures.
 TID, CONTAINER, PARENT, RANK, DEMOTION_LIMIT, ACTIVITY, LEADER = range(7)
-USAGE, WAIT, WAKEUPS, MEMORY, IO, STATEMENT = range(6)
-POD_USAGE, POD_THROTTLED = range(2)
+USAGE, WAIT, WAKEUPS, MEMORY, IO, STATEMENT, SLOW_CPU, EXPECTED = range(8)
+OWN_USAGE, OWN_WAIT, WORKER_USAGE = range(8, 11)
+POD_USAGE, POD_THROTTLED, POD_BRIEF = range(3)
 
 _IO_BYTES_PER_S = 200e6
 _MAIN_MEMORY_SHARE = 0.01
+_SPLIT_FOR_S = 30.0
+"""After its last slow statement, a session has a split for this long."""
 
 
 @entry
@@ -38,6 +43,7 @@ def read_kernel(world: World, ints: Any, floats: Any, pods: Any, latencies: Any)
         pod, group, main_row = world.pods[at], world.groups[at], row
         pods[at, POD_USAGE] = group.ran_s / elapsed_s
         pods[at, POD_THROTTLED] = group.throttled_periods / max(group.periods, 1)
+        pods[at, POD_BRIEF], pod.brief = pod.brief / elapsed_s, 0
         group.ran_s, group.periods, group.throttled_periods = 0.0, 0, 0
         for index in range(pod.first, pod.end):
             task = world.tasks[index]
@@ -54,15 +60,19 @@ def read_kernel(world: World, ints: Any, floats: Any, pods: Any, latencies: Any)
                 floats[IO, row] = task.io_s * _IO_BYTES_PER_S / elapsed_s
                 memory_share = world.streams[task.stream].memory_share
                 floats[MEMORY, row] = _MAIN_MEMORY_SHARE if task.is_main else memory_share
+                _read_split(world, index, floats, row, elapsed_s)
                 task.row, row = row, row + 1
-            task.ran_s, task.runnable_s, task.io_s, task.turns = 0.0, 0.0, 0.0, 0
+            clear_counters(world, index)
     for at in range(len(world.gauges)):
-        read_gauge(world, at, latencies[at])
+        if world.pods[at // RANKS].sensed:
+            read_histograms(world, at, latencies[at])
+        else:
+            read_gauge(world, at, latencies[at])
     return row
 
 
 @entry
-def read_engines(world: World, ints: Any, statement_s: Any, blocks: Any) -> int:
+def read_engines(world: World, ints: Any, floats: Any, blocks: Any) -> int:
     """Ask each database about the tasks of the last tick. Returns the number of lock waits."""
     waits = 0
     for index in range(len(world.tasks)):
@@ -72,20 +82,23 @@ def read_engines(world: World, ints: Any, statement_s: Any, blocks: Any) -> int:
             continue
         ints[RANK, row], ints[DEMOTION_LIMIT, row] = pod.rank, DemotionLimit.FIXED.value
         ints[ACTIVITY, row], ints[LEADER, row] = Activity.UNKNOWN.value, NONE
-        statement_s[row] = math.nan
+        floats[STATEMENT, row] = floats[SLOW_CPU, row] = math.nan
         if pod.sight == Visibility.BLIND.value or task.is_main or _row(world, index) == NONE:
             continue
         session = index if task.leader == NONE else task.leader
         ints[RANK, row], ints[DEMOTION_LIMIT, row] = (
             seen_rank(world, session),
-            _demotion_limit(world, session),
+            demotion_limit(world, session),
         )
+        if task.slow:
+            floats[SLOW_CPU, row] = statement_cpu_s(world, index)
+            floats[EXPECTED, row] = world.shapes[task.shape].expected_s
         if task.leader != NONE:
             ints[LEADER, row] = _row(world, task.leader)
         if pod.sight == Visibility.LOCKS.value:
             ints[ACTIVITY, row] = _activity(world, index)
             running = task.state != IDLE
-            statement_s[row] = (
+            floats[STATEMENT, row] = (
                 world.node[0].now_s - world.tasks[session].begun_s if running else 0.0
             )
             holder = _row(world, world.holders[task.awaited]) if task.state == ON_LOCK else NONE
@@ -110,26 +123,26 @@ def judge(world: World, late: Any, excess: Any) -> None:
 
 
 @inner
+def _read_split(world: World, index: int, floats: Any, row: int, elapsed_s: float) -> None:
+    task = world.tasks[index]
+    if task.slow:
+        charge_slow(world, index)
+    if world.node[0].now_s - task.was_slow_s > _SPLIT_FOR_S:
+        floats[OWN_USAGE, row] = math.nan
+        return
+    own_s = max(task.ran_s - task.slow_ran_s, 0.0)
+    floats[OWN_USAGE, row] = own_s / elapsed_s
+    floats[OWN_WAIT, row] = max(task.runnable_s - task.slow_runnable_s - own_s, 0.0) / elapsed_s
+    floats[WORKER_USAGE, row] = task.workers_ran_s / elapsed_s
+
+
+@inner
 def _row(world: World, index: int) -> int:
     """NONE if the process of the last tick has gone, or this one had not begun."""
     task = world.tasks[index]
     return int(
         task.row if task.generation == task.row_generation and task.state != ABSENT else NONE
     )
-
-
-@inner
-def _demotion_limit(world: World, index: int) -> int:
-    task = world.tasks[index]
-    stream = world.streams[task.stream]
-    if not is_classed(world, index):
-        return DemotionLimit.FIXED.value
-    has_written = stream.writes or (
-        task.locks_held and world.pods[task.pod].sight == Visibility.LOCKS.value
-    )
-    if has_written or stream.classed_by != BY_IDENTITY:
-        return DemotionLimit.WRITER.value
-    return DemotionLimit.READER.value
 
 
 @inner

@@ -5,12 +5,16 @@ first burst and its second, always a higher one, before the last; so there are c
 deadlocks. It can end only when its workers have, and while no one else holds the pod's latch.
 """
 
-import math
-
-from dbsched_training.twin.core.gauges import record
 from dbsched_training.twin.core.jit import inner
-from dbsched_training.twin.core.tasks import chance, fork, wake
-from dbsched_training.twin.core.timers import set_timer, stream_timer, task_timer
+from dbsched_training.twin.core.pools import answer, take
+from dbsched_training.twin.core.statements import (
+    begin_statement,
+    counts_apart,
+    end_statement,
+    note_wait_for,
+)
+from dbsched_training.twin.core.tasks import chance, fork, set_state, wake
+from dbsched_training.twin.core.timers import set_timer, task_timer
 from dbsched_training.twin.core.world import (
     ABSENT,
     IDLE,
@@ -32,6 +36,7 @@ def proceed(world: World, index: int) -> int:
     if task.leader != NONE:
         leader = world.tasks[task.leader]
         leader.workers_left -= 1
+        leader.workers_ran_s += counts_apart(world, task.leader) * task.ran_s
         if not leader.workers_left and leader.state == ON_WORKERS:
             wake(world, task.leader)
         return ABSENT
@@ -50,37 +55,11 @@ def proceed(world: World, index: int) -> int:
             task.link, pod.latched = pod.latched, index
             return ON_LWLOCK
         _finish(world, index)
-    if task.operation == NONE and not _take(world, index):
-        return IDLE
+    if task.operation == NONE:
+        if not take(world, index):
+            return IDLE
+        begin_statement(world, index)
     return _begin_burst(world, index)
-
-
-@inner
-def arrive(world: World, index: int) -> None:
-    """An operation has come to a stream that has a free session."""
-    stream = world.streams[index]
-    session, stream.idle = stream.idle, world.tasks[stream.idle].link
-    wake(world, session)
-
-
-@inner
-def _take(world: World, index: int) -> bool:
-    """Take the stream's oldest waiting operation, or else join its free sessions."""
-    task, now_s = world.tasks[index], world.node[0].now_s
-    stream = world.streams[task.stream]
-    found = bool(world.operations[stream.next].arrival_s <= now_s)
-    if found:
-        task.operation, task.step, task.begun_s, task.statement_ran_s = stream.next, 0, now_s, 0.0
-        stream.next += 1
-    else:
-        if stream.idle == NONE:
-            stream.idle = index
-        else:
-            world.tasks[stream.last_idle].link = index
-        stream.last_idle, task.link = index, NONE
-    due_s = math.inf if stream.idle == NONE else max(world.operations[stream.next].arrival_s, now_s)
-    set_timer(world, stream_timer(world, task.stream), due_s)
-    return found
 
 
 @inner
@@ -93,6 +72,7 @@ def _begin_burst(world: World, index: int) -> int:
             break
         if world.holders[lock] != NONE:
             task.awaited = lock
+            note_wait_for(world, world.holders[lock])
             return ON_LOCK
         world.holders[lock] = index
         task.locks_held += 1
@@ -100,27 +80,26 @@ def _begin_burst(world: World, index: int) -> int:
     task.left_s, task.bursting = part_s / stream.steps, 1
     if not task.step:
         task.workers_left = stream.workers
-        for worker in range(index + 1, index + 1 + stream.workers):
-            fork(world, worker)
-            world.tasks[worker].left_s = part_s
-            wake(world, worker)
+        for at in range(index + 1, index + 1 + stream.workers):
+            fork(world, at)
+            worker = world.tasks[at]
+            worker.stream, worker.left_s, worker.statement_ran_s = task.stream, part_s, 0.0
+            wake(world, at)
     return RUNNABLE
 
 
 @inner
 def _finish(world: World, index: int) -> None:
-    task, now_s = world.tasks[index], world.node[0].now_s
+    task = world.tasks[index]
     stream, operation = world.streams[task.stream], world.operations[task.operation]
-    sent_s = task.begun_s if stream.back_to_back else operation.arrival_s
-    world.latency_s[task.operation] = now_s - sent_s
-    stream.finished += 1
-    record(world, index)
+    set_state(world, index, task.state)  # Charge this stream, since the next may be another.
+    answer(world, index)
     while task.locks_held:
         task.locks_held -= 1
         _hand_over(world, task.pod, operation.second_lock if task.locks_held else operation.lock)
-    task.operation = NONE
+    end_statement(world, index)
     task.served += 1
-    if task.served == stream.session_operations:
+    if 0 < stream.session_operations <= task.served:
         fork(world, index)
 
 
@@ -136,4 +115,5 @@ def _hand_over(world: World, pod: int, lock: int) -> None:
     if winner != NONE:
         world.tasks[winner].awaited = NONE
         world.tasks[winner].locks_held += 1
+        note_wait_for(world, winner)
         wake(world, winner)

@@ -1,5 +1,7 @@
 """The life of a process."""
 
+import math
+
 from dbsched_training.twin.core.jit import inner
 from dbsched_training.twin.core.world import ANY_CPU, NORMAL_WEIGHT, RUNNABLE, SCHED_OTHER, World
 
@@ -25,8 +27,17 @@ def fork(world: World, index: int) -> None:
     task = world.tasks[index]
     task.generation += 1
     task.weight, task.policy, task.affinity = NORMAL_WEIGHT, SCHED_OTHER, ANY_CPU
-    task.served = task.turns = 0
-    task.ran_s = task.runnable_s = task.io_s = 0.0
+    task.short_slice = task.served = 0
+    task.was_slow_s = -math.inf
+    clear_counters(world, index)
+
+
+@inner
+def clear_counters(world: World, index: int) -> None:
+    task = world.tasks[index]
+    task.turns = 0
+    task.ran_s = task.runnable_s = task.io_s = task.ran_before_s = task.runnable_before_s = 0.0
+    task.slow_ran_s = task.slow_runnable_s = task.workers_ran_s = 0.0
 
 
 @inner

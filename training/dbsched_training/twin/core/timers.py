@@ -1,10 +1,12 @@
 """The event queue: a fixed set of timers, in a tournament whose winner is the earliest.
 
-Each CPU has a timer, then each task, each stream, the quota period and the agent's poll.
+Each CPU has a timer, then each task, each pool, the quota period and the agent's three.
 """
 
 from dbsched_training.twin.core.jit import inner
 from dbsched_training.twin.core.world import World
+
+POLL, LOCK_EVENT, STATEMENT_EVENT = range(-3, 0)
 
 
 @inner
@@ -13,8 +15,18 @@ def task_timer(world: World, task: int) -> int:
 
 
 @inner
-def stream_timer(world: World, stream: int) -> int:
-    return len(world.cpus) + len(world.tasks) + stream
+def pool_timer(world: World, pool: int) -> int:
+    return len(world.cpus) + len(world.tasks) + pool
+
+
+@inner
+def agent_timer(world: World, which: int) -> int:
+    return len(world.due_s) + which
+
+
+@inner
+def hasten(world: World, timer: int, due_s: float) -> None:
+    set_timer(world, timer, min(world.due_s[timer], due_s))
 
 
 @inner
