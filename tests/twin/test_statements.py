@@ -163,12 +163,36 @@ def test_a_slow_statement_and_its_workers_are_olap_and_may_have_written(fields, 
     assert last.pods[0].statements.running[last.tasks.tid[1]].cpu_s == pytest.approx(3)
 
 
-def test_workers_yield_with_their_leader_through_every_new_plan():
+def test_workers_yield_with_their_leader():
     def p50_s(workers):
         db = shared(transactions(lock_share=0.3), busy("olap", 3, workers=workers), hot_rows=5)
         return run(node(db, cores=2, kernel=LINUX), "rules").classes[OLTP].p50_s
 
     assert p50_s(3) < 1.15 * p50_s(0)
+
+
+def test_a_new_plan_between_ticks_leaves_threads_that_it_cannot_know_yielding():
+    """Each report has a new session and a new worker, which the last tick did not see."""
+
+    def reports_cores(reacts):
+        report = work("olap", None, 0.05, 1, workers=1, session_operations=1)
+        db = shared(report, sessions_per_core=1)
+        waits = work("background", None, 0.003, 3, lock_share=1)
+        db["workloads"] = [*db["workloads"], busy("vector"), waits]
+        simulator = Simulator(node(db))
+        simulator.tick()
+        while not simulator.finished:
+            simulator.apply(plan(simulator.snapshot))
+            simulator.tick(plan if reacts else None)
+        return simulator.outcomes().classes[OLAP].usage_cores
+
+    def plan(snapshot):
+        setting = IDLE._replace(level=PriorityLevel.NICE_10)
+        tids = snapshot.tasks.tid[snapshot.tasks.rank >= OLAP.rank].tolist()
+        standing = {"db": StandingOrder({SLOW_READER: setting})}
+        return Plan(threads=dict.fromkeys(tids, setting), standing=standing)
+
+    assert reports_cores(True) == pytest.approx(reports_cores(False), rel=0.05)
 
 
 def test_a_rule_that_names_a_class_wins():
