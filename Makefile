@@ -31,7 +31,7 @@ lock:  ## pin the newest versions that pyproject.toml allows
 	$(BIN)/pip install --quiet torch==2.13.0 --editable ".[rig,bench,training,ray,dev]"
 	$(BIN)/pip freeze --exclude-editable | sed -E 's/\+cpu$$//; /^(nvidia|cuda|triton)/d' > requirements.lock
 
-.venv/.rig: pyproject.toml requirements.lock
+.venv/.rig: pyproject.toml requirements.lock $(wildcard agent/dbsched_agent/linux/bpf/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(PIP) --editable ".[rig]"
 	touch $@

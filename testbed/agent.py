@@ -27,6 +27,7 @@ from prometheus_client.samples import Sample
 
 from dbsched_api.labels import API_VERSION
 from dbsched_api.live import LIVE_PATH, NodeState
+from testbed import tools
 from testbed.cgroups import Node
 from testbed.janitor import Janitor
 
@@ -117,6 +118,7 @@ class Agent:
             self._node.write_pods(self.pods_file)
 
     def start(self, wait: bool = True) -> Self:
+        tools.apt("libbpf1")
         self.sync_pods()
         starts = len(self.logs("listening"))
         self._process = self._janitor.spawn(self._wrap(self.command), self._log, env=self._env)

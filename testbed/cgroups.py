@@ -26,7 +26,15 @@ from typing import Any, Literal, Self
 from testbed.hierarchy import Cgroup, CgroupsUnavailable
 from testbed.janitor import Janitor
 
-__all__ = ["Cgroup", "CgroupsUnavailable", "Container", "Node", "Pod", "why_unavailable"]
+__all__ = [
+    "Cgroup",
+    "CgroupsUnavailable",
+    "Container",
+    "Node",
+    "Pod",
+    "RealTime",
+    "why_unavailable",
+]
 
 Argv = Sequence[str | PathLike[str]]
 Qos = Literal["Guaranteed", "Burstable", "BestEffort"]
@@ -92,6 +100,36 @@ class Container:
         return {
             kind: {"cpu": f"{round(cores * 1000)}m"} for kind, cores in amounts.items() if cores
         }
+
+
+class RealTime(Container):
+    """A place for clients, which stand for other machines and so must never wait for a CPU.
+
+    They stay in the caller's own cgroup. A pod of huge weight would do as well, but beside it the
+    kernel cannot tell the pods' small weights apart.
+    """
+
+    PREFIX = ("chrt", "--fifo", "1")
+
+    def __init__(self) -> None:
+        super().__init__("clients", "", Cgroup.own(), 0.0, None)
+
+    @classmethod
+    def refusal(cls) -> str | None:
+        return (
+            subprocess.run([*cls.PREFIX, "true"], capture_output=True, text=True).stderr.strip()
+            or None
+        )
+
+    def command(self, argv: Argv, user: str | None = None, own_pids: bool = False) -> list[str]:
+        return [*self.PREFIX, *super().command(argv, user, own_pids)]
+
+    def kill_all(self) -> None:
+        while self.processes:
+            with self.processes.pop() as process:
+                process.kill()
+
+    stop = kill_all
 
 
 @dataclass

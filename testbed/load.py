@@ -30,6 +30,10 @@ INSERT INTO pgbench_history VALUES (:tid, :bid, :aid, :delta, now());
 COMMIT;
 """
 """A payment: three updates and an insert, on pgbench's tables."""
+LOOKUP = """
+\\set aid random(1, 100000 * :scale)
+SELECT abalance FROM pgbench_accounts WHERE aid = :aid;
+"""
 
 
 def report(rows: int) -> str:
@@ -52,6 +56,8 @@ class Load:
     """Poisson arrivals; without a rate each client starts again as soon as it is done."""
     user: str = "app"
     application: str = "shop"
+    seed: int | None = None
+    """Two runs with one seed have the same arrivals."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,7 @@ class Pgbench:
         options = ["--no-vacuum", "--log", f"--log-prefix={self._folder}/log", f"--scale={scale}"]
         options += [f"--client={load.clients}", f"--time={duration_s}"]
         options += [f"--rate={load.rate_per_s}"] if load.rate_per_s else []
+        options += [] if load.seed is None else [f"--random-seed={load.seed}"]
         for index, (text, weight) in enumerate(load.scripts):
             (self._folder / f"{index}.sql").write_text(text)
             options.append(f"--file={self._folder}/{index}.sql@{weight}")
@@ -97,11 +104,25 @@ class Pgbench:
 
     def operations(self, start: float, end: float) -> Operations:
         """Wait for the run to end, and read the part between two Unix times."""
+        return read_log(self._log(), start, end, self._load.rate_per_s, self._ends_at)
+
+    def served(self, start: float, end: float) -> Operations:
+        """Those that ended between two Unix times, without their time in the client's queue."""
+        latency_us, seconds, microseconds, lag_us = np.loadtxt(self._log(), usecols=(2, 4, 5, 6)).T
+        ended = seconds + microseconds / 1e6
+        within = (ended >= start) & (ended < end)
+        return Operations((latency_us - lag_us)[within] / 1e6, 0, int(within.sum()))
+
+    def endings(self) -> NDArray[np.float64]:
+        """Wait for the run to end, and give the Unix time at which each operation did, in order."""
+        return np.sort(np.loadtxt(self._log(), usecols=(4, 5)) @ (1, 1e-6))
+
+    def _log(self) -> Path:
         _, errors = self._process.communicate()
         if self._process.returncode:
             raise RuntimeError(f"pgbench failed: {errors}")
         [log] = self._folder.glob("log.*")
-        return read_log(log, start, end, self._load.rate_per_s, self._ends_at)
+        return log
 
 
 def read_log(

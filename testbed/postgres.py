@@ -49,7 +49,8 @@ _SHUTDOWNS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signa
 class Postgres:
     """With `own_pids` the postmaster is pid 1 of a PID namespace, as in a real container.
 
-    With `tls`, `monitor` must use TLS and show the client certificate in `secret`.
+    With `tls`, `monitor` must use TLS and show the client certificate in `secret`, and a
+    PgBouncer uses TLS on both of its sides.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Postgres:
         primary: "Postgres | None" = None,
     ) -> None:
         self.major, self.container, self.own_pids = major, container, own_pids
+        self._tls = ""
         self.bin = tools.postgres(major)
         self.port = _free_port()
         self.password: str = primary.password if primary else secrets.token_hex(12)
@@ -143,7 +145,7 @@ class Postgres:
             f"[databases]\nshop = host=127.0.0.1 port={self.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
             f"auth_type = scram-sha-256\nauth_file = {users}\nmax_client_conn = 500\n"
-            f"pool_mode = transaction\ndefault_pool_size = {pool_size}\n"
+            f"pool_mode = transaction\ndefault_pool_size = {pool_size}\n{self._tls}"
         )
         _hand_over(users, config)
         self._spawn(["/usr/sbin/pgbouncer", config], container, own_pids=False)
@@ -173,6 +175,10 @@ class Postgres:
             _hand_over(authority.folder, *authority.folder.iterdir())
             settings |= {"ssl": "on", "ssl_ca_file": authority.certificate}
             settings |= {"ssl_cert_file": server.certificate, "ssl_key_file": server.key}
+            self._tls = (
+                "client_tls_sslmode = require\nserver_tls_sslmode = require\n"
+                f"client_tls_cert_file = {server.certificate}\nclient_tls_key_file = {server.key}\n"
+            )
             files = {"ca.crt": authority.certificate, "tls.crt": client.certificate}
             files["tls.key"] = client.key
             self.secret |= {key: path.read_bytes() for key, path in files.items()}

@@ -1,4 +1,4 @@
-"""The tick, each second, and the fast path between ticks.
+"""The tick, each second, and the reactions to lock waits between ticks.
 
 Every plan is complete, so a pod that is no longer selected, for any reason, is restored by the same
 tick with no code of its own.
@@ -6,6 +6,7 @@ tick with no code of its own.
 
 import asyncio
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from dbsched_agent.canary import Canary
 from dbsched_agent.engines.pool import EnginePool
 from dbsched_agent.inputs.source import Inputs, Source
 from dbsched_agent.registry import ManagedPod, select_pods
+from dbsched_agent.responder import Responder
 from dbsched_agent.result import RevisionResult, TickResult, turn_of
 from dbsched_agent.revisions.models import Models
 from dbsched_agent.revisions.runner import Runner
@@ -29,6 +31,7 @@ from dbsched_control.signals.groups import IDLE_NODE
 log = logging.getLogger(__name__)
 
 STAND_DOWN_S = 10.0
+RESPONDING_FOR_S = 5.0
 
 _LIMITS = {
     Limit.LIMIT_BOUND: "its CPU limit throttles urgent work, and leaves no whole CPU to confine "
@@ -37,6 +40,13 @@ _LIMITS = {
     "other pods, or programs on the node itself. Raise its CPU request, or add those pods to the "
     "policy.",
 }
+
+
+async def _serve_events() -> None:
+    """Between the stages of a tick, so that no event waits for more than one of them."""
+    # After the first turn the selector has been asked, and after the second its readers have run.
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)
 
 
 class Loop:
@@ -51,13 +61,12 @@ class Loop:
         self.models, self.woken = Models(source), asyncio.Event()
         self._source, self._sensor, self._enforcer = source, sensor, enforcer
         self._reporter, self._state = reporter, state
-        self._engines = EnginePool(sensor.threads, source.secret, self.wake)
+        self._responder = Responder(sensor, enforcer, reporter.event_delays.observe)
+        self._engines = EnginePool(sensor.threads, source.secret, self.wake, self._respond)
         self._revisions = Selector(sensor, self._engines, self.models, state)
         self._meter, self._canary = Meter(), Canary()
         self._inputs, self._off_switches = Inputs(), frozenset[str]()
         self._selected: list[ManagedPod] = []
-        self._enforced: RevisionResult | None = None
-        """The decision that the node has now."""
         self._writing = asyncio.Lock()
         self._failure: Problem | None = None
         self._resume_s = 0.0
@@ -74,6 +83,7 @@ class Loop:
             self._failure = None
         try:
             result = await self.tick(now_s, time_s)
+            await _serve_events()
             sample = self._meter.read(result)
             evidence = self._canary.update(result, sample)
             if evidence.harm and result.trial:
@@ -91,19 +101,24 @@ class Loop:
 
             running = [pod.info for pod in pods.values() if pod.info.running]
             sensor.measure(running, now_s, enforcer.in_force)
+            await _serve_events()
             self._engines.connect(pods, sensor.problems.keys() | sensor.ending, now_s)
 
+            await _serve_events()
             held_off, turn_s = enforcer.held_off(now_s), turn_of(time_s)
             revisions.update(self._inputs.spec, pods, held_off, enforcer.can_write, turn_s)
             in_force = revisions.in_force
+            self._responder.begin_snapshot()
             decided = await in_force.decide(hurry=self.woken.is_set) if in_force else None
 
+            await _serve_events()
             plan, revision = self._adopt(decided)
             enforcer.apply(plan, sensor.targets, revision, now_s)
 
         # What is not in force decides only now, so that it never delays a write.
         results: dict[Runner | None, RevisionResult] = {}
         for runner in filter(None, (revisions.stable, revisions.candidate)):
+            await _serve_events()
             own = decided if decided and runner is in_force else await runner.decide()
             results[runner] = await runner.with_preview(own)
         stable = results.get(revisions.stable)
@@ -121,19 +136,21 @@ class Loop:
             abandoned=revisions.abandoned,
             written=enforcer.end_tick(sensor.targets, pods.keys(), now_s),
             problems=list(self._problems(pods, decided)),
+            statement_sensor=self._engines.sensor.state,
         )
 
     async def react(self, now_s: float) -> None:
         """Place threads again by what engines and the source have said since the tick."""
         async with self._writing:
             self.woken.clear()
-            runner = self._revisions.in_force
-            if self._failure or not (runner and self._enforced):
+            runner, enforced = self._revisions.in_force, self._responder.enforced
+            if self._failure or not (runner and enforced):
                 return
             try:
                 pods = (self._source.inputs() or self._inputs).pods
                 terminating = {pod.uid for pod in pods if pod.terminating}
-                decided = runner.react(self._enforced, terminating)
+                self._responder.begin_snapshot()
+                decided = runner.react(enforced, terminating)
                 # A session that has only just connected can already be waiting for a lock.
                 if self._sensor.find_wanted_threads():
                     decided = runner.react(decided, terminating)
@@ -144,8 +161,14 @@ class Loop:
 
     def wake(self) -> None:
         """Something has changed that may bear on a demotion."""
-        if self._enforced and self._enforced.decision.plan.threads:
+        enforced = self._responder.enforced
+        if enforced and (enforced.decision.plan.threads or enforced.decision.plan.standing):
             self.woken.set()
+
+    @property
+    def responding(self) -> bool:
+        """Whether statements have been yielding, so that any delay of ours is a client's too."""
+        return time.monotonic() - self._responder.demoted_s < RESPONDING_FOR_S
 
     def idle(self) -> bool:
         """Whether nothing is changed or on trial, and nothing has happened since the last tick."""
@@ -174,9 +197,22 @@ class Loop:
 
     def _adopt(self, decided: RevisionResult | None) -> tuple[Plan, str | None]:
         """Take a decision as the one in force, and give the plan to write and its revision."""
-        self._enforced = enforced = decided if decided and decided.enforced else None
-        self._engines.watch(enforced.demoted_tids if enforced else lambda _: ())
-        return (enforced.decision.plan, enforced.revision) if enforced else (Plan(), None)
+        plan, enforced = self._responder.adopt(decided), self._responder.enforced
+        self._engines.watch(self._responder.demoted)
+        return plan, enforced.revision if enforced else None
+
+    def _respond(self, pod_uid: str, tid: int, at_s: float) -> bool:
+        had_queue = self._responder.has_queue
+        demoted = self._responder.respond(pod_uid, tid, at_s)
+        if self._responder.has_queue and not had_queue:
+            asyncio.get_running_loop().call_soon(self._flush)
+        return demoted
+
+    def _flush(self) -> None:
+        try:
+            self._responder.flush()
+        except Exception as error:
+            self._stand_down(error, time.monotonic())
 
     def _stand_down(self, error: Exception, now_s: float) -> None:
         """After a fault of our own, restore, and start again from nothing after a pause."""

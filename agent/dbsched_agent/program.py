@@ -62,7 +62,7 @@ async def _serve(
             group.create_task(source.run(loop.wake))
             if not options.shadow_only:
                 await _await_supervisor(supervision)
-            await drive(loop, reporter, watchdog.beat)
+            await drive(loop, reporter, watchdog.beat, supervision.hurry)
     finally:
         await server.cleanup()
         sensor.close()

@@ -13,7 +13,7 @@ from dbsched_agent.registry import ManagedPod
 from dbsched_api.bundle import builtin_digest
 from dbsched_api.schedule import Candidate
 from dbsched_api.schedule_status import Abandoned, Arm, Problem
-from dbsched_control.plan import Decision, Fallback, PriorityLevel, Reason
+from dbsched_control.plan import Decision, Fallback, PriorityLevel, Reason, ThreadSetting
 from dbsched_control.snapshot import Snapshot
 
 TICK_S = 1.0
@@ -23,6 +23,13 @@ NO_MODEL = "rules"
 def turn_of(time_s: float) -> float:
     """Half a tick from now: the time by which the arm of a switchback is picked."""
     return time_s + TICK_S / 2
+
+
+def is_demotion(setting: ThreadSetting | None) -> bool:
+    """Whether a thread is demoted, or would be but for a lock that it holds."""
+    if setting is None or setting.reason is Reason.WAKE_UP:
+        return False
+    return setting.level <= PriorityLevel.NORMAL or setting.reason is Reason.INHERITANCE
 
 
 @dataclass(frozen=True)
@@ -81,16 +88,6 @@ class RevisionResult:
             if container.id in plan.quotas or container.id in plan.cpusets
         }
 
-    def demoted_tids(self, uid: str) -> list[int]:
-        """A pod's threads that are demoted, or would be but for a lock that they hold."""
-        threads = self.decision.plan.threads
-        return [
-            tid
-            for tid in self.snapshot.tasks.tid[self.rows_by_pod.get(uid, [])].tolist()
-            if threads[tid].level <= PriorityLevel.NORMAL
-            or threads[tid].reason is Reason.INHERITANCE
-        ]
-
 
 @dataclass(frozen=True, slots=True)
 class TickResult:
@@ -110,6 +107,8 @@ class TickResult:
     abandoned: Abandoned | None = None
     written: Written = field(default_factory=Written)
     problems: Sequence[Problem] = ()
+    statement_sensor: str = "unused"
+    """As the node's capability `statements` has it."""
 
     @property
     def in_force(self) -> RevisionResult | None:

@@ -47,6 +47,8 @@ class StateDir:
 class Party(IntEnum):
     AGENT = 0
     SUPERVISOR = 1
+    RESPONDER = 2
+    """An agent for which each millisecond counts, since statements are yielding."""
 
 
 class Lock:
@@ -68,6 +70,10 @@ class Lock:
         except OSError:
             self.close()
             raise
+
+    def show(self, party: Party, member: bool) -> None:
+        how = fcntl.LOCK_SH | fcntl.LOCK_NB if member else fcntl.LOCK_UN
+        fcntl.lockf(self._descriptor, how, 1, party)
 
     def holder(self, party: Party) -> int | None:
         """The pid of another process of this party; 0 if it is in a namespace out of our sight."""

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from dbsched_agent import logs, restore
 from dbsched_agent.actuators.journal import JournalBusy, JournalError
-from dbsched_agent.linux import procfs, reservation
+from dbsched_agent.linux import procfs, sched_attr
 from dbsched_agent.state import Lock, Party, StateDir
 
 log = logging.getLogger("dbsched_agent.supervisor")
@@ -59,6 +59,10 @@ class Supervision:
             _shield(self._child.pid)
         return False
 
+    def hurry(self, wanted: bool) -> None:
+        """Ask for reserved CPU time, without having to starve first."""
+        self._lock.show(Party.RESPONDER, wanted)
+
     def close(self) -> None:
         """Call once the lock is closed, so that a clean stop leaves no process behind."""
         if self._child:
@@ -78,7 +82,7 @@ class _Agent:
         self._reserved: set[int] = set()
         self._reserved_until_s = -math.inf
 
-    def look(self, now_s: float) -> None:
+    def look(self, now_s: float, hurried: bool) -> None:
         # A process's first thread is a zombie while the others are still on their way out.
         state = procfs.read(f"/proc/{self.pid}/stat").rpartition(b") ")[2][:1]
         wanted_cpu, self.wants_cpu = self.wants_cpu, state in (b"R", b"Z")
@@ -91,6 +95,8 @@ class _Agent:
         if not (wanted_cpu and self.wants_cpu) or served_s > AGENT_SHARE / 2 * waited_s:
             self._since = now_s, cpu_s
         elif waited_s > STARVED_S:
+            hurried = True
+        if hurried:
             self._reserved_until_s = now_s + RESERVED_FOR_S
         if self._reserved or now_s < self._reserved_until_s:
             self._reserve(now_s < self._reserved_until_s)
@@ -100,12 +106,12 @@ class _Agent:
         tids = set(map(int, os.listdir(f"/proc/{self.pid}/task")))
         if wanted:
             for tid in sorted(tids - self._reserved):
-                if reservation.reserve(tid, AGENT_SHARE if tid == self.pid else THREAD_SHARE):
+                if sched_attr.reserve(tid, AGENT_SHARE if tid == self.pid else THREAD_SHARE):
                     self._reserved.add(tid)
         else:
             reserved, self._reserved = self._reserved & tids, set()
             for tid in reserved:
-                reservation.release(tid)
+                sched_attr.release(tid)
 
 
 def supervise(state: StateDir, stay: bool) -> None:
@@ -124,7 +130,7 @@ def supervise(state: StateDir, stay: bool) -> None:
             orphaned = not _restore(state, "the agent has gone") and pid is None
         if pid is not None:
             agent = agent or _Agent(pid)
-            _attend(agent, state)
+            _attend(agent, state, lock.holder(Party.RESPONDER) is not None)
         elif not (stay or orphaned):
             return
         elif stay and lock.replaced():
@@ -135,11 +141,11 @@ def supervise(state: StateDir, stay: bool) -> None:
             stay = False
 
 
-def _attend(agent: _Agent, state: StateDir) -> None:
+def _attend(agent: _Agent, state: StateDir, hurried: bool) -> None:
     was_frozen = agent.frozen
     # It may just have ended, or be in a PID namespace that we cannot see into.
     with suppress(OSError):
-        agent.look(time.monotonic())
+        agent.look(time.monotonic(), hurried)
     if agent.frozen and not was_frozen:
         _restore(state, "the agent is frozen", force=True)
 
@@ -160,7 +166,7 @@ def _shield(pid: int) -> None:
     """Keep a supervisor from the OOM killer and from a crowded node, as far as we may."""
     with suppress(OSError):
         Path(f"/proc/{pid}/oom_score_adj").write_text("-1000")
-    if not reservation.reserve(pid, OWN_SHARE, burst=True):
+    if not sched_attr.reserve(pid, OWN_SHARE, burst=True):
         with suppress(OSError):
             os.sched_setscheduler(pid, os.SCHED_FIFO, os.sched_param(1))
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from dbsched_agent.linux.cgroupfs import Version
 from dbsched_agent.linux.threads import Thread
 from dbsched_agent.pods import ContainerInfo, PodInfo
+from dbsched_control.plan import ThreadSetting
 
 
 class ContainerFiles(NamedTuple):
@@ -48,6 +49,15 @@ class PodTarget(NamedTuple):
 
 Targets = Mapping[str, PodTarget]
 """The pods that may be written to, by uid."""
+
+
+class Switch(NamedTuple):
+    """What one thread should have, now that its statement has turned slow or ended."""
+
+    pod_uid: str
+    container_id: str
+    tid: int
+    setting: ThreadSetting | None
 
 
 class InForce(NamedTuple):

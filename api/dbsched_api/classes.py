@@ -19,10 +19,11 @@ class WorkClass(StrEnum):
     @property
     def latency_bound(self) -> bool:
         """Whether someone waits for each operation, so that milliseconds count."""
-        return self in (WorkClass.OLTP, WorkClass.VECTOR)
+        return self in _LATENCY_BOUND
 
 
 CLASSES = tuple(WorkClass)
+_LATENCY_BOUND = frozenset((WorkClass.OLTP, WorkClass.VECTOR))
 _RANKS = {work_class: rank for rank, work_class in enumerate(CLASSES)}
 
 VIOLATION_WEIGHTS = {

@@ -259,8 +259,8 @@ class Database(Spec):
     """Under Yield, the default, a statement of an oltp or vector session is olap from when it has
     used more CPU than its class's SLO until it ends. Only postgresql is affected."""
     short_slices: Annotated[StrictBool, _NO_CRD_DEFAULT] = True
-    """Whether oltp and vector threads get short time slices while other work makes them wait. True
-    by default. It takes Linux 6.12."""
+    """Whether oltp and vector threads get short time slices while other work makes them wait, and
+    idle threads long ones. True by default. These take Linux 6.12 and 6.17."""
     request_per_thread: StrictBool = False
     """For a generic pod whose threads each serve one request at a time: measure its latency."""
 

@@ -69,6 +69,20 @@ class SettingState(Record):
     reason: str
 
 
+class StatementState(Record):
+    """A running statement that is slow, or has a class of its own."""
+
+    pid: int | None
+    """Its session's, as the database shows it."""
+    work_class: WorkClass
+    cpu_s: float
+    age_s: float
+    priority: str
+    yields: bool
+    """In a pod that is not enforced, whether it would."""
+    why: str
+
+
 class PodState(Record):
     pod: str
     """`namespace/name`."""
@@ -91,6 +105,9 @@ class PodState(Record):
     """`LimitBound` or `ShareUnreachable`: what holds it back, and no setting of ours can cure."""
     classes: dict[WorkClass, WorkState]
     settings: list[SettingState]
+    sensed: bool = False
+    """Whether the statement sensor times its requests."""
+    statements: list[StatementState] = []
 
 
 class ClassState(Record):
@@ -153,6 +170,8 @@ class NodeState(Record):
     edges: list[Edge]
     """Between `processes`, by tid. The `lock` edges are the lock chains, and may form cycles."""
     problems: list[Problem]
+    statement_sensor: str | None = None
+    """`measured`, `unused`, or `polled: ` and the cause."""
 
 
 class Change(Record):

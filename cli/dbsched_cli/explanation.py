@@ -12,11 +12,13 @@ REASONS = {
     "Share": "its part of its class's budget",
     "Boost": "an SLO was being breached",
     "Overload": "latency-bound work alone filled the node",
-    "Yield": "more urgent work in its container was waiting for CPU",
+    "Yield": "it yields to more urgent work in its container",
     "Floor": "its class was getting less than its floor",
     "Lend": "it held a lock that more urgent work waited for",
     "SloAtRisk": "no weight could rank it against a pod whose SLO was at risk",
     "Throttled": "its CPU limit was holding back urgent work",
+    "WakeUp": "it waited behind other work when it woke",
+    "Monitoring": "it serves the agent's own session, on a crowded server",
     "Locality": "to keep it next to its memory",
 }
 

@@ -9,6 +9,8 @@ from dbsched_api.classes import WorkClass
 
 SHORT_SLICE_S = 0.0003
 """EEVDF lets a thread that wakes preempt one with a longer slice. Its share stays the same."""
+LONG_SLICE_S = 0.02
+"""With a deadline this far off, an idle thread is seldom picked while a transaction is runnable."""
 
 
 class PriorityLevel(IntEnum):
@@ -93,6 +95,7 @@ class ThreadSetting(NamedTuple):
     """Its affinity; None leaves it as it was."""
     reason: Reason
     short_slice: bool = False
+    long_slice: bool = False
 
 
 class Work(NamedTuple):

@@ -144,6 +144,8 @@ class Pod:
     """None where no statement is classed apart from its session."""
     short_slices: bool = False
     """Its entry allows them, and the kernel has them."""
+    long_slices: bool = False
+    """The same, and the kernel lets no long slice hold up a thread with a shorter one."""
     monitor_tid: int | None = None
     """The thread that serves the agent's own session."""
     entry: str = field(kw_only=True)

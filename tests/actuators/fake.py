@@ -60,6 +60,7 @@ class FakeThread:
     policy: int = os.SCHED_OTHER
     nice: int = 0
     mask: tuple = CPUS
+    slice_ns: int = 0
 
 
 class FakeKernel(Kernel):
@@ -110,6 +111,27 @@ class FakeKernel(Kernel):
 
     def priority(self, tid):
         return self._thread(tid).policy, self._thread(tid).nice
+
+    def policy(self, tid):
+        return self._thread(tid).policy
+
+    def slice(self, tid):
+        return (self._thread(tid).slice_ns or 1_400_000,)
+
+    def attributes(self, tid):
+        return self.priority(tid) + self.slice(tid)
+
+    def set_attributes(self, tid, policy, nice, slice_ns):
+        self.before_change()
+        thread = self._thread(tid)
+        thread.policy = policy
+        if policy != os.SCHED_IDLE:
+            thread.nice, thread.slice_ns = nice, slice_ns
+
+    def set_slice(self, tid, slice_ns):
+        self.before_change()
+        if self._thread(tid).policy != os.SCHED_IDLE:
+            self._thread(tid).slice_ns = slice_ns
 
     def affinity(self, tid):
         allowed = parse_cpus(self._effective(self._thread(tid).folder).read_text())

@@ -260,9 +260,9 @@ def test_the_journal_of_an_earlier_boot_is_not_believed(fake):
 def test_a_journal_of_another_version_is_refused_and_kept(fake, monkeypatch):
     _, etl, base = pair(fake)
     with monkeypatch.context() as newer:
-        newer.setattr(journal, "VERSION", 2)
+        newer.setattr(journal, "VERSION", 3)
         fake.tick(plan([(etl, base - 20)]))
-    with pytest.raises(JournalError, match="it has version 2"):
+    with pytest.raises(JournalError, match="it has version 3"):
         fake.crash()
     assert fake.journal_records() == 1
 

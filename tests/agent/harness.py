@@ -86,6 +86,9 @@ class ScriptedEngine:
         self.views.append(ScriptedView(self.actor, entry))
         return self.views[-1]
 
+    def tick(self):
+        pass
+
     def watch(self, demoted):
         self.demoted = tuple(demoted)
 

@@ -56,7 +56,7 @@ async def test_an_idle_node_has_every_other_tick_and_every_heartbeat(idle, monke
     monkeypatch.setattr(pace, "TICK_S", 0.001)
     ticks = []
     driving = asyncio.create_task(
-        pace.drive(idle.loop, idle.reporter, lambda: ticks.append(idle.reporter.ticks))
+        pace.drive(idle.loop, idle.reporter, lambda: ticks.append(idle.reporter.ticks), bool)
     )
     await until(lambda: len(ticks) > 40)
     driving.cancel()

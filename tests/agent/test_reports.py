@@ -60,7 +60,7 @@ async def test_the_manual_lists_every_metric_as_it_is_served(harness):
                 own -= of_pod
             names = ", ".join(f"`{label}`" for label in sorted(own))
             rows.add(f"| `{name}` | {names} | {family.documentation} |".replace("|  |", "| |"))
-    assert len(rows) == len(metrics.HELP) + 1, "the scene must give every metric, and the histogram"
+    assert len(rows) == len(metrics.HELP) + 2, "the scene must give every metric, and histograms"
 
     of_agent, _, of_operator = MANUAL.read_text().partition("## The operator")
     assert {line for line in of_agent.splitlines() if line.startswith("| `dbsched_")} == rows

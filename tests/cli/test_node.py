@@ -41,8 +41,13 @@ def test_in_shadow_explain_says_what_enforce_would_do_and_top_shows_the_latency(
     explained = shop.until(foreseen, "a setting in Shadow")
     assert "only watched" in explained
     assert "Settings that Enforce would make" in explained
-    row = r"shop/orders +watched.* oltp .* 10us +\d+% +pg_stat_activity"
-    shop.until(lambda: re.search(row, shop.site.dbsched("top").stdout), "a latency")
+    row = r"shop/orders +watched.* oltp .* 10us +\d+% +ebpf"
+
+    def measured():
+        shop.postgres.sql("SELECT 1")
+        return re.search(row, shop.site.dbsched("top").stdout)
+
+    shop.until(measured, "a latency")
     assert "oltp is over its SLO" in " ".join(shop.site.json("explain", "shop/orders")["diagnosis"])
 
 

@@ -19,6 +19,12 @@ def test_the_everyday_commands_describe_the_real_node(enforcing):
     assert "sessions and locks" in {database["sees"] for database in doctor["databases"]}
     assert {pod["database"] for pod in ask("top")["pods"]} == {"orders", "etl"}
 
+    def source():
+        work = ask("explain", "orders-0")["pod"]["classes"].get("oltp", {})
+        return (work.get("latency") or {}).get("source")
+
+    until(lambda: source() == "ebpf", "latency from the sensor, in the image and its namespaces")
+
     settings = until(lambda: ask("explain", "orders-0")["pod"]["settings"], "a setting")
     assert settings[0]["knob"] == "weight"
     assert int(settings[0]["baseline"]) == enforcing.baseline["orders"].weight

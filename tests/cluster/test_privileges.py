@@ -65,6 +65,7 @@ def test_a_shadow_only_agent_sees_everything_and_can_write_nothing(enforcing):
 
     until(lambda: {("etl", "weight"), ("orders", "thread")} <= would_change(), "a whole plan")
     assert not shop.changed()
+    assert shop.live().statement_sensor.startswith("polled: the agent may not load")
 
     found = powers(shop, shop.agent(), postmaster(shop))
     assert POWERLESS.items() <= found.items()

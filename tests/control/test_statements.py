@@ -138,13 +138,13 @@ def test_parallel_workers_yield_with_their_leader():
     assert threads[11] == threads[SLOW]
 
 
-def test_what_a_policy_gives_one_statement_has_an_order_to_end_it():
+def test_a_statement_has_its_orders_level_whatever_a_model_gives_its_thread():
     controller = Controller()
     signals = controller.sense(snapshot(pool(CALM, slow(), brief_per_s=0)))
     offsets = ByThread(np.array([SLOW]), np.array([-3]))
     allocation = replace(Rules().allocate(signals), priority_offsets=offsets)
     plan = controller.decide(signals, allocation).plan
-    assert plan.threads[SLOW].level is PriorityLevel.NICE_15
+    assert plan.threads.get(SLOW) == plan.standing["db"].settings.get(SLOW_READER)
     assert plan.standing["db"].settings.get(OWN) is None
 
 

@@ -62,11 +62,13 @@ class Site:
         self.kube, self.release, self.inspector = kube, Release(kube), Inspector(kube)
         self.api, self.witness = operator.client_of(kube.kubeconfig), Witness()
 
-    def apply(self, steps, p99="100ms", model=None, **requests):
+    def apply(self, steps, p99="20ms", model=None, **requests):
         entry = ORDERS | {
             "connection": {"secretName": "monitor"},
             "rules": [{"class": "olap", "user": "analyst"}],
             "slo": {"oltp": {"p99": p99}},
+            # They would protect transactions under the harmful model too.
+            "shortSlices": False,
         }
         rollout = {"steps": steps, "analysis": {"interval": "3s"}, **requests}
         document = policy(databases=[entry], model=model or {"builtin": "hdrl"}, rollout=rollout)

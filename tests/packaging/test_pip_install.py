@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from dbsched_api import bundle
+from testbed import tools
 from testbed.agent import Agent
 from testbed.cgroups import Node
 from testbed.cluster.kube import run
@@ -67,6 +68,7 @@ def test_the_wheel_holds_every_file_of_every_package(repository, wheel):
         for file in package.rglob("*")
         if file.is_file()
     }
+    wanted.add("dbsched_agent/linux/bpf/requests.o")
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == wanted
 
@@ -75,6 +77,13 @@ def test_there_is_no_torch_and_the_twin_finds_its_scenarios(venv):
     assert not list(venv.glob("lib/*/site-packages/torch*"))
     assert int(run(venv / "bin/python", "-I", "-c", DRAW_EVERY_TEST_FAMILY)) > 0
     assert run(venv / "bin/kubectl-dbsched", "--version").startswith("dbsched ")
+
+
+def test_the_build_has_compiled_the_sensor(venv):
+    tools.require_root("loading an eBPF program")
+    tools.apt("libbpf1")
+    load = "from dbsched_agent.linux.bpf.requests import Requests; print(Requests().events())"
+    assert run(venv / "bin/python", "-I", "-c", load).strip() == "[]"
 
 
 def test_the_agent_runs_the_bundled_model(venv):

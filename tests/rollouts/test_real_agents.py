@@ -99,6 +99,32 @@ def test_a_change_to_a_primary_is_tried_on_it_and_not_beside_another_database(si
     assert "orders primary" in status["message"]
 
 
+def test_a_plan_that_turns_bad_is_not_hidden_by_yielding_and_fails_the_canary(site):
+    server = site.enter_context(Postgres(container=site.add_node("node1").add_pod("orders").main))
+    limit = (
+        "CREATE OR REPLACE VIEW plan AS SELECT count(*) FROM (SELECT generate_series(1, {})) AS s"
+    )
+    server.sql(f"{limit.format(300_000)}; GRANT SELECT ON plan TO app")
+    clients = site.enter_context(Node()).add_pod("clients").main
+    for script, rate_per_s in ((CHECKOUT, 20), ("SELECT * FROM plan;", 2)):
+        Pgbench(Load(((script, 1),), 4, rate_per_s), server, clients, 2 * PATIENCE_S)
+    site.apply([postgres(site, "orders", server)], steps=[canary(1, "10m")])
+    site.start_agents()
+
+    def counted():
+        rows = [row for window in site.windows("node1") for row in window.get("databases", ())]
+        return [work for row in rows for work in row["classes"] if work.get("source") == "ebpf"]
+
+    site.until(lambda: len(counted()) > 6 and "Candidate" in str(site.windows("node1")), "a canary")
+    server.sql(limit.format(20_000_000))
+    status = site.until_over()
+    assert status["phase"] == "RolledBack"
+    assert "turned slow during the canary" in status["message"]
+    site.until(lambda: any(work.get("overSlo") for work in counted()), "violations")
+    assert {work["class"] for work in counted()} == {"oltp"}
+    site.until(lambda: "ShapeRegressed" in site.events(), "the Event")
+
+
 def test_finished_pods_are_not_data(site):
     node = site.add_node("node1")
     node.add_pod("etl").spawn(BATCH)

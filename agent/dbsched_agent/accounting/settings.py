@@ -38,7 +38,9 @@ def settings_of(
     for (work_class, setting), count in alike.most_common():
         target = f"{count} {work_class} thread{'s' if count > 1 else ''}"
         confined = f" on {_cpus(setting.cpus)}" if setting.cpus else ""
-        add("thread", target, "normal", setting.level.name.lower() + confined, setting.reason)
+        sliced = ", short slice" * setting.short_slice + ", long slice" * setting.long_slice
+        value = setting.level.name.lower() + confined + sliced
+        add("thread", target, "normal", value, setting.reason)
     return settings
 
 

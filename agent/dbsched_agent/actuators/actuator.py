@@ -4,6 +4,7 @@ Restoring needs only the state folder, and imports nothing beyond the standard l
 """
 
 import math
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,7 @@ from dbsched_agent.actuators.journal import Journal, JournalError
 from dbsched_agent.actuators.report import Report
 from dbsched_agent.actuators.threads import ThreadWriter
 from dbsched_agent.linux.kernel import CGROUP_ROOT, Kernel, NotVisible
-from dbsched_agent.targets import InForce, Targets
+from dbsched_agent.targets import InForce, Switch, Targets
 from dbsched_control.plan import Plan
 
 JOURNAL_RETRY_S = 10.0
@@ -49,6 +50,7 @@ class Actuator:
         self._files = FileWriter(self._journal, kernel, self._drift)
         self._inherited = InheritedSettings(self._journal, kernel)
         self._threads = ThreadWriter(self._journal, kernel, self._drift, self._inherited)
+        self.repeat = self._threads.repeat
         self._files_asked: object = None
         """What the files were last made to match, so that `adjust` can skip them."""
         self._fault: tuple[float, str | None] = (-math.inf, None)
@@ -75,6 +77,16 @@ class Actuator:
     def adjust(self, plan: Plan, targets: Targets, now_s: float) -> Report:
         """Between ticks: write what has changed in the plan, and look at nothing else."""
         return self._write(plan, targets, self._open_report(now_s), sweep=False)
+
+    def switch(self, orders: Iterable[Switch], targets: Targets, now_s: float) -> Report:
+        """On events: change single threads, under the standing orders of the plan in force."""
+        report, held = self._open_report(now_s), self.held_off(now_s)
+        if now_s >= self._fault[0]:
+            try:
+                self._threads.switch((o for o in orders if o.pod_uid not in held), targets, report)
+            except JournalError as error:
+                self._give_up(error, targets, report)
+        return report
 
     def restore(self) -> Report:
         """Put everything back. What could not be stays in the journal, and is a refusal."""
@@ -114,17 +126,23 @@ class Actuator:
                 self._inherited.sweep_due(report)
             self._journal.save()
         except JournalError as error:
-            report.journal_fault = str(error)
-            self._fault = (report.now_s + JOURNAL_RETRY_S, report.journal_fault)
-            self._enforce(Plan(), targets, report)
-            self._inherited.sweep_due(report)
+            self._give_up(error, targets, report)
         return report
+
+    def _give_up(self, error: JournalError, targets: Targets, report: Report) -> None:
+        report.journal_fault = str(error)
+        self._fault = (report.now_s + JOURNAL_RETRY_S, report.journal_fault)
+        self._enforce(Plan(), targets, report)
+        self._inherited.sweep_due(report)
 
     def _enforce(self, plan: Plan, targets: Targets, report: Report) -> None:
         """Threads come first: a lock holder may be waiting to be lifted."""
         held, threads = self.held_off(report.now_s), plan.threads
+        standing = set(plan.standing)
         for pod in (targets[uid] for uid in held & targets.keys()):
+            standing -= {container.info.id for container in pod.containers}
             threads = {tid: setting for tid, setting in threads.items() if tid not in pod.threads}
+        self._threads.keep_permits(standing)
         self._threads.apply(threads, targets, report)
         asked = replace(plan, threads={}), held
         if asked != self._files_asked:

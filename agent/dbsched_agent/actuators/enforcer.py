@@ -1,5 +1,6 @@
 """Hands plans to the actuator, audits what it did, and remembers what went wrong."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -9,7 +10,7 @@ from dbsched_agent.actuators.journal import JournalError
 from dbsched_agent.actuators.report import Report, Writer
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.state import StateDir
-from dbsched_agent.targets import InForce, Targets
+from dbsched_agent.targets import InForce, Switch, Targets
 from dbsched_api.schedule_status import Problem
 from dbsched_control.plan import Plan
 
@@ -98,6 +99,7 @@ class Enforcer:
                 report = actuator.restore()
             finally:
                 actuator.close()
+            self.audit.flush(self._revision, math.inf)
             self.audit.record(report, self._revision)
 
     def apply(self, plan: Plan, targets: Targets, revision: str | None, now_s: float) -> None:
@@ -112,7 +114,21 @@ class Enforcer:
         if self._actuator:
             self._note(self._actuator.adjust(plan, targets, now_s), now_s)
 
+    def repeat(self, order: Switch, now_s: float) -> bool:
+        """On an event. False if it takes `switch`, which costs as much for one as for many."""
+        knobs = self._actuator.repeat(order.tid, order.setting) if self._actuator else ()
+        if knobs:
+            self.audit.count(order.pod_uid, knobs, now_s)
+        return knobs is not None
+
+    def switch(self, orders: Collection[Switch], targets: Targets, now_s: float) -> None:
+        if self._actuator:
+            report = self._actuator.switch(orders, targets, now_s)
+            report.changes = self.audit.thin_out(report.changes, now_s)
+            self._note(report, now_s)
+
     def end_tick(self, targets: Targets, uids: Collection[str], now_s: float) -> Written:
+        self.audit.flush(self._revision, now_s)
         disturbed, self._disturbed, held_off = self._disturbed, {}, self.held_off(now_s)
         self._outside_writes = {
             uid: text for uid, text in self._outside_writes.items() if uid in held_off

@@ -23,7 +23,8 @@ from dbsched_agent.actuators.records import (
 from dbsched_agent.actuators.report import Knob
 from dbsched_agent.state import JOURNAL_COPIES
 
-VERSION = 1
+VERSION = 2
+"""Version 1 is the same without slices."""
 RESERVE_BYTES = 64 << 10
 MAX_BYTES = 8 << 20
 
@@ -48,16 +49,24 @@ class Section(Generic[K, R]):
         self.lines: dict[K, bytes] = {}
         self.dirty = False
         self._kind, self._seed = kind, seed
+        self._stored: dict[K, R] = {}
 
-    def put(self, record: R) -> None:
+    def put(self, record: R, stored: R | None = None) -> None:
+        """`stored` goes to disk in its place, and must be enough to undo it."""
         key: Any = record.key
-        if self.records.get(key) != record:
-            self.records[key], self.dirty = record, True
-            self.lines[key] = _line({self._kind: record._asdict()}, self._seed)
+        self.records[key], stored = record, stored or record
+        if self._stored.get(key) != stored:
+            self._stored[key], self.dirty = stored, True
+            self.lines[key] = _line({self._kind: stored._asdict()}, self._seed)
+
+    def revise(self, record: R) -> None:
+        """In memory alone: what is stored is enough to undo this too."""
+        key: Any = record.key
+        self.records[key] = record
 
     def drop(self, key: K) -> None:
         if self.records.pop(key, None):
-            del self.lines[key]
+            del self.lines[key], self._stored[key]
             self.dirty = True
 
 
@@ -159,9 +168,9 @@ class Journal:
             header = next(_checked_entries(first, 0), None)
             if header and header["boot"] != self._boot_id:
                 continue
-            if header and header["version"] != VERSION:
+            if header and header["version"] not in (1, VERSION):
                 raise JournalError(
-                    f"it has version {header['version']}, and this dbsched reads only {VERSION}; "
+                    f"it has version {header['version']}, and this dbsched reads up to {VERSION}; "
                     "run `dbsched restore` with the release that wrote it"
                 )
             if header and header["checksum"] == zlib.crc32(body):

@@ -1,7 +1,8 @@
 """What the journal holds: enough to undo every change with nothing else to go on.
 
 `written` is our last write. While one is under way it has the value before and the value after,
-since a crash could leave either.
+since a crash could leave either. For a thread that changes with its statements, the copy on disk
+has every value that it may be given.
 """
 
 from typing import Any, NamedTuple

@@ -13,6 +13,7 @@ class Knob(StrEnum):
     PRIORITY = "priority"
     """A thread's scheduling policy and nice."""
     AFFINITY = "affinity"
+    SLICE = "slice"
 
 
 class Undo(StrEnum):

@@ -1,7 +1,7 @@
 """What can be set on a thread. Each knob is a `ThreadKnob`, listed in `THREAD_KNOBS`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,12 +9,20 @@ from dbsched_agent.actuators.records import ContainerRecord, ThreadRecord
 from dbsched_agent.actuators.report import Knob
 from dbsched_agent.linux import cgroupfs
 from dbsched_agent.linux.kernel import ANY_CPU, Kernel, Value
-from dbsched_control.plan import ATTRIBUTES, PriorityLevel, ThreadSetting
+from dbsched_control.plan import (
+    ATTRIBUTES,
+    LONG_SLICE_S,
+    SHORT_SLICE_S,
+    PriorityLevel,
+    ThreadSetting,
+)
 
 OTHER, BATCH, IDLE = 0, 3, 5
 POLICIES = {"other": OTHER, "fifo": 1, "rr": 2, "batch": BATCH, "idle": IDLE}
 IDLE_NICE = 17
 """SCHED_IDLE ignores nice. An unusual one tells a demotion of ours from `chrt --idle`."""
+SHORT_SLICE, LONG_SLICE = ((round(each * 1e9) + 17,) for each in (SHORT_SLICE_S, LONG_SLICE_S))
+"""Uneven for the same reason."""
 
 Nices = Collection[int]
 """Those that the database gives its own threads."""
@@ -52,9 +60,9 @@ class ThreadKnob(ABC):
     def in_words(self, text: str) -> str:
         return text
 
+    @abstractmethod
     def is_asked(self, setting: ThreadSetting | None) -> bool:
-        """A knob that is neither asked for nor in the journal is not even read."""
-        return True
+        """But for priority, a knob that is neither asked for nor in the journal is not read."""
 
     def may_change(self, baseline: Value) -> bool:
         return True
@@ -113,6 +121,9 @@ class Priority(ThreadKnob):
     def in_words(self, text: str) -> str:
         policy, nice = text.split()
         return "SCHED_IDLE" if policy == "idle" else f"SCHED_{policy.upper()} nice {nice}"
+
+    def is_asked(self, setting: ThreadSetting | None) -> bool:
+        return bool(setting and setting.level)
 
     def may_change(self, baseline: Value) -> bool:
         """A thread that someone has made real-time, batch, idle or urgent is theirs."""
@@ -177,7 +188,58 @@ class Affinity(ThreadKnob):
         return container._replace(marks=tuple(marks))
 
 
-THREAD_KNOBS: dict[Knob, ThreadKnob] = {Knob.PRIORITY: Priority(), Knob.AFFINITY: Affinity()}
+class Slice(ThreadKnob):
+    """EEVDF's time slice, from Linux 6.12."""
+
+    def read(self, kernel: Kernel, tid: int) -> Value:
+        return kernel.slice(tid)
+
+    def write(self, kernel: Kernel, tid: int, old: Value, new: Value) -> None:
+        # The kernel silently ignores a new slice under SCHED_IDLE.
+        if is_idle := kernel.policy(tid) == IDLE:
+            kernel.set_policy(tid, OTHER)
+        ours = new in (SHORT_SLICE, LONG_SLICE)
+        if not ours:
+            # With none of its own it follows the kernel's default, as it most likely did before.
+            kernel.set_slice(tid, 0)
+        if ours or kernel.slice(tid) != new:
+            kernel.set_slice(tid, new[0])
+        if is_idle:
+            kernel.set_policy(tid, IDLE)
+
+    def goal(self, setting: ThreadSetting, record: ThreadRecord) -> Value:
+        if setting.long_slice:
+            return LONG_SLICE
+        return min(SHORT_SLICE, record.baseline) if setting.short_slice else record.baseline
+
+    def observe(
+        self, found: Value, ours: ThreadRecord | None, where: ContainerRecord | None, own: Nices
+    ) -> Observation:
+        if ours and found in ours.written:
+            return Observation(found, ours.baseline)
+        return Observation(found, found, ours is not None)
+
+    def format(self, value: Value) -> str:
+        return str(value[0])
+
+    def in_words(self, text: str) -> str:
+        return f"{int(text) / 1e6:.2g} ms"
+
+    def is_asked(self, setting: ThreadSetting | None) -> bool:
+        return bool(setting and (setting.short_slice or setting.long_slice))
+
+
+THREAD_KNOBS: dict[Knob, ThreadKnob] = {
+    Knob.PRIORITY: Priority(),
+    Knob.AFFINITY: Affinity(),
+    Knob.SLICE: Slice(),
+}
+
+
+def in_write_order(setting: ThreadSetting | None) -> Iterable[tuple[Knob, ThreadKnob]]:
+    """A slice is harder to change under SCHED_IDLE, so that comes last, and goes first."""
+    to_idle = setting and setting.level is PriorityLevel.IDLE
+    return reversed(THREAD_KNOBS.items()) if to_idle else THREAD_KNOBS.items()
 
 
 def _halfway(old: Value, new: Value) -> Value:

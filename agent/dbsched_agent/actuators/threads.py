@@ -1,7 +1,7 @@
 """The one writer of threads' settings."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from errno import EPERM
 from typing import NamedTuple
@@ -9,12 +9,13 @@ from typing import NamedTuple
 from dbsched_agent.actuators.drift import DriftDetector
 from dbsched_agent.actuators.inherited import InheritedSettings
 from dbsched_agent.actuators.journal import Journal
+from dbsched_agent.actuators.moves import Move, as_read, moves_for
 from dbsched_agent.actuators.records import ContainerRecord, ThreadRecord
 from dbsched_agent.actuators.report import Change, Knob, OutsideWrite, Report, Undo, Writer
-from dbsched_agent.actuators.thread_knobs import THREAD_KNOBS
-from dbsched_agent.linux import cgroupfs, procfs
+from dbsched_agent.actuators.thread_knobs import THREAD_KNOBS, in_write_order
+from dbsched_agent.linux import procfs
 from dbsched_agent.linux.kernel import Kernel, Value
-from dbsched_agent.targets import Targets
+from dbsched_agent.targets import Switch, Targets
 from dbsched_control.plan import ThreadSetting
 
 MAX_RECORDS = 10_000
@@ -31,6 +32,15 @@ class _Step(NamedTuple):
     reason: str
 
 
+class _Permit(NamedTuple):
+    """The journal says once that a thread may hold any of these values, and not which it does."""
+
+    container_id: str
+    values: dict[Knob, tuple[Value, ...]]
+    moves: dict[tuple[ThreadSetting | None, ThreadSetting | None], list[Move]]
+    """From one setting to another, worked out once, since each microsecond is paid for often."""
+
+
 class ThreadWriter:
     def __init__(
         self, journal: Journal, kernel: Kernel, drift: DriftDetector, inherited: InheritedSettings
@@ -39,11 +49,60 @@ class ThreadWriter:
         self._records, self._inherited = journal.threads.records, inherited
         self._settled: dict[int, ThreadSetting] = {}
         """What was last asked of each thread, and has been done as far as it can be."""
-        self._unsettled = self.tids()
+        self._wanted: dict[int, ThreadSetting] = {}
+        self._unsettled = {tid for tid, _ in self._records}
+        self._permits: dict[int, _Permit] = {}
         self._to_read_back: deque[tuple[int, Knob]] = deque()
 
     def tids(self) -> set[int]:
-        return {tid for tid, _ in self._records}
+        return {each.tid for each in self._records.values() if each.written != (each.baseline,)}
+
+    def keep_permits(self, container_ids: Collection[str]) -> None:
+        """Those of other containers' threads leave the journal with the next `apply`."""
+        for tid, permit in list(self._permits.items()):
+            if permit.container_id not in container_ids:
+                del self._permits[tid]
+                self._unsettled.add(tid)
+
+    def repeat(self, tid: int, setting: ThreadSetting | None) -> list[Knob] | None:
+        """Give a thread a setting that its permit covers, and say which knobs that changed.
+
+        None if it takes `switch`: the setting is new to the thread, or someone else has written.
+        """
+        before, permit, kernel = self._wanted.get(tid), self._permits.get(tid), self._kernel
+        if setting == before:
+            return []
+        if permit is None or tid in self._unsettled:
+            return None
+        moves = permit.moves.get((before, setting)) or self._moves(tid, permit, setting)
+        if moves is None:
+            return None
+        changed = []
+        try:
+            for read, expected, write, old, new, after in moves:
+                if read(kernel, tid) != expected:
+                    return None
+                write(kernel, tid, old, new)
+                for record in after:
+                    self._journal.threads.revise(record)
+                    changed.append(record.knob)
+        except OSError:
+            return None
+        permit.moves[before, setting] = moves
+        if setting:
+            self._wanted[tid] = self._settled[tid] = setting
+        else:
+            del self._wanted[tid], self._settled[tid]
+        return changed
+
+    def switch(self, orders: Iterable[Switch], targets: Targets, report: Report) -> None:
+        """Change these threads, and journal that so that it can be repeated and reversed."""
+        wanted: dict[int, ThreadSetting | None] = dict(self._wanted)
+        for _, container_id, tid, setting in orders:
+            wanted[tid] = setting
+            self._permits.setdefault(tid, _Permit(container_id, {}, {}))
+            self._unsettled.add(tid)
+        self.apply({tid: each for tid, each in wanted.items() if each}, targets, report)
 
     def read_back(self) -> None:
         """Check the next few threads. `apply` then deals with those that have ended or changed."""
@@ -51,12 +110,13 @@ class ThreadWriter:
         for _ in range(min(len(self._to_read_back), READ_BACK_PER_TICK)):
             if record := self._records.get(self._to_read_back.popleft()):
                 with suppress(*procfs.GONE):
-                    if (self._read(record),) == record.written:
+                    if len(record.written) == 1 and self._read(record) == as_read(record):
                         continue
                 self._unsettled.add(record.tid)
 
     def apply(self, wanted: Mapping[int, ThreadSetting], targets: Targets, report: Report) -> None:
         """Raises `JournalError` before any write if the journal will not take it."""
+        self._wanted = dict(wanted)
         if wanted != self._settled:
             self._unsettled |= {tid for tid, _ in wanted.items() ^ self._settled.items()}
         steps: list[_Step] = []
@@ -64,9 +124,12 @@ class ThreadWriter:
         room = NEW_PER_APPLY
         for tid in sorted(self._unsettled):
             self._settled.pop(tid, None)
+            if tid in self._permits:
+                self._permits[tid].moves.clear()
             known = self._journalled(tid)
             if not (found := known or (tid in wanted and room and self._find(tid, targets))):
                 self._unsettled.discard(tid)
+                self._permits.pop(tid, None)
                 continue
             subject, container = found
             room -= not known
@@ -79,6 +142,7 @@ class ThreadWriter:
                 steps += self._steps(subject, container, wanted.get(tid), report)
             except procfs.GONE:
                 self._inherited.note_thread(subject, report.now_s, alive=False)
+                self._permits.pop(tid, None)
                 for knob in THREAD_KNOBS:
                     self._journal.threads.drop((tid, knob))
             except OSError as error:
@@ -90,13 +154,47 @@ class ThreadWriter:
         for key in touched:
             self._inherited.sweep(key, report)
         for record in (step.record for step in steps if step.record.key not in failed):
-            if record.written[1] == record.baseline:
+            if record.written[1] == record.baseline and record.tid not in self._permits:
                 self._journal.threads.drop(record.key)
             else:
-                self._journal.threads.put(record._replace(written=record.written[1:]))
+                self._put(record._replace(written=record.written[1:]))
         done -= {tid for tid, _ in failed}
         self._unsettled -= done
         self._settled |= {tid: wanted[tid] for tid in done if tid in wanted}
+
+    def _moves(self, tid: int, permit: _Permit, setting: ThreadSetting | None) -> list[Move] | None:
+        steps = []
+        if tid in self._wanted and tid not in self._settled:
+            return None
+        for name, knob in in_write_order(setting):
+            if (record := self._records.get((tid, name))) is None:
+                if knob.is_asked(setting):
+                    return None
+                continue
+            old, new = record.written[0], knob.goal(setting, record) if setting else record.baseline
+            if new != old:
+                if new not in permit.values.get(name, ()):
+                    return None
+                steps.append((record, new))
+        return moves_for(steps)
+
+    def _put(self, record: ThreadRecord) -> None:
+        stored = record
+        if permit := self._permits.get(record.tid):
+            values = *permit.values.get(record.knob, ()), record.baseline, *record.written
+            permit.values[record.knob] = tuple(dict.fromkeys(values))
+            stored = record._replace(written=permit.values[record.knob])
+        self._journal.threads.put(record, stored)
+
+    def _write(self, step: ThreadRecord, reason: str, report: Report) -> bool:
+        """False if someone has written since we looked. The next `apply` deals with that."""
+        knob, (old, new) = THREAD_KNOBS[step.knob], step.written
+        if self._read(step) != as_read(step):
+            return False
+        knob.write(self._kernel, step.tid, old, new)
+        texts = knob.format(old), knob.format(new)
+        report.changes.append(Change(step.pod_uid, step.knob, str(step.tid), *texts, reason))
+        return True
 
     def _read(self, record: ThreadRecord) -> Value:
         return THREAD_KNOBS[record.knob].read(self._kernel, record.tid)
@@ -130,11 +228,17 @@ class ThreadWriter:
             raise ProcessLookupError(subject.tid)
         records = [
             self._observe(subject._replace(knob=name), container, report)
-            for name, knob in THREAD_KNOBS.items()
-            if knob.is_asked(setting) or (subject.tid, name) in self._records
+            for name, knob in in_write_order(setting)
+            if name is Knob.PRIORITY
+            or knob.is_asked(setting)
+            or (subject.tid, name) in self._records
         ]
         if container is None or subject.pod_uid in self._drift.held_off(report.now_s):
             setting = None
+        priority = next(each for each in records if each.knob is Knob.PRIORITY)
+        if setting and not THREAD_KNOBS[Knob.PRIORITY].may_change(priority.baseline):
+            # Whoever has made it idle or real-time has chosen how it shares a CPU.
+            setting = setting._replace(short_slice=False, long_slice=False)
         steps = []
         for record in records:
             new = self._goal(record, setting, report) if setting else record.baseline
@@ -175,24 +279,15 @@ class ThreadWriter:
         """Journal the steps, then take them. Returns those to be tried again."""
         failed = set()
         for record, container, _ in steps:
-            self._journal.threads.put(record)
+            self._put(record)
             if container and record.written[1] != record.baseline:
                 self._inherited.expect(container, record, self._drift.own_nices(record.pod_uid))
             self._inherited.note_thread(record, report.now_s)
         if any(record.written[1] != record.baseline for record, _, _ in steps):
             self._journal.save()
         for record, _, reason in steps:
-            knob, (old, new) = THREAD_KNOBS[record.knob], record.written
-            if old == new:
-                continue
             try:
-                # The next call deals with whoever has written since we looked.
-                if self._read(record) == (old or cgroupfs.parse_cpus(record.cpuset)):
-                    knob.write(self._kernel, record.tid, old, new)
-                    target = record.pod_uid, record.knob, str(record.tid)
-                    report.changes.append(
-                        Change(*target, knob.format(old), knob.format(new), reason)
-                    )
+                if record.written[0] == record.written[1] or self._write(record, reason, report):
                     continue
             except procfs.GONE:
                 pass

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from dbsched_agent.accounting.amounts import Sample
 from dbsched_agent.canary.harm import HarmWatch
+from dbsched_agent.canary.regressions import RegressionWatch
 from dbsched_agent.canary.shadow import Shadow
 from dbsched_agent.canary.windows import Windows
 from dbsched_agent.result import TickResult
@@ -26,6 +27,7 @@ class Evidence(NamedTuple):
 class Canary:
     def __init__(self) -> None:
         self._windows, self._harm = Windows(), HarmWatch()
+        self._regressions = RegressionWatch()
         self._shadow: Shadow | None = None
         self._model_errors = Counter[str | None]()
 
@@ -33,6 +35,7 @@ class Canary:
         trial, self._shadow = result.trial_name, Shadow.following(self._shadow, result)
         window = self._windows.update(result, sample)
         harm = self._harm.see(window, trial) if window else None
+        harm = self._regressions.see(result) or harm
         if result.candidate and result.candidate.model_error:
             self._model_errors = Counter({trial: self._model_errors[trial] + 1})
             if self._model_errors[trial] >= MAX_MODEL_ERRORS:

@@ -13,7 +13,7 @@ _ENGINES = {
     "postgresql": ("postgresql.engine", "PostgresEngine"),
     "clickhouse": ("clickhouse.engine", "ClickHouseEngine"),
     "milvus": ("milvus", "MilvusEngine"),
-    "generic": ("engine", "Engine"),
+    "generic": ("generic", "GenericEngine"),
 }
 
 

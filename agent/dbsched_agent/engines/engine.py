@@ -1,8 +1,10 @@
-"""The interface of every engine. The generic one is no more than that, and sees only names."""
+"""The interface of every engine."""
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from traceback import format_tb
@@ -11,6 +13,7 @@ from weakref import WeakSet
 
 from dbsched_agent.engines.histograms import Scraper
 from dbsched_agent.engines.report import Instance, ProblemError
+from dbsched_agent.engines.sensor import StatementSensor
 from dbsched_agent.engines.view import AnyView, View
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_api.database import Database
@@ -38,6 +41,9 @@ class Target:
     """A Secret's present keys, or None if it does not exist. Called about once a second."""
     on_change: Callable[[], None] = lambda: None
     """Called, while any task is demoted, when waits, labels or visibility have changed."""
+    sensor: StatementSensor | None = None
+    on_statement: Callable[[int, float], bool] = lambda *_: False
+    """Called with a thread whose statement may have changed class, and when. Says if it yields."""
 
 
 class Engine(Generic[AnyView]):
@@ -46,9 +52,11 @@ class Engine(Generic[AnyView]):
     def __init__(self, target: Target) -> None:
         self.target = target
         self.threads = target.threads
-        self._demoted: frozenset[int] = frozenset()
-        self._views: WeakSet[AnyView] = WeakSet()
+        self.demoted: set[int] = set()
+        self.views: WeakSet[AnyView] = WeakSet()
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._hurry = defaultdict[str, asyncio.Event](asyncio.Event)
+        """By the name of a poll: setting it ends the pause before the next."""
         self._problems: dict[str, Problem] = {}
         self._signalled: object = None
         self._unchecked: list[int] = []
@@ -68,15 +76,18 @@ class Engine(Generic[AnyView]):
     def view(self, entry: Database) -> View:
         """This pod under one revision's rules and SLOs. Keep it: it counts while it is held."""
         view = self._new_view(entry)
-        self._views.add(view)
+        self.views.add(view)
         self._scrape_for(view)
         return view
 
     def watch(self, demoted: Collection[int]) -> None:
         """Name the tasks that are demoted now. While there are any, the engine looks often."""
-        self._demoted = frozenset(demoted)
-        if self._demoted:
+        self.demoted = set(demoted)
+        if self.demoted:
             self._keep_polling("names", self._recheck_names)
+
+    def tick(self) -> None:
+        """Called each tick, before the statement sensor hands out what it has counted."""
 
     async def close(self) -> None:
         tasks = list(self._tasks.values())
@@ -91,17 +102,21 @@ class Engine(Generic[AnyView]):
         for histogram, _ in view.histograms:
             scraper = Scraper(self.target.host, histogram.port, histogram.path)
             name = f"{histogram.port}{histogram.path}"
-            self._keep_polling(name, partial(scraper.poll, self._views))
+            self._keep_polling(name, partial(scraper.poll, self.views))
 
     def _waits(self) -> object:
         """Equal for as long as nothing has changed that priority inheritance depends on."""
         return None
 
-    def _signal(self) -> None:
-        if not self._demoted:
+    def _demoted_sessions(self) -> Collection[int]:
+        """The demoted tasks that no event will lift, so that a poll must."""
+        return self.demoted
+
+    def signal(self) -> None:
+        if not self.demoted:
             self._signalled = None
             return
-        classes = [view.classes(self._demoted) for view in self._views]
+        classes = [view.classes(self._demoted_sessions()) for view in self.views]
         answer = self.visibility, self._waits(), classes
         if answer != self._signalled:
             self._signalled = answer
@@ -110,7 +125,7 @@ class Engine(Generic[AnyView]):
     async def _recheck_names(self) -> float | None:
         """Pool threads change name with their job, and must not carry a demotion into the next."""
         if not self._unchecked and self.visibility < Visibility.LOCKS:
-            classes = (each for view in self._views for each in view.classes(self._demoted).items())
+            classes = (each for view in self.views for each in view.classes(self.demoted).items())
             writers = {tid for tid, (_, limit) in classes if limit is DemotionLimit.WRITER}
             self._unchecked = list(writers)
             if not writers and self.visibility is Visibility.NAMES:
@@ -118,15 +133,18 @@ class Engine(Generic[AnyView]):
         for tid in self._unchecked[-RECHECKS_A_ROUND:]:
             self.threads.reread(tid)
         del self._unchecked[-RECHECKS_A_ROUND:]
-        self._signal()
-        return RECHECK_S if self._demoted else None
+        self.signal()
+        return RECHECK_S if self.demoted else None
 
     def _keep_polling(self, name: str, poll: Poller) -> None:
         """Call `poll` again after each pause that it asks for, until it returns None."""
 
         async def repeat() -> None:
             while (pause_s := await self._attempt(name, poll)) is not None:
-                await asyncio.sleep(pause_s)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(pause_s):
+                        await self._hurry[name].wait()
+                self._hurry[name].clear()
             del self._tasks[name]
 
         if name not in self._tasks:

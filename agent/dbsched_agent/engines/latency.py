@@ -49,7 +49,7 @@ class LatencyWindow(ABC, Generic[Seen]):
 
     def latency(self, now_s: float) -> Latency | None:
         """None when the source is stale or saw no operations: neither is a latency of zero."""
-        filled = [(each.end_s, each.seen) for each in self._intervals if each.seen]
+        filled = self._filled()
         if not (filled and self.fresh(now_s)):
             return None
         durations_s, weights = whole = self._distribution([seen for _, seen in filled])
@@ -64,6 +64,9 @@ class LatencyWindow(ABC, Generic[Seen]):
             source=self._source,
             age_s=max(now_s - filled[-1][0], 0.0),
         )
+
+    def _filled(self) -> list[tuple[float, Seen]]:
+        return [(each.end_s, each.seen) for each in self._intervals if each.seen]
 
     @abstractmethod
     def _distribution(self, seen: list[Seen]) -> Distribution: ...

@@ -74,6 +74,6 @@ class MilvusEngine(Engine[MilvusView]):
                 "out of podSelector, or set engine to generic.",
             )
         port = (self.target.entry.connection or Connection()).port or METRICS_PORT
-        for view in self._views:
+        for view in self.views:
             view.read_own_histogram(component, port)
             self._scrape_for(view)

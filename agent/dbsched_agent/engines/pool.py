@@ -3,10 +3,13 @@
 import asyncio
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
+from operator import attrgetter
 
 from dbsched_agent.engines import Engine, Target, View, open_engine
 from dbsched_agent.engines.engine import log_fault
 from dbsched_agent.engines.report import EngineReport
+from dbsched_agent.engines.sensor import StatementSensor
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.registry import ManagedPod
 from dbsched_api.database import Database
@@ -36,7 +39,9 @@ class EnginePool:
         threads_of: Callable[[str], PodThreads],
         read_secret: Callable[[str], Mapping[str, bytes] | None],
         on_change: Callable[[], None],
+        on_statement: Callable[[str, int, float], bool],
     ) -> None:
+        self.sensor, self._on_statement = StatementSensor(), on_statement
         self._threads_of, self._read_secret, self._on_change = threads_of, read_secret, on_change
         self._slots: dict[str, _Slot] = {}
         self._closing: set[asyncio.Task[None]] = set()
@@ -61,6 +66,12 @@ class EnginePool:
                 slot.reopen_at_s = now_s + REOPEN_AFTER_S if slot.fault else 0.0
             elif not slot.engine and present and now_s >= slot.reopen_at_s:
                 self._open(slot, now_s)
+            if slot.engine:
+                try:
+                    slot.engine.tick()
+                except Exception as error:
+                    slot.failed(error)
+        self.sensor.collect()
 
     def read(self, pod: ManagedPod) -> EngineReport | None:
         """What a pod's engine says now, under this entry's rules and SLOs."""
@@ -99,6 +110,7 @@ class EnginePool:
     async def close(self) -> None:
         self.connect({}, (), 0.0)
         await asyncio.gather(*self._closing, return_exceptions=True)
+        await self.sensor.close()
 
     def _open(self, slot: _Slot, now_s: float) -> None:
         info, entry = slot.pod.info, slot.pod.entry
@@ -106,7 +118,8 @@ class EnginePool:
             return
         threads = self._threads_of(info.uid)
         try:
-            target = Target(entry, info.ip or "", threads, self._read_secret, self._on_change)
+            callers = self._on_change, self.sensor, partial(self._on_statement, info.uid)
+            target = Target(entry, info.ip or "", threads, self._read_secret, *callers)
             slot.engine, slot.fault = open_engine(target), None
         except Exception as error:
             slot.failed(error)
@@ -121,8 +134,11 @@ class EnginePool:
 
 
 def _access(pod: ManagedPod) -> object:
-    return pod.info.ip, pod.info.running, pod.entry.engine, pod.entry.connection, pod.entry.latency
+    info, entry = pod.info, pod.entry
+    read_by = entry.engine, entry.connection, entry.latency, entry.request_per_thread
+    return info.ip, info.running, read_by
 
 
 def _alike(a: Database, b: Database) -> bool:
-    return (a.work_class, a.rules, a.slo) == (b.work_class, b.rules, b.slo)
+    fields = attrgetter("work_class", "rules", "slo", "slow_statements")
+    return bool(fields(a) == fields(b))

@@ -1,6 +1,6 @@
 """What an engine tells the rest of the agent. None of it holds query text or a password."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from math import nan
 from typing import Literal, NamedTuple
@@ -8,7 +8,16 @@ from typing import Literal, NamedTuple
 from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import WorkClass
 from dbsched_api.schedule_status import Problem
-from dbsched_control.snapshot import Activity, DemotionLimit, Floats, Ints, Latency, Visibility
+from dbsched_control.plan import Work
+from dbsched_control.snapshot import (
+    Activity,
+    DemotionLimit,
+    Floats,
+    Ints,
+    Latency,
+    Statements,
+    Visibility,
+)
 
 Role = Literal["primary", "replica"]
 
@@ -59,6 +68,23 @@ class Instance:
     """Unix time. It changes when the database restarts, even if its container does not."""
 
 
+SUSPECT = Work(-1, DemotionLimit.FIXED, by_statement=True)
+"""Less urgent work that may hold a lock which urgent work waits for, and so is not demoted."""
+
+
+class SlowStatement(NamedTuple):
+    """A running statement that is slow, or has a class of its own."""
+
+    tid: int
+    work_class: WorkClass
+    cpu_s: float
+    age_s: float
+    cause: str
+    """Why it has that class, in words."""
+    suspect: bool = False
+    """It may hold a lock that urgent work waits for."""
+
+
 class EngineReport(NamedTuple):
     """What an engine says of its pod at one moment, under one entry's rules and SLOs."""
 
@@ -74,6 +100,15 @@ class EngineReport(NamedTuple):
     matched_rules: frozenset[int] = frozenset()
     threads: Mapping[int, Thread] = {}
     """By tid, for their names. Unlike the rest, this is kept current."""
+    sensed: bool = False
+    """Whether the statement sensor times its requests."""
+    statements: Statements | None = None
+    work_of: Callable[[int], Work | None] = lambda _: None
+    """Where there are `statements`: what a client's thread does at the moment of the call."""
+    slow: Sequence[SlowStatement] = ()
+    regressed: Mapping[str, tuple[float, float]] = {}
+    """The shapes that were fast and are slow, each with its CPU time then and now."""
+    monitor_tid: int | None = None
 
 
 class ProblemError(Exception):

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
+from dbsched_api.classes import CLASSES
 from dbsched_api.database import Rule
 
 COMM_BYTES = 15
@@ -22,6 +23,15 @@ class Identity(NamedTuple):
     user: str | None = None
     database: str | None = None
     application: str | None = None
+
+
+class Text(Protocol):
+    """What rules may ask about a statement."""
+
+    @property
+    def shape(self) -> str: ...
+    @property
+    def tags(self) -> Mapping[str, str]: ...
 
 
 def fits(pattern: str, name: str) -> bool:
@@ -73,6 +83,13 @@ MATCHERS: Matchers = {
 }
 
 
+def _fits_text(rule: Rule, text: Text) -> bool:
+    if rule.query_id and int(rule.query_id) != int(text.shape):
+        return False
+    wanted = (rule.tags or {}).items()
+    return all(key in text.tags and fits(pattern, text.tags[key]) for key, pattern in wanted)
+
+
 class Rules:
     """Those of an entry's rules that `applies` to one kind of work."""
 
@@ -95,20 +112,27 @@ class Rules:
         }
         self._candidates: dict[Identity, list[tuple[int, bool]]] = {}
 
-    def match(self, who: Identity, cpu_s: float | None = None) -> Rule | None:
+    def match(
+        self, who: Identity, cpu_s: float | None = None, text: Text | None = None
+    ) -> Rule | None:
         """Find the rule that classes this work, and add to `matched` each whose names fit it.
 
         A rule that may match, but asks about an unknown name, ends the search with no answer: it
-        could be there to keep this work out of a later rule.
+        could be there to keep this work out of a later rule. For the same reason, a whole session
+        gets no class that is less urgent than one that some of its statements may have.
         """
+        least_urgent = len(CLASSES)
         for index, certain in self._may_match(who):
             rule = self._rules[index]
             limit = rule.cpu_time_over
+            if rule.needs_sensor and not (text and _fits_text(rule, text)):
+                least_urgent = least_urgent if text else min(least_urgent, rule.work_class.rank)
+                continue
             # A limit on CPU time that nothing reaches is no mistake, so long as its names fit.
             if certain and (cpu_s is not None or not limit):
                 self._matched.add(index)
             if not limit or (cpu_s or 0.0) > limit.seconds:
-                return rule if certain else None
+                return rule if certain and rule.work_class.rank <= least_urgent else None
         return None
 
     def _may_match(self, who: Identity) -> list[tuple[int, bool]]:

@@ -74,7 +74,7 @@ class SessionEngine(Engine[AnyView], ABC, Generic[AnyView, Link]):
             self._answered_s = -inf
             raise
         finally:
-            self._signal()
+            self.signal()
 
     async def _connect(self) -> Link:
         """The one connection, made anew when the Secret has changed."""
@@ -131,8 +131,12 @@ class Pace:
             load = (cpu_s - before_s) / span_s / CPU_BUDGET_CORES
             self._pause_s = min(max(self._pause_s * min(load, 2.0), POLL_S), SLOWEST_POLL_S)
 
-    def pause_s(self, started_s: float, any_demoted: bool) -> float:
-        quiet = not any_demoted and started_s - self.worked_s > QUIET_AFTER_S
+    def allows(self, since_s: float) -> bool:
+        """Whether a poll that is called for may begin this long after the last."""
+        return since_s >= self._pause_s
+
+    def pause_s(self, started_s: float, needed: bool) -> float:
+        quiet = not needed and started_s - self.worked_s > QUIET_AFTER_S
         # Uneven, or polls would keep step with the 100 ms period of a CPU limit.
         pause_s = (SLOWEST_POLL_S if quiet else self._pause_s) * random.uniform(0.7, 1.3)
         return max(pause_s - (time.monotonic() - started_s), POLL_S / 4)

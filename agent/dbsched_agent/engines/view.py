@@ -1,17 +1,18 @@
 """A pod's work under one revision's rules and SLOs."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from dbsched_agent.engines.latency import LatencyWindow, MeasuredLatency
+from dbsched_agent.engines.operations import Operations, SensedLatency
 from dbsched_agent.engines.report import Counts, EngineReport, Instance, Label, Labels
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.linux.threads import PodThreads, Thread
-from dbsched_api.classes import WorkClass
+from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.database import Database, Histogram
 from dbsched_control.snapshot import DemotionLimit, Latency, Visibility
 
@@ -45,6 +46,8 @@ class View:
         self._name_rules = Rules(
             entry.rules, self.matched_rules, applies=lambda rule: not rule.needs_sessions
         )
+        self.measured: dict[WorkClass, SensedLatency] = {}
+        """The sources of the statement sensor, while it runs."""
         self._observer, self._serial = engine, next(_serials)
         self._threads = engine.threads
         self._revision: int | None = None
@@ -57,9 +60,26 @@ class View:
 
     def report(self, instance: Instance) -> EngineReport:
         figures = self.latency(), instance, self.counts(), self._serial, self.stale()
-        return EngineReport(
-            self.labels(), *figures, frozenset(self.matched_rules), self._threads.by_tid
-        )
+        current = self._threads.by_tid, bool(self.measured)
+        return EngineReport(self.labels(), *figures, frozenset(self.matched_rules), *current)
+
+    def sense(self, sensed: bool) -> None:
+        """Take latency from the statement sensor, or do so no longer. A pod's histogram wins."""
+        if sensed != bool(self.measured):
+            self.measured = {
+                each: SensedLatency(each, self.slo_s.get(each)) for each in CLASSES if sensed
+            }
+            own = {histogram.work_class: window for histogram, window in self.histograms}
+            self._sources = {**self._estimates(), **self.measured, **own}
+            self._serial = next(_serials)
+            self._relabel_all()
+
+    def count(self, operations: Operations) -> None:
+        self._relabel()
+        ranks = operations.ranks(self._counted_as)
+        for work_class, window in self.measured.items():
+            ended = operations.distribution(ranks == work_class.rank)
+            window.add(operations.end_s, operations.span_s, ended)
 
     def labels(self) -> Labels:
         """The latest answer: the same object for as long as nothing changes."""
@@ -97,8 +117,17 @@ class View:
 
     def classes(self, tids: Collection[int]) -> dict[int, tuple[WorkClass, DemotionLimit]]:
         """The present class and demotion limit of those of these tasks that have a label."""
-        self._relabel()
+        if tids:
+            self._relabel()
         return {tid: label[:2] for tid in tids if (label := self._table.get(tid))}
+
+    def _estimates(self) -> Mapping[WorkClass, LatencyWindow[Any]]:
+        return {}
+
+    def _counted_as(self, tid: int) -> WorkClass | None:
+        """That of a thread's operations; None if they are nobody's."""
+        label = self._table.get(tid)
+        return label.work_class if label else self.entry.work_class
 
     def _label(self, thread: Thread) -> Label | None:
         """None leaves the task with its entry's class, and fixed."""

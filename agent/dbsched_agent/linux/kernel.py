@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from dbsched_agent.linux import cgroupfs, procfs
+from dbsched_agent.linux import cgroupfs, procfs, sched_attr
 
 FORK_S = 0.05
 CGROUP_ROOT = "/sys/fs/cgroup"
@@ -16,7 +16,7 @@ _POSSIBLE_CPUS = "/sys/devices/system/cpu/possible"
 Identity = tuple[int, int]
 """A cgroup's device and inode, which tell it from a later one of the same name."""
 Value = tuple[int, ...]
-"""A thread's priority, as (policy, nice), or its affinity."""
+"""A thread's priority, as (policy, nice), its affinity, or its slice in nanoseconds."""
 ANY_CPU: Value = ()
 """The affinity of a thread that follows its cpuset wherever that goes."""
 
@@ -51,6 +51,22 @@ class Kernel:
         # Linux remembers the mask that was asked for. With anything less than every possible CPU,
         # a thread would not follow its cpuset when that grows.
         os.sched_setaffinity(tid, cpus or self._possible_cpus)
+
+    def set_slice(self, tid: int, slice_ns: int) -> None:
+        sched_attr.set_attributes(tid, None, os.getpriority(os.PRIO_PROCESS, tid), slice_ns)
+
+    def set_attributes(self, tid: int, policy: int, nice: int, slice_ns: int) -> None:
+        sched_attr.set_attributes(tid, policy, nice, slice_ns)
+
+    def attributes(self, tid: int) -> Value:
+        """Its priority and its slice, in one call."""
+        return sched_attr.attributes(tid)
+
+    def slice(self, tid: int) -> Value:
+        return (sched_attr.slice_ns(tid),)
+
+    def policy(self, tid: int) -> int:
+        return os.sched_getscheduler(tid)
 
     def priority(self, tid: int) -> Value:
         return os.sched_getscheduler(tid), os.getpriority(os.PRIO_PROCESS, tid)

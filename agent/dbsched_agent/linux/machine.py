@@ -1,9 +1,11 @@
 """The node as a whole: its CPUs, how busy they are, and which are next to which memory."""
 
 import os
+import platform
+import re
 from pathlib import Path
 
-from dbsched_agent.linux import cgroupfs, procfs
+from dbsched_agent.linux import cgroupfs, procfs, sched_attr
 
 NUMA_NODES = Path("/sys/devices/system/node")
 HOME_SHARE = 0.6
@@ -23,6 +25,10 @@ class Machine:
         self.busy_cores = 0.0
         self.idle_by_cpu: dict[int, float] = {}
         self.has_schedstat = os.path.exists(procfs.schedstat_path(os.getpid()))
+        self.has_slices = sched_attr.slice_ns(1) > 0
+        release = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
+        self.bounds_slices = self.has_slices and release >= (6, 17)
+        """Whether a thread keeps its CPU for no longer than the shortest slice that waits."""
         self.numa_cpus = {
             int(path.parent.name.removeprefix("node")): cgroupfs.parse_cpus(path.read_text())
             for path in numa_nodes.glob("node[0-9]*/cpulist")

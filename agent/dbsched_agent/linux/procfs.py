@@ -32,6 +32,7 @@ class Stat(NamedTuple):
     resident_bytes: int
     session: int = 0
     """The pid of its session's leader."""
+    policy: int = 0
 
 
 def read(path: str, size: int = 4096) -> bytes:
@@ -53,11 +54,12 @@ def schedstat(tid: int) -> Schedstat:
 def stat(tid: int) -> Stat:
     # /proc/TID/stat would add up every thread of the process.
     head, _, tail = read(f"/proc/{tid}/task/{tid}/stat").rpartition(b") ")
-    fields = tail.split(b" ", 22)
+    fields = tail.split(b" ", 39)
     name = head.partition(b"(")[2].decode(errors="replace")
     parent_pid, session, start_ticks = int(fields[1]), int(fields[3]), int(fields[19])
     resident_bytes = int(fields[21]) * PAGE_BYTES
-    return Stat(name, fields[0] == b"R", parent_pid, start_ticks, resident_bytes, session)
+    runnable, policy = fields[0] == b"R", int(fields[38])
+    return Stat(name, runnable, parent_pid, start_ticks, resident_bytes, session, policy)
 
 
 def ids(tid: int) -> tuple[int, int]:
@@ -68,6 +70,11 @@ def ids(tid: int) -> tuple[int, int]:
     if not namespaces or namespaces[-1] == b"0":
         raise ProcessLookupError(tid)
     return int(_line(status, b"\nTgid:")[0]), int(namespaces[-1])
+
+
+def end_of_code(pid: int) -> int:
+    """Where its program's code ends in its memory. Forks share that, and other programs do not."""
+    return int(read(f"/proc/{pid}/stat").rpartition(b") ")[2].split()[24])
 
 
 def may_renice(tid: int) -> bool:

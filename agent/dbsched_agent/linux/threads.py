@@ -1,7 +1,9 @@
 """Who the threads of one pod are: what its engine classes them by."""
 
+import os
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -51,6 +53,8 @@ class PodThreads:
         """Set by `request_missing`, and cleared by the sensor when it has looked."""
         self.own_nices: set[int] = set()
         """The nice values that its engine knows the database to give its own threads."""
+        self.cgroups: Mapping[str, str] = {}
+        """The folder of each running container, by its name, with sidecars last."""
         self._by_tid: dict[int, Thread] = {}
         self._by_ns_tid: dict[str, dict[int, Thread]] = {}
         self._changes: deque[int] = deque(maxlen=REMEMBERED_CHANGES)
@@ -66,6 +70,15 @@ class PodThreads:
     def request_missing(self, container: str, ns_tids: Iterable[int]) -> None:
         """If any of these is unknown, have the sensor list the pod's threads as soon as it can."""
         self.wanted |= not all(self.by_ns_tid(container, each) for each in ns_tids)
+
+    def meet(self, tid: int, container: str) -> Thread | None:
+        """Identify a thread that cannot wait for the sensor's next listing. Whoever does so must
+        `drop` it when it ends, which may be before that. None if it has ended."""
+        if tid not in self._by_tid:
+            with suppress(*procfs.GONE):
+                self.put(describe(tid, container, procfs.stat(tid), self._by_tid))
+                self.wanted = True
+        return self._by_tid.get(tid)
 
     def changed_since(self, revision: int | None) -> set[int] | None:
         """The tids that appeared, were renamed or ended; None if that is too long ago to tell."""
@@ -92,7 +105,9 @@ class PodThreads:
         known = self._by_tid.get(tid)
         if known is None or known.start_ticks != stat.start_ticks:
             return None
-        title = procfs.title(tid) if tid == known.pid else known.title
+        # Reading a title waits for a lock on the process's memory, which it may hold as it starves.
+        may_starve = stat.runnable and stat.policy == os.SCHED_IDLE
+        title = procfs.title(tid) if tid == known.pid and not may_starve else known.title
         if (stat.name, title) != (known.name, known.title):
             self.put(known._replace(name=stat.name, title=title))
         return self._by_tid[tid]

@@ -4,6 +4,7 @@ import math
 import platform
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from os.path import dirname
 from pathlib import Path
 
 from dbsched_agent.engines.report import EngineReport
@@ -73,6 +74,7 @@ class Sensor:
             "cgroups": discovery.version.name if discovery else "none",
             "cpuset": "yes" if discovery and discovery.has_cpuset else "no",
             "schedstat": "yes" if machine.has_schedstat else "no",
+            "slices": "yes" if machine.has_slices else "no",
             "cpus": str(len(machine.cpus)),
             "numaNodes": str(len(machine.numa_cpus)),
             "kernel": platform.release(),
@@ -143,7 +145,7 @@ class Sensor:
                     slot = self._tracker.containers[each].slot
                     places.append(Place(slot, pod.entry.work_class.rank, memory_bytes))
             if meter and len(containers) > count:
-                pods.append(_pod(pod, meter, report, pod.info.uid in hands_off))
+                pods.append(self._pod(pod, meter, report, pod.info.uid in hands_off))
                 labels += [report.labels] if report else []
         tasks, blocks = self._frame(places).tasks(self._tracker.table, labels)
         return Snapshot(
@@ -208,6 +210,7 @@ class Sensor:
         for each in files.containers:
             containers.append(known.get(each.usage) or ContainerMeter(each, watch.threads))
             containers[-1].files = each
+        watch.threads.cgroups = {c.info.name: dirname(c.thread_list) for c in files.containers}
         watch.meter = PodMeter(files, containers, len(self._machine.cpus))
         if len(containers) < len(info.containers):
             self._retry_later(watch)
@@ -263,20 +266,25 @@ class Sensor:
         self._frames = [frame, *self._frames][:FRAMES]
         return frame
 
-
-def _pod(pod: ManagedPod, meter: PodMeter, report: EngineReport | None, hands_off: bool) -> Pod:
-    return Pod(
-        uid=pod.info.uid,
-        work_class=pod.entry.work_class,
-        qos_class=meter.qos_class,
-        baseline_weight=meter.baseline_weight,
-        visibility=report.labels.visibility if report else Visibility.BLIND,
-        slo_s=pod.slo_s,
-        latency=report.latency if report else {},
-        floor=pod.entry.floor.fraction,
-        synchronous_replica=report.instance.synchronous_replica if report else False,
-        terminating=pod.info.terminating,
-        hands_off=hands_off,
-        weight_is_request=pod.info.weight_is_request,
-        entry=pod.entry.name,
-    )
+    def _pod(
+        self, pod: ManagedPod, meter: PodMeter, report: EngineReport | None, hands_off: bool
+    ) -> Pod:
+        return Pod(
+            uid=pod.info.uid,
+            work_class=pod.entry.work_class,
+            qos_class=meter.qos_class,
+            baseline_weight=meter.baseline_weight,
+            visibility=report.labels.visibility if report else Visibility.BLIND,
+            slo_s=pod.slo_s,
+            latency=report.latency if report else {},
+            floor=pod.entry.floor.fraction,
+            synchronous_replica=report.instance.synchronous_replica if report else False,
+            terminating=pod.info.terminating,
+            hands_off=hands_off,
+            weight_is_request=pod.info.weight_is_request,
+            statements=report.statements if report else None,
+            short_slices=pod.entry.short_slices and self._machine.has_slices,
+            long_slices=pod.entry.short_slices and self._machine.bounds_slices,
+            monitor_tid=report.monitor_tid if report else None,
+            entry=pod.entry.name,
+        )

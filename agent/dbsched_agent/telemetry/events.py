@@ -22,6 +22,7 @@ class EventRecorder:
         self._told: set[Problem] = set()
         self._last_seen_s: dict[tuple[str, str], float] = {}
         self._capped: dict[str, tuple[PodInfo, float]] = {}
+        self._regressed: set[tuple[str, str]] = set()
 
     def update(self, before: TickResult, result: TickResult, now_s: float) -> None:
         if _governing(result) != _governing(before):
@@ -29,6 +30,7 @@ class EventRecorder:
         events = (
             *self._problems(result, now_s),
             *self._caps(result, now_s),
+            *self._regressions(result),
             *_switches(before, result),
         )
         for event in events:
@@ -53,6 +55,20 @@ class EventRecorder:
             for key, seen_s in self._last_seen_s.items()
             if key[0] in pods and now_s - seen_s < QUIET_S
         }
+
+    def _regressions(self, result: TickResult) -> Iterator[Event]:
+        """Events are for those whom the API server admits, so these may name a shape."""
+        told, self._regressed, stable = self._regressed, set(), result.stable
+        for uid, report in stable.reports.items() if stable else ():
+            for shape, (was_s, now_s) in report.regressed.items():
+                self._regressed.add((uid, shape))
+                if stable and (uid, shape) not in told:
+                    message = (
+                        f"statements with the queryId {shape} used {1000 * was_s:.3g} ms of CPU, "
+                        f"and now use {1000 * now_s:.3g} ms. They still count against the SLO. "
+                        "Look at their plan, or give them a class with a rule on that queryId."
+                    )
+                    yield Event("ShapeRegressed", message, stable.pods[uid].info)
 
     def _caps(self, result: TickResult, now_s: float) -> Iterator[Event]:
         """A capped pod may be another team's, who would otherwise never learn why it is slow."""

@@ -11,6 +11,7 @@ from dbsched_agent.actuators.audit import Entry, summary
 from dbsched_agent.actuators.enforcer import Written
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult, TickResult
+from dbsched_agent.telemetry.statements import statements_of
 from dbsched_api import live
 from dbsched_api.classes import CLASSES
 from dbsched_api.database import Mode
@@ -48,6 +49,7 @@ def node_state(node: str, result: TickResult) -> live.NodeState:
         processes=processes,
         edges=edges,
         problems=result.problems,
+        statement_sensor=result.statement_sensor,
     )
 
 
@@ -101,6 +103,8 @@ def _pods(decided: RevisionResult, written: Written) -> list[live.PodState]:
                 settings=settings_of(
                     applied, managed.info, in_force if pod.uid in decided.enforced else None
                 ),
+                sensed=bool(report and report.sensed),
+                statements=statements_of(decided, pod),
             )
         )
     return states

@@ -17,6 +17,7 @@ from dbsched_agent.telemetry.status import StatusWriter
 from dbsched_control.plan import Fallback, Override
 
 TICK_BUCKETS_S = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0)
+EVENT_BUCKETS_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1)
 
 
 class Reporter:
@@ -32,6 +33,12 @@ class Reporter:
             "dbsched_tick_duration_seconds",
             "From the start of a tick to its end.",
             buckets=TICK_BUCKETS_S,
+            registry=None,
+        )
+        self.event_delays = Histogram(
+            "dbsched_event_delay_seconds",
+            "From a statement's turning slow or ending, in the kernel, until it has its priority.",
+            buckets=EVENT_BUCKETS_S,
             registry=None,
         )
         self.fallbacks: Counter[Fallback | None] = Counter()

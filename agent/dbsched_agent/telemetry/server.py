@@ -26,6 +26,7 @@ def application(reporter: Reporter) -> web.Application:
     for collector in (
         AgentCollector(reporter),
         reporter.tick_durations,
+        reporter.event_delays,
         ProcessCollector(registry=None),
     ):
         registry.register(collector)

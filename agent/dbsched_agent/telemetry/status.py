@@ -50,7 +50,7 @@ class StatusWriter:
         candidate, modes = result.candidate and result.candidate.revision, _modes(result)
         summary = (
             (inputs.schedule_uid, inputs.generation, result.revision_with_model, candidate, modes),
-            (self._fallback, result.abandoned, result.off_switches),
+            (self._fallback, result.abandoned, result.off_switches, result.statement_sensor),
             {(problem.reason, problem.pod) for problem in result.problems},
         )
         if summary == self._summary and now_s + 0.5 < self._due_s:
@@ -73,7 +73,7 @@ class StatusWriter:
             problems=_varied(result.problems),
             abandoned=result.abandoned,
             latches=tuple(sorted(result.off_switches)),
-            capabilities=self._capabilities,
+            capabilities=self._capabilities | {"statements": result.statement_sensor},
         )
         self._source.publish(status)
 

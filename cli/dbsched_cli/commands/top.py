@@ -23,7 +23,7 @@ def top(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Show one node live: each class and pod's budget, use, wait and latency, and lock chains.
+    """Show one node live: budgets, use, wait and latency, slow statements and lock chains.
 
     CPU and WAIT are in cores. WAIT is time spent runnable but not running.
     """

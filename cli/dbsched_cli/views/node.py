@@ -9,12 +9,13 @@ from rich.tree import Tree
 
 from dbsched_api import bundle
 from dbsched_api.classes import CLASSES
-from dbsched_api.live import NodeState, PodState, Process, WorkState
+from dbsched_api.live import NodeState, PodState, Process, StatementState, WorkState
 from dbsched_api.schedule_status import Problem
 from dbsched_cli.terminal import Cell, facts, heading, table, text
 from dbsched_cli.units import cores, duration, percent
 
 _WAITERS_SHOWN = 8
+_STATEMENTS_SHOWN = 16
 _DEPTH_SHOWN = 12
 _DIGEST_SHOWN = len("sha256:") + 12
 
@@ -51,6 +52,7 @@ def render(state: NodeState) -> RenderableType:
             text(f"{pod} is left alone, because of {why}", "yellow")
             for pod, why in state.spared.items()
         ),
+        *statements(state.pods, state.statement_sensor),
         *lock_chains(state),
         *problems(state.problems),
     ]
@@ -88,6 +90,29 @@ def _latency(work: WorkState) -> tuple[Cell, ...]:
     style = "" if work.slo_s is None else "red" if latency.p99_s > work.slo_s else "green"
     source = f"{latency.source}, {latency.age_s:.0f}s old"
     return text(duration(latency.p99_s), style), slo, percent(latency.violation_rate), source
+
+
+def statements(states: Sequence[PodState], sensor: str | None) -> Iterator[RenderableType]:
+    running = [(pod, each) for pod in states for each in pod.statements]
+    running.sort(key=lambda pair: (pair[1].yields, -pair[1].cpu_s))
+    polled = [pod.pod for pod in states if pod.engine == "postgresql" and not pod.sensed]
+    if running or polled:
+        yield heading("Slow statements")
+    if polled:
+        cause = sensor.partition("polled: ")[2] if sensor else "its agent is too old"
+        why = cause or "the sensor is still starting, or cannot follow that server"
+        yield text(f"None yields in {', '.join(polled)}: {why}.", "yellow")
+    if running:
+        columns = ("POD", ">PID", "CLASS", ">CPU", ">AGE", "YIELDS", "WHY")
+        yield table(columns, (_statement(*pair) for pair in running[:_STATEMENTS_SHOWN]))
+    if len(running) > _STATEMENTS_SHOWN:
+        yield text(f"and {len(running) - _STATEMENTS_SHOWN} more", "dim")
+
+
+def _statement(pod: PodState, each: StatementState) -> Sequence[Cell]:
+    yields = f"{'yes' if pod.enforced else 'would'}, {each.priority}" if each.yields else "no"
+    times = duration(each.cpu_s), duration(each.age_s)
+    return pod.pod, str(each.pid or ""), each.work_class, *times, yields, each.why
 
 
 def lock_chains(state: NodeState, pod: str | None = None) -> Iterator[RenderableType]:

@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from dbsched_api.live import Change, NodeState, PodState
 from dbsched_cli.explanation import REASONS, why_slow
 from dbsched_cli.terminal import facts, heading, table, text
-from dbsched_cli.views.node import lock_chains, pods, problems
+from dbsched_cli.views.node import lock_chains, pods, problems, statements
 
 _CHANGES_SHOWN = 8
 """Of each knob."""
@@ -32,6 +32,7 @@ def render(pod: PodState, node: NodeState, changes: Sequence[Change]) -> Rendera
         *map(text, why_slow(pod, node)),
         "",
         pods([pod]),
+        *statements([pod], node.statement_sensor),
         *lock_chains(node, pod.pod),
         *_settings(pod),
         *_changes(changes),

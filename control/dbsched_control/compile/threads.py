@@ -22,7 +22,7 @@ def thread_settings(
     snapshot: Snapshot, priorities: Priorities, confined_to: Mapping[str, Cpus], sliced: Bools
 ) -> dict[int, ThreadSetting]:
     """By tid, for all threads that are not to be left as they are."""
-    by_row = _settings(snapshot, priorities.tasks, confined_to, sliced)
+    by_row = _settings(snapshot, priorities.tasks, confined_to, sliced, priorities.long_slices)
     return dict(zip(priorities.tids[list(by_row)].tolist(), by_row.values(), strict=True))
 
 
@@ -35,7 +35,9 @@ def standing_orders(
         index: {} for index in kinds.container[:: len(KINDS)].tolist()
     }
     sliced = may_have_slices(kinds, priorities)
-    for row, setting in _settings(snapshot, kinds, confined_to, sliced).items():
+    for row, setting in _settings(
+        snapshot, kinds, confined_to, sliced, priorities.long_slices
+    ).items():
         by_container[int(kinds.container[row])][KINDS[row % len(KINDS)]] = setting
     return {
         snapshot.containers[index].id: StandingOrder(settings, priorities.inheriting)
@@ -53,7 +55,11 @@ def monitor_settings(snapshot: Snapshot, signals: Signals) -> dict[int, ThreadSe
 
 
 def _settings(
-    snapshot: Snapshot, placed: Placement, confined_to: Mapping[str, Cpus], sliced: Bools
+    snapshot: Snapshot,
+    placed: Placement,
+    confined_to: Mapping[str, Cpus],
+    sliced: Bools,
+    long_slices: Bools,
 ) -> dict[int, ThreadSetting]:
     """By row."""
     settings = dict.fromkeys(sliced.nonzero()[0].tolist(), _SLICE_ONLY)
@@ -61,9 +67,11 @@ def _settings(
     rows = (placed.level | placed.confinable | reasons).nonzero()[0]
     columns = (each[rows].tolist() for each in (placed.level, placed.container, reasons, sliced))
     for row, level, index, reason, short in zip(rows.tolist(), *columns, strict=True):
-        cpus = confined_to.get(snapshot.containers[index].id) if placed.confinable[row] else None
+        container = snapshot.containers[index]
+        cpus = confined_to.get(container.id) if placed.confinable[row] else None
+        long = level == PriorityLevel.IDLE and bool(long_slices[index])
         if level or cpus or reason:
-            settings[row] = ThreadSetting(PriorityLevel(level), cpus, _REASONS[reason], short)
+            settings[row] = ThreadSetting(PriorityLevel(level), cpus, _REASONS[reason], short, long)
     return settings
 
 

@@ -46,7 +46,8 @@ class Priorities(NamedTuple):
     """All of `KINDS`, for each container at work whose statements are classed by themselves."""
     inheriting: Collection[int]
     short_slices: Bools
-    """By container."""
+    """By container, like the next."""
+    long_slices: Bools
 
     @property
     def by_thread(self) -> ByThread:
@@ -96,7 +97,9 @@ class PriorityConstraints:
         # The kinds of work go through the same constraints as the tasks, as if they were tasks.
         actual = tasks.container, tasks.rank, tasks.demotion_limit, by_statement
         possible = np.repeat(np.array(sensed, np.int64), len(KINDS)), *np.tile(_KINDS, len(sensed))
-        offsets = allocation.priority_offsets.of(tasks.tid), np.zeros_like(possible[0])
+        # A statement's level is its order's, or the tick and the next event would undo each other.
+        own_offsets = np.where(by_statement, 0, allocation.priority_offsets.of(tasks.tid))
+        offsets = own_offsets, np.zeros_like(possible[0])
         pairs = *zip(actual, possible, strict=True), offsets
         columns = (np.concatenate(pair, dtype=np.int64) for pair in pairs)
         both = _place(snapshot, signals, allocation, *columns)
@@ -110,18 +113,28 @@ class PriorityConstraints:
             # What may not be moved has only passed its waiter's level on.
             placed.level[~may_move] = _NORMAL
         # In a blind pod the reports would get short slices too, and nothing could preempt them.
+        # One that holds a lock may turn slow only after its waiters have begun to wait.
+        blockers = snapshot.blocks[:, 1]
+        undemoted = blockers[placed.level[blockers] >= _NORMAL]
         short_slices = [
             pod.short_slices
             and _threads_may_change(pod)
             and container.id in allocation.short_slices
             for pod, container in zip(pods, containers, strict=True)
         ]
+        # In a crowd, one that is preempted with a lock would wait seconds for its next turn.
+        crowded = {key for key, each in signals.contention.items() if each.crowded}
+        long_slices = [
+            pod.long_slices and container.id not in crowded
+            for pod, container in zip(pods, containers, strict=True)
+        ]
         return Priorities(
             tids=tasks.tid,
             tasks=placed._replace(inherited=placed.level > granted),
             kinds=kinds,
-            inheriting=frozenset(self._recent_blockers.keys()),
+            inheriting={*self._recent_blockers.keys(), *tasks.tid[undemoted].tolist()},
             short_slices=np.array(short_slices, np.bool_),
+            long_slices=np.array(long_slices, np.bool_),
         )
 
     def _inherit(self, snapshot: Snapshot, levels: Ints, confinable: Bools) -> None:

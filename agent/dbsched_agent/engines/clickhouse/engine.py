@@ -89,10 +89,10 @@ class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
                 threads = filter(None, map(self._server.thread, query.thread_ids))
                 running.append((query, [thread.tid for thread in threads]))
         finally:
-            for view in self._views:
+            for view in self.views:
                 view.take_running(running)
                 view.protect_merges(time.monotonic() - self._inserts_waited_s < CATCH_UP_S)
-        demoted = any(not self._demoted.isdisjoint(tids) for _, tids in running)
+        demoted = any(not self.demoted.isdisjoint(tids) for _, tids in running)
         return RECHECK_S if demoted else POLL_S
 
     async def _poll_log(self) -> float | None:
@@ -114,7 +114,7 @@ class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
         now_s = time.monotonic()
         if self._cursor_us is None:
             self._cursor_us, self._logged_s = now_us, now_s
-        entries = [view.entry for view in self._views]
+        entries = [view.entry for view in self.views]
         limits = (rule.cpu_time_over for entry in entries for rule in entry.rules)
         if link is not self._link:
             return POLL_S
@@ -134,6 +134,6 @@ class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
             self._logged_s = now_s
         if any(group.waited_for_merges for group in groups):
             self._inserts_waited_s = now_s
-        for view in self._views:
+        for view in self.views:
             view.take_finished([group for group in groups if group.initial], end_s, span_s)
         return LOG_POLL_S

@@ -36,21 +36,27 @@ def _is_failover_agent(row: Row) -> bool:
     return row.local_superuser and row.application.lower().startswith(FAILOVER_AGENTS)
 
 
-def class_client(entry: Database, rules: Rules, session: Session, now: float) -> tuple[Label, bool]:
-    """Identity comes first. Failing that, the statement or its CPU time decides.
+def identity(row: Row) -> Identity:
+    return Identity("postgres", "postgres", row.user, row.database, row.application)
+
+
+def class_client(
+    entry: Database, rules: Rules, session: Session, now: float, by_poll: bool = True
+) -> tuple[Label, bool]:
+    """Identity comes first. Failing that, and `by_poll`, the statement or its CPU time decides.
 
     Also says whether it serves work of several classes, as a pool's connections do.
     """
     row = session.row
-    who = Identity("postgres", "postgres", row.user, row.database, row.application)
-    rule = rules.match(who, session.cpu_s)
+    who = identity(row)
+    rule = rules.match(who, session.cpu_s if by_poll else None)
     own_rule = rules.match(who) if rule and rule.cpu_time_over else rule
     own_class = own_rule.work_class if own_rule else entry.work_class
     demotion_limit = DemotionLimit.WRITER
     if rule and not rule.cpu_time_over:
         work_class = own_class
         demotion_limit = DemotionLimit.WRITER if session.has_written(now) else DemotionLimit.READER
-    elif session.active and row.statement == Statement.MAINTENANCE:
+    elif by_poll and session.active and row.statement == Statement.MAINTENANCE:
         work_class = WorkClass.BACKGROUND
     elif rule:
         work_class = rule.work_class
@@ -76,7 +82,7 @@ def class_autovacuum(session: Session) -> Label:
     return Label(WorkClass.BACKGROUND, DemotionLimit.WRITER if ordinary else DemotionLimit.FIXED)
 
 
-def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
+def class_title(entry: Database, rules: Rules, title: Title, by_poll: bool = True) -> Label | None:
     """A title shows neither a transaction id nor that a vacuum is against wraparound."""
     if title.kind == "autovacuum":
         return Label(WorkClass.BACKGROUND, DemotionLimit.FIXED)
@@ -91,6 +97,6 @@ def class_title(entry: Database, rules: Rules, title: Title) -> Label | None:
         activity = Activity.LOCK_WAIT
     if rule := rules.match(Identity("postgres", "postgres", title.user, title.database)):
         return Label(rule.work_class, DemotionLimit.WRITER, activity)
-    if title.activity.startswith(_MAINTENANCE_TAGS):
+    if by_poll and title.activity.startswith(_MAINTENANCE_TAGS):
         return Label(WorkClass.BACKGROUND, DemotionLimit.WRITER, activity)
     return Label(entry.work_class, DemotionLimit.FIXED, activity)

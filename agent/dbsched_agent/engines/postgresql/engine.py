@@ -1,6 +1,7 @@
 """Polls one PostgreSQL instance."""
 
 import time
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain
 from math import inf
@@ -11,10 +12,12 @@ from dbsched_agent.engines.login import Credentials
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.connection import HUNG, RESTARTING, Link
+from dbsched_agent.engines.postgresql.lock_waits import Suspects
 from dbsched_agent.engines.postgresql.queries import Row, Server
+from dbsched_agent.engines.postgresql.sensed_view import SensedView
+from dbsched_agent.engines.postgresql.sensing import Sensing
 from dbsched_agent.engines.postgresql.sessions import MAX_SESSIONS, Sessions
 from dbsched_agent.engines.postgresql.tally import Poll
-from dbsched_agent.engines.postgresql.view import PostgresView
 from dbsched_agent.engines.postgresql.wire import MAX_LOGIN_BYTES, too_large
 from dbsched_agent.engines.report import Instance, ProblemError, Role
 from dbsched_agent.engines.session_engine import POLL_S, Pace, SessionEngine
@@ -36,7 +39,7 @@ MAX_ROW_BYTES = 1024
 _HIDDEN_WAITS = (Activity.LWLOCK_WAIT, Activity.LOG_WAIT)
 
 
-class PostgresEngine(SessionEngine[PostgresView, Link]):
+class PostgresEngine(SessionEngine[SensedView, Link]):
     blind_after_s = 1.5
 
     def __init__(self, target: Target) -> None:
@@ -49,6 +52,15 @@ class PostgresEngine(SessionEngine[PostgresView, Link]):
         self._failed_over_s = self._linked_s = self._caught_up_s = -inf
         self._refreshed_s = self._fully_refreshed_s = self._refreshed_at = -inf
         self._transactions: int | None = None
+        self._polled_s = -inf
+        self.monitor_tid: int | None = None
+        self.suspects = Suspects()
+        self._sensing = Sensing(self)
+
+    @property
+    def counts_operations(self) -> bool:
+        """Not while our own could be taken for a client's, or nobody's class is known."""
+        return not self._spec.secret_name or (self._located and self._answers)
 
     @property
     def visibility(self) -> Visibility:
@@ -72,23 +84,48 @@ class PostgresEngine(SessionEngine[PostgresView, Link]):
                 message=f"This instance has just become a {self._instance.role}. The agent follows "
                 "by itself, provided that podSelector does not select by role.",
             )
-        return super().problem
+        return super().problem or self._sensing.problem
+
+    def tick(self) -> None:
+        self._sensing.tick(self.backends.container)
+
+    def watch(self, demoted: Collection[int]) -> None:
+        super().watch(demoted)
+        self._sensing.watch_locks()
+
+    def knows_holder(self, waiter: int, since_s: float) -> bool:
+        session = self.sessions.busy.get(self.backends.ns_tid(waiter) or 0)
+        if session and session.blockers and self._polled_s > since_s:
+            return True
+        now_s = time.monotonic()
+        if self._answers and self._pace.allows(now_s - self._polled_s):
+            self._hurry["sessions"].set()
+        return False
 
     async def close(self) -> None:
+        self._sensing.close()
         await super().close()
         if self._former:
             self._former.close()
 
-    def _new_view(self, entry: Database) -> PostgresView:
-        return PostgresView(self, entry, connected=bool(self._spec.secret_name))
+    def _new_view(self, entry: Database) -> SensedView:
+        return SensedView(self, entry, connected=bool(self._spec.secret_name))
 
-    def _waits(self) -> object:
-        busy = self.sessions.busy.items()
+    def _waits(self) -> tuple[object, ...]:
+        busy = list(self.sessions.busy.items())
+        if not any(view.by_poll for view in self.views):
+            busy = [(pid, each) for pid, each in busy if each.row.wait_type != "LWLock"]
         hidden = {(pid, each.activity) for pid, each in busy if each.activity in _HIDDEN_WAITS}
         return self.sessions.blocks(), hidden
 
+    def _demoted_sessions(self) -> Collection[int]:
+        statements = self._sensing.statements
+        if statements is None or any(view.by_poll for view in self.views):
+            return self.demoted
+        return self.demoted - statements.running.keys()
+
     async def _poll_sessions(self) -> float:
-        started_s = time.monotonic()
+        started_s = self._polled_s = time.monotonic()
         refresh = not self._located or started_s - self._refreshed_s >= REFRESH_S - POLL_S / 2
         try:
             link = await self._connect() if refresh or not self._link else self._link
@@ -106,7 +143,11 @@ class PostgresEngine(SessionEngine[PostgresView, Link]):
                 self._hung_pid = self._link.pid if error.problem.reason == "Timeout" else None
             await self._disconnect()
             raise
-        return self._pace.pause_s(started_s, bool(self._demoted))
+        if self._sensing.statements is None or any(view.timed for view in self.views):
+            return self._pace.pause_s(started_s, bool(self.demoted))
+        # The sensor times operations and sees waits begin, so work alone calls for no polls.
+        self._pace.worked_s = -inf
+        return self._pace.pause_s(started_s, bool(self._demoted_sessions() or any(self._waits())))
 
     async def _open(self, credentials: Credentials) -> Link:
         await self._await_former_backend(credentials.username)
@@ -135,12 +176,14 @@ class PostgresEngine(SessionEngine[PostgresView, Link]):
         if self._link:
             self._link.hang_up()
             self._former = self._link
-        self._link = self._transactions = None
+        self._link = self._transactions = self.monitor_tid = None
         self._pace.charge(None, 0.0)
         self._located, self._fully_refreshed_s = False, -inf
 
     def _locate(self, link: Link) -> bool:
         self._located = self._located or self.backends.locate(link.pid, link.credentials.username)
+        if self._located and (own := self.backends.thread(link.pid)):
+            self.monitor_tid = own.tid
         if not self._located and time.monotonic() - self._linked_s > LOCATE_WITHIN_S:
             self.backends.container = None
             raise ProblemError(
@@ -172,7 +215,7 @@ class PostgresEngine(SessionEngine[PostgresView, Link]):
 
     async def _read_sessions(self, link: Link, transactions: int | None) -> None:
         sessions, since = self.sessions, inf
-        asked = {link.pid, *sessions.busy, *filter(None, map(self.backends.ns_tid, self._demoted))}
+        asked = {link.pid, *sessions.busy, *filter(None, map(self.backends.ns_tid, self.demoted))}
         if sessions.startup:
             asked.add(sessions.startup.row.pid)
         full = (
@@ -200,10 +243,10 @@ class PostgresEngine(SessionEngine[PostgresView, Link]):
             self._instance = replace(self._instance, started_at=next(starts, None))
         if any(update.began for update in updates) or sessions.busy:
             self._pace.worked_s = now_s
-        if any(view.timed for view in self._views):
+        if any(view.timed for view in self.views):
             self.backends.meter(sessions)
         wake_delay_s = min(max(now - sent_at, 0.0), now_s - sent_s)
-        for view in self._views:
+        for view in self.views:
             view.take(Poll(updates, now, gap_s, wake_delay_s, transactions))
         if waiters := sessions.waiters_to_ask_about():
             startup = sessions.startup.row.pid if sessions.startup else 0

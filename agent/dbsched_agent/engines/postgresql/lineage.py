@@ -25,6 +25,17 @@ def is_server(thread: Thread, processes: Processes) -> bool:
     return thread.name in PROGRAMS or (forked and thread.title.startswith("postgres: "))
 
 
+def find_postmaster(processes: Processes, container: str | None) -> Thread | None:
+    """A server process that has children of its kind, and no parent of it."""
+    for child in processes.values():
+        parent = processes.get(child.parent_pid)
+        if parent and child.name in PROGRAMS and container in (None, child.container):
+            above = processes.get(parent.parent_pid)
+            if parent.name in PROGRAMS and not (above and above.name in PROGRAMS):
+                return parent
+    return None
+
+
 def client_behind(thread: Thread, processes: Processes) -> Thread | None:
     """The client's backend that started a program, as COPY does."""
     backend = _backend_behind(thread, processes)

@@ -1,12 +1,14 @@
 """A PostgreSQL pod under one revision's rules: by sessions where we see them, else by titles."""
 
 import time
+from collections.abc import Mapping
 from math import nan
 from typing import Protocol
 
 from dbsched_agent.engines.postgresql import classing, lineage, names
 from dbsched_agent.engines.postgresql.backends import Backends
-from dbsched_agent.engines.postgresql.sessions import Session, Sessions
+from dbsched_agent.engines.postgresql.estimate import Estimate
+from dbsched_agent.engines.postgresql.sessions import Session, Sessions, Update
 from dbsched_agent.engines.postgresql.tally import Poll, Tally
 from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.engines.report import Label
@@ -26,7 +28,9 @@ class SessionObserver(Observer, Protocol):
 class PostgresView(View):
     def __init__(self, engine: SessionObserver, entry: Database, connected: bool) -> None:
         super().__init__(engine, entry)
-        self.timed = any(rule.cpu_time_over for rule in entry.rules)
+        self.by_poll = True
+        """Whether a session has the class of the statement that a poll last saw it run."""
+        self._has_limits = any(rule.cpu_time_over for rule in entry.rules)
         self._rules = Rules(entry.rules, self.matched_rules, names.MATCHERS)
         self._engine = engine
         self._connected = connected
@@ -38,6 +42,11 @@ class PostgresView(View):
         self._tally = Tally(estimated, self.slo_s)
         self._sources |= self._tally.estimates
 
+    @property
+    def timed(self) -> bool:
+        """Whether polls must measure the CPU time of statements."""
+        return self._has_limits and self.by_poll
+
     def take(self, poll: Poll) -> None:
         """Class the sessions that a poll saw, and time their transactions."""
         sessions, timed = self._engine.sessions, []
@@ -47,7 +56,7 @@ class PostgresView(View):
                 self._dirty.add(thread.tid)
             if classing.is_client(session):
                 timed.append((update, self._timed_as(session, self._classify(session))))
-        self._tally.add(poll, timed, time.monotonic())
+        self._time(poll, timed)
         if poll.transactions is not None:
             for memory in (self._clients, self._last_reports):
                 for pid in memory.keys() - sessions.by_pid.keys():
@@ -55,12 +64,30 @@ class PostgresView(View):
             for origin in [each for each, until in self._shared_until.items() if until < poll.now]:
                 del self._shared_until[origin]
 
+    def _time(self, poll: Poll, seen: list[tuple[Update, WorkClass]]) -> None:
+        self._tally.add(poll, seen, time.monotonic())
+
+    def _estimates(self) -> Mapping[WorkClass, Estimate]:
+        return self._tally.estimates
+
+    def _own_label(self, session: Session) -> Label:
+        row = session.row
+        label = self._clients.get(row.pid) or self._classify(session)
+        if (row.user, row.database, row.address) not in self._shared_until:
+            return label
+        # Its next statement may be anyone's, so only the sensor can say when to demote it.
+        keeps_class = self.by_poll or label.work_class.latency_bound
+        work_class = label.work_class if keeps_class else self.entry.work_class
+        return Label(work_class, DemotionLimit.FIXED)
+
     def _classify(self, session: Session) -> Label:
         row, now = session.row, self._engine.sessions.now
-        label, changes_class = classing.class_client(self.entry, self._rules, session, now)
+        label, changes_class = classing.class_client(
+            self.entry, self._rules, session, now, self.by_poll
+        )
         self._clients[row.pid] = label
         if changes_class:
-            # A report demoted there would hold a slot that transactions are queueing for.
+            # Until the next poll, a transaction there would run at the last report's priority.
             origin = row.user, row.database, row.address
             if origin not in self._shared_until:
                 self._dirty.update(self._table)
@@ -109,11 +136,7 @@ class PostgresView(View):
         if owner.row.backend_type == "autovacuum worker":
             work_class, demotion_limit, *_ = classing.class_autovacuum(owner)
         elif classing.is_client(owner):
-            work_class, demotion_limit, *_ = self._clients.get(owner.row.pid) or self._classify(
-                owner
-            )
-            if (owner.row.user, owner.row.database, owner.row.address) in self._shared_until:
-                demotion_limit = DemotionLimit.FIXED
+            work_class, demotion_limit, *_ = self._own_label(owner)
         else:
             return None
         since = owner.row.statement_at
@@ -127,7 +150,7 @@ class PostgresView(View):
             self._threads.request_missing(thread.container, [title.leader])
             leader = self._threads.by_ns_tid(thread.container, title.leader)
             title = parse_title(leader.title) if leader else None
-        label = title and classing.class_title(self.entry, self._rules, title)
+        label = title and classing.class_title(self.entry, self._rules, title, self.by_poll)
         if not label:
             return None
         demotion_limit = DemotionLimit.FIXED if self._connected else label.demotion_limit

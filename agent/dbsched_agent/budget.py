@@ -1,0 +1,25 @@
+"""Holds work that others can provoke to a share of one CPU, without delaying the first of it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+SAVED_FOR_S = 1.0
+"""What was not used in this much time may be spent at once."""
+
+
+class Budget:
+    def __init__(self, share: float) -> None:
+        self._share, self._paid_until_s = share, 0.0
+
+    @property
+    def pause_s(self) -> float:
+        """Until the work may run again."""
+        return max(self._paid_until_s - time.monotonic(), 0.0)
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        began_s = time.thread_time()
+        yield
+        earliest_s = max(self._paid_until_s, time.monotonic() - SAVED_FOR_S)
+        self._paid_until_s = earliest_s + (time.thread_time() - began_s) / self._share

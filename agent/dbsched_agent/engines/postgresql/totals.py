@@ -1,0 +1,72 @@
+"""What a tick's statements come to under one revision: each class's operations, and its CPU."""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from dbsched_agent.engines.latency import Distribution
+from dbsched_agent.engines.operations import Operations
+from dbsched_agent.engines.postgresql.statements import Running, Statements
+from dbsched_agent.engines.postgresql.verdicts import Client, Judge
+from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_control.snapshot import Ints, Split
+
+MOST_REGRESSED = 8
+BRIEF_MEMORY = 0.9
+"""What is left of the rate of brief operations, a second later."""
+
+_LATENCY_BOUND = np.array([*(each.latency_bound for each in CLASSES), False])
+"""By rank, and last for -1."""
+
+
+class Totals:
+    def __init__(self, judge: Judge, client_of: Callable[[int], Client | None]) -> None:
+        self.brief_per_s = 0.0
+        self.splits: dict[int, Split] = {}
+        self.regressed: dict[str, tuple[float, float]] = {}
+        self._judge, self._client_of = judge, client_of
+
+    def add(
+        self, operations: Operations, ranks: Ints, statements: Statements
+    ) -> dict[WorkClass, Distribution]:
+        """Join the histogram, whose rows have these ranks, with the transactions told of singly."""
+        judge, sums, span_s = self._judge, operations.sums, operations.span_s
+        brief = int(sums["operations"][_LATENCY_BOUND[ranks]].sum())
+        ended_s = defaultdict[WorkClass, list[float]](list)
+        own_ns = defaultdict[int, list[tuple[int, int]]](list)
+        reclassed: dict[int, tuple[int, int]] = {}
+        unfinished = [*statements.heaviest.values(), *statements.running.values()]
+        for statement, event in (*statements.ended, *((each, None) for each in unfinished)):
+            if (client := self._client_of(statement.session)) is None:
+                continue
+            work_class, counted_as, _, after_s = judge(statement, client)
+            if work_class.rank != client.work.rank:
+                reclassed[statement.session] = client.work.rank, work_class.rank
+            if event and counted_as.rank == client.work.rank:
+                own_ns[statement.session].append((event.cpu_ns, event.run_queue_ns))
+            if event:
+                ended_s[counted_as].append(event.elapsed_ns / 1e9)
+                brief += work_class.latency_bound and statement.cpu_s <= judge.slow_s[work_class]
+                if after_s and statement.shape.has_regressed(after_s):
+                    self._note_regressed(statement)
+
+        keep = BRIEF_MEMORY**span_s
+        self.brief_per_s = keep * self.brief_per_s + (1 - keep) * brief / span_s
+        rows = np.isin(operations.tid, list(reclassed))
+        columns = (each[rows].tolist() for each in (operations.tid, sums["cpu"], sums["run_queue"]))
+        for tid, cpu_ns, wait_ns in zip(*columns, strict=True):
+            own_ns[tid].append((cpu_ns, wait_ns))
+        self.splits = {}
+        for tid, (own_rank, rank) in reclassed.items():
+            cores, wait_cores = (sum(ns[i] for ns in own_ns[tid]) / 1e9 / span_s for i in (0, 1))
+            worker_cores = statements.workers_s.get(tid, 0.0) / span_s
+            self.splits[tid] = Split(own_rank, cores, wait_cores, rank, worker_cores)
+        return {
+            each: operations.distribution(ranks == each.rank, ended_s[each]) for each in CLASSES
+        }
+
+    def _note_regressed(self, statement: Running) -> None:
+        self.regressed[statement.text.shape] = statement.shape.best_s, statement.shape.usual_s
+        if len(self.regressed) > MOST_REGRESSED:
+            del self.regressed[next(iter(self.regressed))]

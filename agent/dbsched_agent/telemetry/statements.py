@@ -1,0 +1,54 @@
+"""Which slow statements yield, and why any does not. Their shapes and text are not told."""
+
+from dbsched_agent.engines.report import SlowStatement
+from dbsched_agent.result import RevisionResult
+from dbsched_api.live import StatementState
+from dbsched_control.plan import PriorityLevel, Reason, ThreadSetting
+from dbsched_control.snapshot import Pod, Visibility
+
+MOST_STATEMENTS = 32
+
+_LIFTED = {
+    Reason.INHERITANCE: "urgent work waits, or just has, for a lock that it may hold",
+    Reason.FLOOR: "its class is short of its floor",
+}
+
+
+def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
+    """Those with most CPU time."""
+    if (report := decided.reports.get(pod.uid)) is None:
+        return []
+    states, threads = [], decided.for_pod(pod.uid).decision.plan.threads
+    for each in sorted(report.slow, key=lambda each: -each.cpu_s)[:MOST_STATEMENTS]:
+        setting, thread = threads.get(each.tid), report.threads.get(each.tid)
+        level = setting.level if setting else PriorityLevel.NORMAL
+        yields = level < PriorityLevel.NORMAL
+        obstacle = None if yields else _obstacle(each, setting, pod)
+        state = StatementState(
+            pid=thread.ns_tid if thread else None,
+            work_class=each.work_class,
+            cpu_s=round(each.cpu_s, 4),
+            age_s=round(each.age_s, 4),
+            priority=level.name.lower(),
+            yields=yields,
+            why=f"{each.cause}, but {obstacle}" if obstacle else each.cause,
+        )
+        states.append(state)
+    return states
+
+
+def _obstacle(statement: SlowStatement, setting: ThreadSetting | None, pod: Pod) -> str | None:
+    """None where its class says it all."""
+    if statement.work_class.latency_bound:
+        return None
+    if statement.suspect:
+        return _LIFTED[Reason.INHERITANCE]
+    if setting and setting.reason in _LIFTED:
+        return _LIFTED[setting.reason]
+    if not pod.may_change:
+        return "its pod is left alone"
+    if pod.visibility is Visibility.BLIND:
+        return "the agent cannot see the server's locks just now"
+    if pod.statements is None:
+        return "nothing waits beside it, or its session is shared and slowStatements is Ignore"
+    return "there is no brief work beside it to yield to"

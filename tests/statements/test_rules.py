@@ -1,0 +1,45 @@
+"""Rules on statements among rules on sessions, and the mark at which statements are looked at."""
+
+from dbsched_agent.engines.postgresql.sensing import MOST_IN_VAIN_PER_S, RELAX_AFTER_S, FirstMark
+from dbsched_agent.engines.postgresql.text import Text
+from dbsched_agent.engines.rules import Identity, Rules
+from dbsched_control.shapes import EARLY_S
+from testbed.observed import entry
+
+APP = Identity("postgres", "postgres", "app", "shop", "web")
+BY_USER = {"class": "olap", "user": "app"}
+
+
+def match(rules, comment=None, query_id=0):
+    text = comment is not None and Text(f"SELECT 1 /*{comment}*/".encode(), b"", query_id)
+    matched = set()
+    found = Rules(entry("postgresql", rules=rules).rules, matched).match(APP, 0.01, text or None)
+    return found and found.work_class, matched
+
+
+def test_all_of_a_rules_tags_must_match():
+    rules = [{"class": "background", "tags": {"job": "export-*", "env": "prod"}}]
+    assert match(rules, "job:export-1,env:prod,host:a") == ("background", {0})
+    assert match(rules, "job:export-1") == match(rules, "job:import,env:prod") == (None, set())
+
+
+def test_a_statement_that_misses_a_rule_goes_on_to_the_next():
+    rules = [{"class": "background", "queryId": "-5"}, BY_USER]
+    assert [match(rules, "", each)[0] for each in (-5, 5)] == ["background", "olap"]
+
+
+def test_a_session_is_not_demoted_as_a_whole_if_some_of_its_statements_are_urgent():
+    assert match([{"class": "oltp", "tags": {"route": "/pay"}}, BY_USER])[0] is None
+    assert match([{"class": "background", "tags": {"job": "*"}}, BY_USER])[0] == "olap"
+
+
+def test_the_first_mark_rises_at_once_under_events_in_vain_and_comes_back_slowly():
+    mark = FirstMark()
+    for now_s in (1, 2):
+        mark.in_vain = 2 * MOST_IN_VAIN_PER_S
+        mark.update(now_s, 1.0)
+    mark.update(3, 1.0)
+    assert mark.cpu_s == 4 * EARLY_S
+    for now_s in range(4, round(5 * RELAX_AFTER_S)):
+        mark.update(now_s, 1.0)
+    assert mark.cpu_s == EARLY_S
