@@ -1,7 +1,6 @@
 """`make demo`: one PostgreSQL, first in shadow and then enforced, as its clients see it."""
 
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
@@ -11,23 +10,25 @@ from rich.console import Console
 from rich.progress import Progress, TaskID
 from rich.table import Table
 
-from bench.inside.cases import LOCK_HOLDER, PAYMENTS, REPORTS, SCHEMA
-from bench.shop import SLO_S, Shop
+from bench.inside.cases import SCHEMA
+from bench.shop import SLO_S, Measured, Shop
+from bench.statements.cases import CASES
+from bench.statements.trial import policy
 from dbsched_api.classes import WorkClass
-from testbed.cgroups import why_unavailable
-from testbed.load import Load
+from testbed.cgroups import RealTime, why_unavailable
 
 WARM_UP_S = 4
 MODES = ("Shadow", "Enforce")
+POOL = "One role, one pool, no rules: payments beside twelve reports"
+LOCKED = "The same pool, with a batch that holds a row lock"
 NEIGHBOURS = "Beside three busy neighbours"
-INSIDE = "With twelve reports in the instance"
-LOCKED = "With a report that holds a row lock"
 
 console = Console()
 
 
 @dataclass(frozen=True)
 class Seen:
+    p50_s: float
     p99_s: float
     over_slo: float
     busy: float
@@ -58,38 +59,36 @@ def main(
 
 
 def on_the_kernel(seconds: int) -> Story:
-    acts = {
-        NEIGHBOURS: {"oltp": PAYMENTS},
-        INSIDE: {"oltp": PAYMENTS, "reports": REPORTS},
-        LOCKED: {"oltp": PAYMENTS, "reports": REPORTS, "holder": LOCK_HOLDER},
-    }
+    acts = {POOL: CASES["pgbouncer"], LOCKED: CASES["row-locks"], NEIGHBOURS: CASES["neighbours"]}
     story: Story = {act: [] for act in acts}
     with Progress(console=console, transient=True, refresh_per_second=2) as progress:
         task = progress.add_task("Setting up PostgreSQL", total=len(acts) * len(MODES) * seconds)
-        with Shop() as shop:
+        with Shop(tls=True, real_time=not RealTime.refusal()) as shop:
             shop.db.sql(SCHEMA)
-            for act, loads in acts.items():
-                count = 3 if act == NEIGHBOURS else 0
-                neighbours = [shop.add_neighbour(f"batch-{number}") for number in range(count)]
-                with shop.running(MODES[0]) as agent:
+            port = shop.db.pgbouncer(CASES["pgbouncer"].pool_size, shop.client)
+            window = partial(_pass, progress, task)
+            with shop.agent(policy(shop, MODES[0])) as agent:
+                agent.start()
+                for act, case in acts.items():
+                    for number in range(case.neighbours):
+                        shop.add_neighbour(f"batch-{number}")
+                    agent.sync_pods()
                     for mode in MODES:
-                        agent.set_policy(shop.policy(mode))
+                        agent.set_policy(policy(shop, mode))
                         progress.update(task, description=f"{act}: {mode}")
-                        seen = _watch(shop, loads, seconds, progress, task)
-                        console.print(f"{act}: {mode}, p99 {1000 * seen.p99_s:,.1f} ms")
-                        story[act].append(seen)
-                for pod in neighbours:
-                    shop.node.remove_pod(pod)
+                        played = shop.play(case.loads, WARM_UP_S, seconds, port=port, window=window)
+                        story[act].append(seen := _seen(played))
+                        console.print(
+                            f"{act}: {mode}, p99 {1000 * seen.p99_s:,.1f} ms", soft_wrap=True
+                        )
     return story
 
 
-def _watch(
-    shop: Shop, loads: Mapping[str, Load], seconds: int, progress: Progress, task: TaskID
-) -> Seen:
-    measured = shop.play(loads, WARM_UP_S, seconds, window=partial(_pass, progress, task))
+def _seen(measured: Measured) -> Seen:
     oltp, reports = measured.operations["oltp"], measured.operations.get("reports")
     reports_per_s = reports.completed / measured.duration_s if reports else None
-    return Seen(oltp.percentile_s(99), oltp.share_over(SLO_S), measured.busy, reports_per_s)
+    percentiles_s = oltp.percentile_s(50), oltp.percentile_s(99)
+    return Seen(*percentiles_s, oltp.share_over(SLO_S), measured.busy, reports_per_s)
 
 
 def _pass(progress: Progress, task: TaskID, seconds: float) -> None:
@@ -107,10 +106,12 @@ def in_the_twin() -> Story:
     def seen(outcomes: Outcomes) -> Seen:
         oltp, olap = outcomes.classes[WorkClass.OLTP], outcomes.classes.get(WorkClass.OLAP)
         reports_per_s = olap.operations_per_s if olap else None
-        return Seen(oltp.p99_s, oltp.violation_rate or 0.0, outcomes.utilisation, reports_per_s)
+        return Seen(
+            oltp.p50_s, oltp.p99_s, oltp.violation_rate or 0.0, outcomes.utilisation, reports_per_s
+        )
 
     with console.status("Compiling and running the twin"):
-        scenarios = {NEIGHBOURS: demo("neighbours"), INSIDE: demo("reports"), LOCKED: demo("lock")}
+        scenarios = {POOL: demo("pool"), LOCKED: demo("lock"), NEIGHBOURS: demo("neighbours")}
         return {
             act: [seen(run(scenario, "kernel")), seen(run(scenario, load("hdrl")))]
             for act, scenario in scenarios.items()
@@ -123,6 +124,7 @@ def _table(act: str, before: Seen, after: Seen) -> Table:
     for heading in (*MODES, "Change"):
         table.add_column(heading, justify="right")
     rows = [
+        ("OLTP p50", "{:,.1f} ms", 1000 * before.p50_s, 1000 * after.p50_s),
         ("OLTP p99", "{:,.1f} ms", 1000 * before.p99_s, 1000 * after.p99_s),
         (f"Over the SLO of {1000 * SLO_S:g} ms", "{:.2%}", before.over_slo, after.over_slo),
         ("CPU busy", "{:.1%}", before.busy, after.busy),

@@ -1,13 +1,17 @@
 """The demo's node: one PostgreSQL under pgbench, and batch neighbours."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
+import psutil
+
 from testbed.agent import Agent
-from testbed.cgroups import Pod
+from testbed.cgroups import Container, Pod, RealTime
 from testbed.harness import CPUS, Testbed
 from testbed.load import Load, Operations, Pgbench, spin
 
@@ -29,19 +33,26 @@ class Measured:
 class Shop(Testbed):
     """The database and each neighbour ask for the same CPU. The agent asks for what the chart does.
 
-    Clients stand for other machines: they are in an unmanaged pod that outweighs all others.
+    Clients stand for other machines: they are in an unmanaged pod that outweighs all others, or
+    with `real_time` in none.
     """
 
-    def __init__(self, limit_cores: float | None = None) -> None:
+    def __init__(
+        self, limit_cores: float | None = None, tls: bool = False, real_time: bool = False
+    ) -> None:
         super().__init__()
-        self._limit_cores = limit_cores
+        self._limit_cores, self._tls, self._real_time = limit_cores, tls, real_time
 
     def populate(self) -> None:
-        self.client = self.node.add_pod("client", 100, qos="Guaranteed").main
+        if self._real_time:
+            self.client: Container = RealTime()
+            self.callback(self.client.stop)
+        else:
+            self.client = self.node.add_pod("client", 100, qos="Guaranteed").main
         self.add_agent_pod()
         self.pod = self.node.add_pod("orders", self._limit_cores or 0.5, self._limit_cores)
-        settings = {"shared_buffers": "512MB", "max_wal_size": "4GB"}
-        self.db = self.postgres(self.pod, scale=10, settings=settings)
+        settings = {"shared_buffers": "512MB", "max_wal_size": "4GB", "max_connections": 600}
+        self.db = self.postgres(self.pod, scale=10, tls=self._tls, settings=settings)
 
     def add_neighbour(self, name: str) -> Pod:
         """A batch pod that would use every CPU."""
@@ -83,8 +94,9 @@ class Shop(Testbed):
             name: Pgbench(load, self.db, self.client, total_s, port) for name, load in loads.items()
         }
         time.sleep(warm_up_s)
-        start, used_s = time.time(), self.node.root.usage_s()
+        start, _ = time.time(), psutil.cpu_percent(percpu=True)
         window(duration_s)
-        end, used_s = time.time(), self.node.root.usage_s() - used_s
+        end, percents = time.time(), psutil.cpu_percent(percpu=True)
+        busy = fmean(percents[cpu] for cpu in os.sched_getaffinity(0)) / 100
         operations = {name: run.operations(start, end) for name, run in runs.items()}
-        return Measured(operations, used_s / (end - start) / CPUS, end - start)
+        return Measured(operations, busy, end - start)

@@ -25,7 +25,7 @@ SELECT FROM pgbench_branches WHERE bid = 1 FOR UPDATE;
 COMMIT;
 \\sleep 500 ms
 """
-_BULK_UPDATE = """
+BULK_UPDATE = """
 \\set first 50000 * :client_id + random(1, 49000)
 UPDATE staging SET version = version + 1 WHERE id BETWEEN :first AND :first + 500;
 """
@@ -83,7 +83,7 @@ CASES = {
         "four demoted writers beside two busy sessions",
         {
             "oltp": PAYMENTS,
-            "reports": Load(_only(_BULK_UPDATE), clients=4, user="analyst"),
+            "reports": Load(_only(BULK_UPDATE), clients=4, user="analyst"),
             "busy": Load(_only(report(20_000)), clients=2),
         },
     ),

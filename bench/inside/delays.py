@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import asyncpg
 
 from bench.inside.cases import CASES, SCHEMA
-from bench.inside.trial import KERNEL, WARM_UP_S, Figures, enforcing, in_turns
+from bench.inside.trial import KERNEL, WARM_UP_S, enforcing, in_turns
 from bench.shop import Shop
+from bench.trials import Figures
 
 LOADS = CASES["reports"].loads
 WAITS = 20

@@ -9,12 +9,11 @@ import psutil
 
 from bench.inside.cases import SCHEMA, Case
 from bench.shop import SLO_S, Shop
+from bench.trials import Figures
 from testbed.agent import Agent
 
 KERNEL = "kernel"
 WARM_UP_S = 5
-
-Figures = dict[str, float]
 
 
 def enforcing(shop: Shop, arm: str) -> AbstractContextManager[Agent | None]:

@@ -12,19 +12,15 @@ from bench.suite.peers.peer import Peer
 from bench.suite.run import RunSpec
 from bench.suite.scenarios import MAIN
 from testbed.agent import Agent
-from testbed.cgroups import why_unavailable
+from testbed.cgroups import RealTime, why_unavailable
 
 KERNEL, ALONE = "kernel", "alone"
 MODELS = ("rules", "hdrl")
-_REAL_TIME = ("chrt", "--fifo", "1")
-"""Clients stand for other machines, so they must never wait. A huge weight would do that too, but
-beside it the kernel cannot tell the pods' small weights apart."""
 _GUARD = {"dbsched_guard_overrides_total": "kind", "dbsched_fallback_ticks_total": "reason"}
 
 
 def why_unplayable() -> str | None:
-    refusal = subprocess.run([*_REAL_TIME, "true"], capture_output=True, text=True).stderr.strip()
-    return why_unavailable() or refusal or None
+    return why_unavailable() or RealTime.refusal()
 
 
 def play(deployment: Deployment, arm: str, peer: Peer, seconds: int, seed: int) -> Figures:
@@ -56,7 +52,7 @@ def play(deployment: Deployment, arm: str, peer: Peer, seconds: int, seed: int) 
 
 
 def _measure(deployment: Deployment, run: RunSpec) -> Figures:
-    command = [*_REAL_TIME, sys.executable, "-m", "bench.suite.client"]
+    command = [*RealTime.PREFIX, sys.executable, "-m", "bench.suite.client"]
     root = Path(__file__).parents[2]
     record = subprocess.check_output(command, input=pickle.dumps(run), cwd=root)
     return Figures.of(pickle.loads(record), run.streams, run.costs_s)

@@ -1,0 +1,1 @@
+"""One role and one pool, with no rules: `python -m bench.statements`."""

@@ -1,0 +1,49 @@
+"""The command line of a benchmark that plays its trials in rounds, arm by arm."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, NamedTuple
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+Figures = dict[str, float]
+
+
+class Trial(NamedTuple):
+    about: str
+    play: Callable[[Sequence[str], int, int], dict[str, list[Figures]]]
+    """From the arms, the rounds and the seconds of each, to each round's figures by arm."""
+
+
+def run(name: str, trials: Mapping[str, Trial], default_arms: str) -> None:
+    def main(
+        cases: Annotated[list[str] | None, typer.Argument(help=", ".join(trials))] = None,
+        arms: Annotated[str, typer.Option(help="Of these, and rules.")] = default_arms,
+        rounds: int = 3,
+        seconds: Annotated[int, typer.Option(help="Measured in each round, after a warm-up.")] = 12,
+        out: Annotated[Path, typer.Option(help="A folder for the figures.")] = Path("runs", name),
+    ) -> None:
+        """Measure at the client what dbsched changes inside one real PostgreSQL."""
+        if unknown := set(cases or ()) - set(trials):
+            raise typer.BadParameter(f"no such case: {', '.join(sorted(unknown))}")
+        out.mkdir(parents=True, exist_ok=True)
+        for case in cases or trials:
+            figures = trials[case].play(arms.split(","), rounds, seconds)
+            (out / f"{case}.json").write_text(json.dumps(figures, indent=1))
+            Console().print(_table(trials[case].about, figures))
+
+    typer.run(main)
+
+
+def _table(title: str, figures: dict[str, list[Figures]]) -> Table:
+    table = Table("mean (least to most)", *figures, title=title, title_justify="left", box=None)
+    names = dict.fromkeys(name for rounds in figures.values() for each in rounds for name in each)
+    for name in names:
+        columns = ([each[name] for each in rounds if name in each] for rounds in figures.values())
+        cells = (f"{fmean(c):.4g} ({min(c):.3g} to {max(c):.3g})" if c else "" for c in columns)
+        table.add_row(name, *cells)
+    return table
