@@ -21,7 +21,7 @@ DBSCHED = f"dbsched:{importlib.metadata.version('dbsched')}"
 PACKAGES = ("buildah", "catatonit", "debian-archive-keyring", "mmdebstrap")
 """What the host needs to build them."""
 
-_BASE_PACKAGES = "libstdc++6,python3,python3-venv"
+_BASE_PACKAGES = "apt,libstdc++6,python3,python3-venv"
 _RECIPES = Path(__file__).with_name("recipes")
 _CHECKOUT = Path(__file__).parents[2]
 
