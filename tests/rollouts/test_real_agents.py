@@ -100,7 +100,7 @@ def test_a_change_to_a_primary_is_tried_on_it_and_not_beside_another_database(si
 
 
 def test_a_plan_that_turns_bad_is_not_hidden_by_yielding_and_fails_the_canary(site):
-    server = site.enter_context(Postgres(container=site.add_node("node1").add_pod("orders").main))
+    server = site.enter_context(Postgres(container=site.add_node("node1").add_pod("carts").main))
     limit = (
         "CREATE OR REPLACE VIEW plan AS SELECT count(*) FROM (SELECT generate_series(1, {})) AS s"
     )
@@ -108,7 +108,7 @@ def test_a_plan_that_turns_bad_is_not_hidden_by_yielding_and_fails_the_canary(si
     clients = site.enter_context(Node()).add_pod("clients").main
     for script, rate_per_s in ((CHECKOUT, 20), ("SELECT * FROM plan;", 2)):
         Pgbench(Load(((script, 1),), 4, rate_per_s), server, clients, 2 * PATIENCE_S)
-    site.apply([postgres(site, "orders", server)], steps=[canary(1, "10m")])
+    site.apply([postgres(site, "carts", server)], steps=[canary(1, "10m")])
     site.start_agents()
 
     def counted():

@@ -35,12 +35,7 @@ def test_every_shipped_family_draws(split):
 
 
 def test_the_demos_acts_draw():
-    assert [len(demo(act).pods) for act in ("pool", "neighbours", "reports", "lock")] == [
-        1,
-        4,
-        1,
-        1,
-    ]
+    assert [len(demo(act).pods) for act in ("pool", "neighbours", "lock")] == [1, 4, 1]
 
 
 def test_the_splits_share_no_family_and_no_random_numbers():
