@@ -8,6 +8,8 @@ typedef unsigned long long u64;
 
 #define SECTION(name) __attribute__((section(name), used))
 #define INLINE static inline __attribute__((always_inline))
+/* Older verifiers lose track of the counter of a loop that the compiler has rearranged. */
+#define OPAQUE(counter) ({ asm volatile("" : "+r"(counter)); counter; })
 #define HAS(field) __builtin_preserve_field_info(field, 2)
 #define READ(field) ({ typeof(field) value = 0; read_kernel(&value, sizeof value, &(field)); value; })
 

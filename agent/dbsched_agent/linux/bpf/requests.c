@@ -114,7 +114,7 @@ INLINE u32 tid_for_agent(struct task_struct *task, struct node *here)
 	u32 deepest = pid->level;
 	struct upid *numbers = (void *)(long)READ(task->thread_pid) +
 			       __builtin_preserve_field_info(pid->numbers, 0);
-	for (u32 level = 0; level <= deepest && level < 8; level++, numbers++) {
+	for (u64 level = 0; OPAQUE(level) < 8 && OPAQUE(level) <= deepest; level++, numbers++) {
 		struct pid_namespace *namespace = READ(numbers->ns);
 		if (READ(namespace->ns.inum) == here->pid_namespace)
 			return READ(numbers->nr);
@@ -255,8 +255,9 @@ INLINE void inspect(struct thread *thread, struct container *container, int may_
 	struct statement *statement = lookup(&draft, &only);
 	if (!text || !statement)
 		return;
-	while (mark < MARKS && cpu > container->marks_ns[mark])
-		mark++;
+	for (u64 each = 0; OPAQUE(each) < MARKS; each++)
+		if (each >= mark && cpu > container->marks_ns[each])
+			mark = each + 1;
 	if (!passed)
 		container->sample_at = thread->since + SAMPLE_EVERY_NS;
 	thread->next_mark = mark;
