@@ -18,6 +18,16 @@ def world(request, tmp_path):
 
 
 @pytest.fixture
+def pod(world):
+    return world.node.add_pod("orders")
+
+
+@pytest.fixture
+def tid(world, pod):
+    return world.spawn(pod)
+
+
+@pytest.fixture
 def fake(tmp_path):
     with closing(FakeWorld(tmp_path, v2=True)) as made:
         yield made

@@ -16,16 +16,6 @@ IDLE = (os.SCHED_IDLE, 17)
 
 
 @pytest.fixture
-def pod(world):
-    return world.node.add_pod("orders")
-
-
-@pytest.fixture
-def tid(world, pod):
-    return world.spawn(pod)
-
-
-@pytest.fixture
 def settings(world, tid):
     """For brief and for slow work, with slices where the kernel has them."""
     if world.kernel.slice(tid) == (0,):

@@ -12,16 +12,6 @@ from tests.actuators.worlds import NORMAL, plan
 KINDS = ("child", "thread", "orphan")
 
 
-@pytest.fixture
-def pod(world):
-    return world.node.add_pod("orders")
-
-
-@pytest.fixture
-def tid(world, pod):
-    return world.spawn(pod)
-
-
 def confine(world, pod, tid, level=PriorityLevel.IDLE):
     return plan(levels=[(tid, level)], confined=[(tid, world.cpus(pod)[:1])])
 
