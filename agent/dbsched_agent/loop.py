@@ -61,8 +61,11 @@ class Loop:
         self.models, self.woken = Models(source), asyncio.Event()
         self._source, self._sensor, self._enforcer = source, sensor, enforcer
         self._reporter, self._state = reporter, state
-        self._responder = Responder(sensor, enforcer, reporter.event_delays.observe)
-        self._engines = EnginePool(sensor.threads, source.secret, self.wake, self._respond)
+        observe = reporter.event_delays.observe
+        self._responder = Responder(sensor, enforcer, observe, self._stand_down)
+        self._engines = EnginePool(
+            sensor.threads, source.secret, self.wake, self._responder.respond
+        )
         self._revisions = Selector(sensor, self._engines, self.models, state)
         self._meter, self._canary = Meter(), Canary()
         self._inputs, self._off_switches = Inputs(), frozenset[str]()
@@ -200,19 +203,6 @@ class Loop:
         plan, enforced = self._responder.adopt(decided), self._responder.enforced
         self._engines.watch(self._responder.demoted)
         return plan, enforced.revision if enforced else None
-
-    def _respond(self, pod_uid: str, tid: int, at_s: float) -> bool:
-        had_queue = self._responder.has_queue
-        demoted = self._responder.respond(pod_uid, tid, at_s)
-        if self._responder.has_queue and not had_queue:
-            asyncio.get_running_loop().call_soon(self._flush)
-        return demoted
-
-    def _flush(self) -> None:
-        try:
-            self._responder.flush()
-        except Exception as error:
-            self._stand_down(error, time.monotonic())
 
     def _stand_down(self, error: Exception, now_s: float) -> None:
         """After a fault of our own, restore, and start again from nothing after a pause."""

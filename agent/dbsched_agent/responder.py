@@ -3,6 +3,7 @@
 It decides nothing. The plan in force has a standing order for each container, and this looks it up.
 """
 
+import asyncio
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -21,15 +22,19 @@ _INHERITS = ThreadSetting(PriorityLevel.NORMAL, None, Reason.INHERITANCE)
 
 class Responder:
     def __init__(
-        self, sensor: Sensor, enforcer: Enforcer, observe: Callable[[float], None]
+        self,
+        sensor: Sensor,
+        enforcer: Enforcer,
+        observe: Callable[[float], None],
+        on_fault: Callable[[Exception, float], None],
     ) -> None:
-        """`observe` is told the delay of each response."""
+        """`observe` gets the delay of each response, and `on_fault` any error in a queued one."""
         self.enforced: RevisionResult | None = None
         """The decision that the node has now."""
         self.demoted_s = -inf
         """When a statement last yielded."""
         self._sensor, self._enforcer, self._plan = sensor, enforcer, Plan()
-        self._observe = observe
+        self._observe, self._on_fault = observe, on_fault
         self._pods: dict[str, tuple[EngineReport, dict[str, tuple[str, StandingOrder]]]] = {}
         """By uid, with each container's id and order by its name."""
         self._queued: dict[int, tuple[Switch, float]] = {}
@@ -44,23 +49,12 @@ class Responder:
         if tid not in self._queued and self._enforcer.repeat(order, at_s):
             self._observe(time.monotonic() - at_s)
         else:
+            if not self._queued:
+                asyncio.get_running_loop().call_soon(self._flush)
             self._queued[tid] = order, at_s
         if demoted := is_demotion(order.setting):
             self.demoted_s = at_s
         return demoted
-
-    @property
-    def has_queue(self) -> bool:
-        return bool(self._queued)
-
-    def flush(self) -> None:
-        """Make the changes that need the journal. In a burst of events, one write serves many."""
-        queued, self._queued = self._queued.values(), {}
-        if queued:
-            orders = [order for order, _ in queued]
-            self._enforcer.switch(orders, self._sensor.targets, time.monotonic())
-        for _, at_s in queued:
-            self._observe(time.monotonic() - at_s)
 
     def begin_snapshot(self) -> None:
         self._changed = {}
@@ -89,6 +83,20 @@ class Responder:
         planned = decided.snapshot.tasks.tid[decided.rows_by_pod.get(pod_uid, [])].tolist()
         own = {*planned, *(tid for tid, uid in self._changed.items() if uid == pod_uid)}
         return [tid for tid in own if is_demotion(self._plan.threads.get(tid))]
+
+    def _flush(self) -> None:
+        """Make the changes that need the journal. In a burst of events, one write serves many."""
+        queued, self._queued = self._queued.values(), {}
+        if not queued:
+            return
+        try:
+            orders = [order for order, _ in queued]
+            self._enforcer.switch(orders, self._sensor.targets, time.monotonic())
+        except Exception as error:
+            self._on_fault(error, time.monotonic())
+        else:
+            for _, at_s in queued:
+                self._observe(time.monotonic() - at_s)
 
     def _look_up(self, pod_uid: str, tid: int) -> Switch | None:
         """None where the plan's own setting for the thread holds, whatever it runs."""
