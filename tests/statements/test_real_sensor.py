@@ -4,11 +4,15 @@ import asyncio
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from unittest.mock import Mock
 
 import asyncpg
 import pytest
 
+from dbsched_agent.engines import generic
+from dbsched_agent.engines.postgresql.binary import symbols_of
 from dbsched_agent.engines.sensor import StatementSensor
+from dbsched_agent.linux.bpf.requests import Requests, Symbols
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Visibility
 from testbed import tools
@@ -188,3 +192,45 @@ async def test_a_generic_servers_requests_are_timed_and_its_own_calls_are_not(
             await asyncio.sleep(0.6)
         writer.close()
         await counts(pod, (4, 1))
+
+
+async def test_a_fault_in_one_pods_counting_ends_only_its_own_and_for_a_while(
+    node, db, sensor, monkeypatch
+):
+    monkeypatch.setattr(generic, "AFTER_FAULT_S", 2.0)
+    made = node.add_pod(f"faulty-{id(sensor)}")
+    made.spawn(["sleep", "infinity"])
+    spec = entry("generic", requestPerThread=True, slo=SLO)
+    async with watching(db, sensor) as healthy, Observed(made, spec, None, 0.2, sensor) as faulty:
+        await until(lambda: faulty.view.measured)
+        with monkeypatch.context() as broken:
+            broken.setattr(faulty.engine, "on_operations", lambda _: 1 / 0)
+            problem = await until(lambda: faulty.engine.problem)
+        assert (problem.reason, faulty.view.measured) == ("EngineFault", {})
+        assert healthy.view.measured
+        assert not healthy.engine.problem
+        await until(lambda: faulty.view.measured and not faulty.engine.problem)
+
+
+async def test_servers_that_look_at_once_share_a_read_and_see_their_own_lock_waits(
+    node, db, sensor, monkeypatch
+):
+    reads, read = [], Requests.lock_waits
+    monkeypatch.setattr(Requests, "lock_waits", lambda self: reads.append(self) or read(self))
+    await until(sensor.ready)
+    other = node.add_pod(f"quiet-{id(sensor)}")
+    busy = sensor.watch(str(db.pod.main.cgroup.path), symbols_of(db.pid), Mock())
+    quiet = sensor.watch(str(other.main.cgroup.path), Symbols(), Mock())
+    holder, waiter = await asyncpg.connect(db.url()), await asyncpg.connect(db.url())
+    try:
+        await holder.execute("SELECT pg_advisory_lock(2)")
+        waiting = asyncio.create_task(waiter.execute("SELECT pg_advisory_xact_lock(2)"))
+        await until(busy.lock_waits)
+        await asyncio.sleep(0)
+        reads.clear()
+        assert (len(busy.lock_waits()), quiet.lock_waits(), len(reads)) == (1, [], 1)
+        await holder.close()
+        await waiting
+        assert not busy.lock_waits()
+    finally:
+        await asyncio.gather(holder.close(), waiter.close(), sensor.close())

@@ -4,7 +4,8 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import count
 from math import inf
@@ -19,6 +20,8 @@ from dbsched_agent.linux.bpf.requests import Event, LockWait, Requests, Symbols,
 log = logging.getLogger(__name__)
 
 RETRY_S = 300.0
+AFTER_FAULT_S = 30.0
+"""How long a listener that has raised goes without its watch."""
 LEAST_SPAN_S = 0.1
 LINGER_S = 10.0
 """It stays this long after the last pod has gone, which may only be restarting."""
@@ -36,15 +39,37 @@ class Listener(Protocol):
         """One of the other methods has raised this."""
 
 
+class _LockMaps:
+    """The kernel has one of each for the node. Servers that look at once share one read of it."""
+
+    def __init__(self) -> None:
+        self._read: dict[Callable[[], list[LockWait]], dict[int, list[LockWait]]] = {}
+
+    def entries(self, read: Callable[[], list[LockWait]], container: int) -> list[LockWait]:
+        if read not in self._read:
+            by_container = defaultdict(list)
+            for each in read():
+                by_container[each.container].append(each)
+            self._read[read] = by_container
+            asyncio.get_running_loop().call_soon(self._read.clear)
+        return self._read[read][container]
+
+
 class Watch:
     """One container under the sensor, until it is closed."""
 
     def __init__(
-        self, requests: Requests, serial: int, folder: str, symbols: Symbols, listener: Listener
+        self,
+        requests: Requests,
+        locks: _LockMaps,
+        serial: int,
+        folder: str,
+        symbols: Symbols,
+        listener: Listener,
     ) -> None:
         self.serial, self.folder, self.listener = serial, folder, listener
         self.closed, self.counted_s = False, time.monotonic()
-        self._requests, self._symbols = requests, symbols
+        self._requests, self._locks, self._symbols = requests, locks, symbols
         # Some runtimes keep a container's processes in a cgroup below its own.
         self._cgroups = [os.stat(each).st_ino for each in cgroupfs.subtree(folder)]
         self.ask(())
@@ -55,11 +80,11 @@ class Watch:
             self._requests.watch(cgroup, self.serial, self._symbols, marks_s, locks)
 
     def lock_waits(self) -> list[LockWait]:
-        return [each for each in self._requests.lock_waits() if each.container == self.serial]
+        return self._locks.entries(self._requests.lock_waits, self.serial)
 
     def holders(self) -> frozenset[int]:
-        holders = self._requests.holders()
-        return frozenset(each.tid for each in holders if each.container == self.serial)
+        holders = self._locks.entries(self._requests.holders, self.serial)
+        return frozenset(each.tid for each in holders)
 
     def close(self) -> None:
         cgroups, self._cgroups, self.closed = self._cgroups, [], True
@@ -74,7 +99,7 @@ class StatementSensor:
         self._loading: asyncio.Task[None] | None = None
         self._cause: str | None = None
         self._watches: dict[int, Watch] = {}
-        self._serials = count(1)
+        self._serials, self._locks = count(1), _LockMaps()
         self._losses = 0, 0
         self._wanted_s = self._retry_s = -inf
 
@@ -95,7 +120,7 @@ class StatementSensor:
     def watch(self, folder: str, symbols: Symbols, listener: Listener) -> Watch:
         """Raises `OSError` if the cgroup has gone."""
         assert self._requests
-        watch = Watch(self._requests, next(self._serials), folder, symbols, listener)
+        watch = Watch(self._requests, self._locks, next(self._serials), folder, symbols, listener)
         self._watches[watch.serial] = watch
         return watch
 

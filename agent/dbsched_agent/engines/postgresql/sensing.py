@@ -14,7 +14,7 @@ from dbsched_agent.engines.postgresql.lock_waits import LockWaits, Suspects
 from dbsched_agent.engines.postgresql.sensed_view import SensedView
 from dbsched_agent.engines.postgresql.statements import Statements
 from dbsched_agent.engines.report import SUSPECT, ProblemError
-from dbsched_agent.engines.sensor import Watch
+from dbsched_agent.engines.sensor import AFTER_FAULT_S, Watch
 from dbsched_agent.linux import procfs
 from dbsched_agent.linux.bpf.requests import END, MARK, MARKS, OVERDUE, SAMPLED, Event, Symbols
 from dbsched_agent.linux.threads import Thread
@@ -26,7 +26,6 @@ MOST_EVENTS_PER_S = 1500
 MOST_IN_VAIN_PER_S = 100
 """Statements that pass the first mark, and end in their session's class all the same."""
 RELAX_AFTER_S = 30.0
-AFTER_FAULT_S = 30.0
 
 _NOBODY = Suspects()
 
