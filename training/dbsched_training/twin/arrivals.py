@@ -11,6 +11,7 @@ from dbsched_training.twin.scenario import MAX_EVENTS, MAX_OPERATIONS, Pattern, 
 
 _GRAIN_S = 0.05
 """A pattern's level is constant for this long."""
+_DRIFT_PERIODS_S = (60.0, 240.0)
 
 
 def draw_operations(scenario: Scenario) -> list[NDArray[Any]]:
@@ -34,7 +35,7 @@ def draw_operations(scenario: Scenario) -> list[NDArray[Any]]:
             noise = workload.spread * random.standard_normal(len(body), np.float32)
             body["cpu_s"] = cost * workload.cpu_s * np.exp(noise - workload.spread**2 / 2)
             _draw_locks(body, workload, range(first_lock, first_lock + pod.hot_rows), random)
-            _draw_shapes(body, workload, first_shape, random)
+            _draw_shapes(body, workload, first_shape, scenario.duration_s, random)
             first_shape += workload.shapes
             tables.append(table)
         first_lock += pod.hot_rows
@@ -95,14 +96,25 @@ def _within(count: float, room: int) -> int:
 
 
 def _draw_shapes(
-    table: NDArray[Any], workload: Workload, first: int, random: np.random.Generator
+    table: NDArray[Any],
+    workload: Workload,
+    first: int,
+    duration_s: float,
+    random: np.random.Generator,
 ) -> None:
-    table["shape"] = first
-    if workload.shapes > 1:
-        sizes = np.exp(workload.shape_spread * random.standard_normal(workload.shapes))
-        shapes = random.integers(workload.shapes, size=len(table))
-        table["shape"] += shapes
+    count, shapes = workload.shapes, np.zeros(len(table), np.int64)
+    if count > 1:
+        sizes = np.exp(workload.shape_spread * random.standard_normal(count))
+        in_use = math.ceil(workload.shapes_in_use * count)
+        retired = table["arrival_s"] / duration_s * (count - in_use)
+        shapes = random.integers(in_use, size=len(table)) + retired.round().astype(np.int64)
         table["cpu_s"] *= (sizes / sizes.mean())[shapes]
+    if drift := workload.shape_drift:
+        periods_s, phases = random.uniform(*_DRIFT_PERIODS_S, count), random.random(count)
+        swing = np.sin(2 * np.pi * (table["arrival_s"] / periods_s[shapes] + phases[shapes]))
+        # A sine's deviation is 1 / sqrt(2), and the mean of its exponential is a Bessel function.
+        table["cpu_s"] *= np.exp(2**0.5 * drift * swing) / np.i0(2**0.5 * drift)
+    table["shape"] = first + shapes
 
 
 def _draw_locks(

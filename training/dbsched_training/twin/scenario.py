@@ -71,6 +71,10 @@ class Workload(Part):
     """How many different statements it sends, each as often."""
     shape_spread: float = Field(0.0, ge=0, le=3)
     """The standard deviation of the logarithm of their sizes."""
+    shape_drift: float = Field(0.0, ge=0, le=3)
+    """The same for how far one shape's size has wandered from its usual, at any moment."""
+    shapes_in_use: float = Field(1.0, gt=0, le=1)
+    """The share of them that it sends at one time. New ones take the place of the oldest."""
     steps: int = Field(1, ge=1, le=1000)
     """The CPU bursts of one operation."""
     io_s: float = Field(0.0, ge=0, le=MAX_DURATION_S)

@@ -91,3 +91,24 @@ busy:
   load: null
   cpu_s: 0.5
   sessions_per_core: 1.0
+
+# An application with one role and one pool, and the reports that it sends through it.
+application:
+  name: postgresql
+  work_class: oltp
+  request: 0.3..0.6
+  hot_rows: 20..200
+  idle_sessions: 0..10
+  slo_s: {oltp: 0.025..0.06, olap: 2.0..5.0, background: 10.0..30.0}
+  pools: {app: 16.0..24.0}
+dashboards:
+  work_class: olap
+  pool: app
+  cpu_s: 0.2..0.45
+  shapes: 20..40
+  shape_spread: 0.8..1.2
+  spread: 0.2..0.4
+  steps: 1..3
+  io_s: 0.001..0.005
+  sessions_per_core: 12.0
+  latch_share: 0.0..0.002
