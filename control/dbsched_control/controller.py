@@ -35,7 +35,7 @@ class Controller:
     def decide(self, signals: Signals, allocation: Allocation) -> Decision:
         grant = self._constraints.apply(signals, allocation)
         fallback = _fallback(signals, allocation)
-        plan, caps = self._compiler.compile(signals, grant, fallback)
+        plan, caps = self._compiler.compile(signals, grant)
         self._last = signals, allocation, plan
         self._feedback = Feedback(grant.budgets, grant.pod_shares, grant.priorities.by_thread)
         stats = signals.stats
@@ -66,8 +66,4 @@ class Controller:
 def _fallback(signals: Signals, allocation: Allocation) -> Fallback | None:
     # On a quiet node a model's answer is ignored anyway, so its doubt is no news.
     unheeded = signals.classes.quiet and allocation.fallback is Fallback.UNCERTAIN
-    if allocation.fallback and not unheeded:
-        return allocation.fallback
-    if signals.classes.overloaded:
-        return Fallback.OVERLOAD
-    return Fallback.BOOST if signals.classes.breached else None
+    return None if unheeded else allocation.fallback

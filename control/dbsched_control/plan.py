@@ -3,9 +3,12 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from dbsched_api.classes import WorkClass
+from dbsched_control.ordering import Order, Place
+from dbsched_control.snapshot import Statement
 
 SHORT_SLICE_S = 0.0003
 """EEVDF lets a thread that wakes preempt one with a longer slice. Its share stays the same."""
@@ -57,6 +60,8 @@ class Reason(StrEnum):
     """Latency-bound work alone fills the node."""
     YIELD = "Yield"
     """More urgent work in the same container was waiting for CPU."""
+    ORDER = "Order"
+    """Its statement's place among those of its class."""
     FLOOR = "Floor"
     """Its class was getting less than its floor."""
     INHERITANCE = "Lend"
@@ -104,6 +109,7 @@ class Work(NamedTuple):
     rank: int
     demotion_limit: int
     by_statement: bool
+    """It runs one of its pod's `Statements.running`."""
 
 
 class StandingOrder(NamedTuple):
@@ -113,6 +119,30 @@ class StandingOrder(NamedTuple):
     """Any other work is left at its baseline."""
     inheriting: Collection[int] = ()
     """The threads that block urgent work, or just have. They keep what the plan gives them."""
+    orders: Mapping[int, Order] = {}
+    """By the rank of each class whose statements run in order. `settings` has the last place's."""
+    unordered: Collection[int] = ()
+    """The threads that have inherited a priority, which their places must not undo."""
+
+    def arrange(self, running: Mapping[int, Statement]) -> dict[int, ThreadSetting | None]:
+        """By tid, for the sessions and workers of ordered statements. None is the baseline."""
+        arranged: dict[int, ThreadSetting | None] = {}
+        for rank, order in self.orders.items():
+            own = {tid: each for tid, each in running.items() if each.rank == rank}
+            places = order.places(own)
+            for session, statement in own.items():
+                last = self.settings.get(Work(rank, statement.demotion_limit, True))
+                if last and session not in self.inheriting and session not in self.unordered:
+                    for tid in (session, *statement.workers):
+                        arranged[tid] = _in_place(last, places[tid])
+        return arranged
+
+
+@lru_cache(maxsize=1024)
+def _in_place(last: ThreadSetting, place: Place) -> ThreadSetting | None:
+    level = PriorityLevel(max(min(last.level + place.lift, PriorityLevel.NORMAL), last.level))
+    cpus, long_slice = place.cpus or last.cpus, last.long_slice and level < PriorityLevel.NORMAL
+    return last._replace(level=level, cpus=cpus, long_slice=long_slice) if level or cpus else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,10 +162,7 @@ class Plan:
 
 
 class Fallback(StrEnum):
-    """Why the model was set aside for this tick, wholly or in part.
-
-    Each ends by itself when its cause does.
-    """
+    """Why the model was set aside for this tick. Each ends by itself."""
 
     BOOST = "Boost"
     OVERLOAD = "Overload"

@@ -3,8 +3,8 @@ its constants."""
 
 from collections import OrderedDict, deque
 from dataclasses import dataclass, field
-from math import inf, nan
-from statistics import fmean, median
+from math import inf, log, nan, sqrt
+from statistics import median
 
 SLOW_WITHOUT_SLO_S = 0.02
 EARLY_S = 0.002
@@ -13,6 +13,7 @@ RECENT_RUNS = 8
 ENOUGH_RUNS = 3
 REGRESSION_FACTOR = 4.0
 MAX_SHAPES = 2048
+NEW_SPREAD = 1.0
 
 
 def slow_after_s(slo_s: float | None) -> float:
@@ -27,18 +28,20 @@ class Shape:
     recent_s: deque[float] = field(default_factory=lambda: deque(maxlen=RECENT_RUNS))
     best_s: float = inf
     """The least that `usual_s` has ever been."""
+    expected_s: float = nan
+    spread: float = NEW_SPREAD
+    """The deviation of their logarithms. It starts wide, and narrows with each run."""
 
     @property
     def usual_s(self) -> float:
         return median(self.recent_s) if len(self.recent_s) >= ENOUGH_RUNS else inf
 
-    @property
-    def expected_s(self) -> float:
-        return fmean(self.recent_s) if self.recent_s else nan
-
     def add(self, cpu_s: float) -> None:
         self.recent_s.append(cpu_s)
-        self.best_s = min(self.best_s, self.usual_s)
+        self.best_s, runs = min(self.best_s, self.usual_s), len(self.recent_s)
+        self.expected_s = mean_s = sum(self.recent_s) / runs
+        variance = sum((each - mean_s) ** 2 for each in self.recent_s) / runs
+        self.spread = sqrt(log(1 + variance / (mean_s**2 or 1.0)) + (NEW_SPREAD / (1 + runs)) ** 2)
 
     def is_slow(self, cpu_s: float, after_s: float) -> bool:
         """Of a run that has had this much CPU time so far."""

@@ -86,12 +86,19 @@ class Latency:
 
 
 class Statement(NamedTuple):
-    """A running statement that has another class than its session, as a slow one has."""
+    """A running statement that is not latency-bound, or has another class than its session."""
 
+    rank: int
+    demotion_limit: int
     cpu_s: float
     """So far, with that of its parallel workers."""
+    age_s: float
     expected_s: float
     """The mean of its shape's recent runs; NaN for a new shape."""
+    spread: float
+    """How much those differ; see `Shape.spread`."""
+    workers: tuple[int, ...] = ()
+    """The tids of its parallel workers."""
 
 
 class Split(NamedTuple):
@@ -111,7 +118,7 @@ class Split(NamedTuple):
 
 
 class Statements(NamedTuple):
-    """What the statement sensor sees in one pod. Its mappings are by tid."""
+    """What the statement sensor sees in one pod. Its mappings are by the session's tid."""
 
     brief_per_s: float
     """Latency-bound operations with no slow statement in them: what yielding is for."""

@@ -29,3 +29,5 @@ class Tuning:
     """The p99, as a share of its SLO, at which rivals that no weight can rank are capped."""
     squeeze_per_s: float = 0.027
     release_per_s: float = 0.066
+    lift: int = 2
+    off: str = ""

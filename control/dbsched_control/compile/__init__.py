@@ -4,25 +4,16 @@ from dataclasses import replace
 
 from dbsched_control.compile.limits import LimitTracker
 from dbsched_control.compile.locality import Locality
+from dbsched_control.compile.orders import standing_orders, statement_orders
 from dbsched_control.compile.quotas import Raises, divide_cap
 from dbsched_control.compile.slices import Slices
-from dbsched_control.compile.threads import (
-    confinement,
-    monitor_settings,
-    standing_orders,
-    thread_settings,
-)
+from dbsched_control.compile.threads import confinement, monitor_settings, thread_settings
 from dbsched_control.compile.weights import DeadBand
 from dbsched_control.constraints import Grant
 from dbsched_control.constraints.priorities import Priorities
-from dbsched_control.plan import Cap, Fallback, Limit, Plan, Reason, Setting
+from dbsched_control.plan import Cap, Limit, Plan, Reason, Setting, ThreadSetting
 from dbsched_control.signals import Signals
 from dbsched_control.snapshot import Snapshot
-
-_WEIGHT_REASONS: dict[Fallback | None, Reason] = {
-    Fallback.BOOST: Reason.BOOST,
-    Fallback.OVERLOAD: Reason.OVERLOAD,
-}
 
 
 class Compiler:
@@ -32,10 +23,10 @@ class Compiler:
         self._confined_to: dict[str, tuple[int, ...]] = {}
         self.limits: dict[str, Limit] = {}
 
-    def compile(
-        self, signals: Signals, grant: Grant, fallback: Fallback | None
-    ) -> tuple[Plan, dict[str, Cap]]:
-        snapshot, reason = signals.snapshot, _WEIGHT_REASONS.get(fallback, Reason.SHARE)
+    def compile(self, signals: Signals, grant: Grant) -> tuple[Plan, dict[str, Cap]]:
+        snapshot, classes = signals.snapshot, signals.classes
+        reason = Reason.BOOST if classes.breached else Reason.SHARE
+        reason = Reason.OVERLOAD if classes.overloaded else reason
         weights = self._dead_band.steady(snapshot, grant.weights)
         caps = {
             uid: Cap(quotas, signals.rivals[uid].victim)
@@ -61,10 +52,15 @@ class Compiler:
     def with_threads(
         self, plan: Plan, snapshot: Snapshot, signals: Signals, priorities: Priorities
     ) -> Plan:
-        sliced = self._slices.assign(snapshot, priorities)
-        threads = thread_settings(snapshot, priorities, self._confined_to, sliced)
-        return replace(
-            plan,
-            threads=threads | monitor_settings(snapshot, signals),
-            standing=standing_orders(snapshot, priorities, self._confined_to),
-        )
+        sliced, confined_to = self._slices.assign(snapshot, priorities), self._confined_to
+        orders = statement_orders(snapshot, signals, priorities, confined_to, plan)
+        standing = standing_orders(snapshot, priorities, orders, confined_to)
+        threads: dict[int, ThreadSetting | None] = {
+            **thread_settings(snapshot, priorities, confined_to, sliced)
+        }
+        for container in (snapshot.containers[index] for index in orders):
+            if statements := snapshot.pods[container.pod].statements:
+                threads |= standing[container.id].arrange(statements.running)
+        threads |= monitor_settings(snapshot, signals)
+        changed = {tid: setting for tid, setting in threads.items() if setting}
+        return replace(plan, threads=changed, standing=standing)

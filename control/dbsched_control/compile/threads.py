@@ -5,15 +5,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from dbsched_control.compile.slices import may_have_slices
-from dbsched_control.constraints.priorities import KINDS, Placement, Priorities
-from dbsched_control.plan import PriorityLevel, Reason, Setting, StandingOrder, ThreadSetting, Work
+from dbsched_control.constraints.priorities import Placement, Priorities
+from dbsched_control.plan import PriorityLevel, Reason, Setting, ThreadSetting
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
-from dbsched_control.snapshot import Bools, Snapshot
+from dbsched_control.snapshot import Bools, Container, Snapshot
 
 Cpus = tuple[int, ...]
-_REASONS = (Reason.YIELD, Reason.FLOOR, Reason.INHERITANCE)
+_REASONS = (Reason.YIELD, Reason.ORDER, Reason.FLOOR, Reason.INHERITANCE)
 _SLICE_ONLY = ThreadSetting(PriorityLevel.NORMAL, None, Reason.WAKE_UP, short_slice=True)
 _MONITOR = ThreadSetting(PriorityLevel.HIGHEST, None, Reason.MONITORING)
 
@@ -22,27 +21,9 @@ def thread_settings(
     snapshot: Snapshot, priorities: Priorities, confined_to: Mapping[str, Cpus], sliced: Bools
 ) -> dict[int, ThreadSetting]:
     """By tid, for all threads that are not to be left as they are."""
-    by_row = _settings(snapshot, priorities.tasks, confined_to, sliced, priorities.long_slices)
+    long_slices = priorities.long_slices
+    by_row = settings_by_row(snapshot, priorities.tasks, confined_to, sliced, long_slices)
     return dict(zip(priorities.tids[list(by_row)].tolist(), by_row.values(), strict=True))
-
-
-def standing_orders(
-    snapshot: Snapshot, priorities: Priorities, confined_to: Mapping[str, Cpus]
-) -> dict[str, StandingOrder]:
-    """An empty order matters too: it ends what the plan gave to one slow statement alone."""
-    kinds = priorities.kinds
-    by_container: dict[int, dict[Work, ThreadSetting]] = {
-        index: {} for index in kinds.container[:: len(KINDS)].tolist()
-    }
-    sliced = may_have_slices(kinds, priorities)
-    for row, setting in _settings(
-        snapshot, kinds, confined_to, sliced, priorities.long_slices
-    ).items():
-        by_container[int(kinds.container[row])][KINDS[row % len(KINDS)]] = setting
-    return {
-        snapshot.containers[index].id: StandingOrder(settings, priorities.inheriting)
-        for index, settings in by_container.items()
-    }
 
 
 def monitor_settings(snapshot: Snapshot, signals: Signals) -> dict[int, ThreadSetting]:
@@ -54,23 +35,25 @@ def monitor_settings(snapshot: Snapshot, signals: Signals) -> dict[int, ThreadSe
     return {tid: _MONITOR for tid, row in zip(tids, rows, strict=True) if row >= 0}
 
 
-def _settings(
+def settings_by_row(
     snapshot: Snapshot,
     placed: Placement,
     confined_to: Mapping[str, Cpus],
     sliced: Bools,
     long_slices: Bools,
 ) -> dict[int, ThreadSetting]:
-    """By row."""
     settings = dict.fromkeys(sliced.nonzero()[0].tolist(), _SLICE_ONLY)
-    reasons = np.where(placed.inherited, 2, placed.boosted)
-    rows = (placed.level | placed.confinable | reasons).nonzero()[0]
+    reasons = np.maximum(np.maximum(3 * placed.inherited, 2 * placed.boosted), placed.ordered)
+    rows = (placed.level | placed.confinable | (reasons > 1)).nonzero()[0]
+    idle = PriorityLevel.IDLE
     columns = (each[rows].tolist() for each in (placed.level, placed.container, reasons, sliced))
     for row, level, index, reason, short in zip(rows.tolist(), *columns, strict=True):
         container = snapshot.containers[index]
         cpus = confined_to.get(container.id) if placed.confinable[row] else None
-        long = level == PriorityLevel.IDLE and bool(long_slices[index])
-        if level or cpus or reason:
+        long = (
+            bool(long_slices[index]) and level < 0 and (level == idle or bool(placed.ordered[row]))
+        )
+        if level or cpus or reason > 1:
             settings[row] = ThreadSetting(PriorityLevel(level), cpus, _REASONS[reason], short, long)
     return settings
 
@@ -85,7 +68,7 @@ def confinement(
     confined_to, cramped = {}, set()
     for container_id, (groups, waiting_rank, at_risk, *_) in signals.contention.items():
         top, container = groups[0], groups[0].container
-        limit = raised[container_id].value if container_id in raised else container.limit_cores
+        limit = limit_of(container, raised)
         if not limit:
             continue
         spare = int(limit - sum(g.smooth_cores for g in groups if g.rank <= waiting_rank))
@@ -94,7 +77,15 @@ def confinement(
         # With no whole CPU to spare, one is still better than all: the quota lasts longer.
         allowed, cpus = max(spare, 1), cpusets.get(container_id, container.cpus)
         if at_risk and waiting_rank != NO_RANK and allowed < len(cpus):
-            # Each container starts at a CPU of its own, so that they do not all crowd the first.
-            first = zlib.crc32(container_id.encode()) % len(cpus)
-            confined_to[container_id] = tuple(sorted((cpus + cpus)[first : first + allowed]))
+            confined_to[container_id] = first_cpus(container_id, cpus, allowed)
     return confined_to, cramped
+
+
+def limit_of(container: Container, quotas: Mapping[str, Setting]) -> float | None:
+    return quotas[container.id].value if container.id in quotas else container.limit_cores
+
+
+def first_cpus(container_id: str, cpus: Cpus, count: int) -> Cpus:
+    """Each container starts at a CPU of its own, so that they do not all crowd the first."""
+    first = zlib.crc32(container_id.encode()) % len(cpus)
+    return tuple(sorted((cpus + cpus)[first : first + count]))

@@ -2,22 +2,20 @@
 
 from collections.abc import Mapping
 
-from dbsched_control.allocation import CapRequest
 from dbsched_control.signals import Signals
 from dbsched_control.signals.groups import SLIGHT_CORES
 from dbsched_control.snapshot import overlap
 
 
 def grant_caps(
-    signals: Signals, wanted: Mapping[str, CapRequest], pod_shares: Mapping[str, float]
+    signals: Signals, wanted: Mapping[str, float], pod_shares: Mapping[str, float]
 ) -> dict[str, float]:
     caps = {}
-    for uid, rival in signals.rivals.items():
-        if request := wanted.get(uid):
+    for uid in signals.rivals:
+        if uid in wanted:
+            squeeze = min(max(wanted[uid], 0.0), 1.0)
             loose, tight = _range(signals, uid, pod_shares)
-            cores = loose ** (1 - request.squeeze) * tight**request.squeeze * request.factor
-            under_floor = any(map(signals.floors.boost_of, rival.groups.values()))
-            caps[uid] = max(cores, tight) if under_floor else cores
+            caps[uid] = loose ** (1 - squeeze) * tight**squeeze
     return caps
 
 

@@ -4,18 +4,20 @@ No task goes below the level that its demotion limit allows, and a task that blo
 at least as high as that one.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from dbsched_control.allocation import Allocation, ByThread
+from dbsched_control.constraints.orders import grant_rankings
 from dbsched_control.hysteresis import Hold
+from dbsched_control.ordering import Ranking
 from dbsched_control.plan import PriorityLevel, Work
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
-from dbsched_control.signals.groups import LATENCY_BOUND, RANKS
+from dbsched_control.signals.groups import LATENCY_BOUND, RANKS, Group
 from dbsched_control.snapshot import Activity, Bools, DemotionLimit, Ints, Pod, Snapshot, Visibility
 
 INHERIT_FOR_S = 5.0
@@ -23,6 +25,7 @@ INHERIT_FOR_S = 5.0
 _LATENCY_BOUND = np.array(LATENCY_BOUND)
 _NORMAL = PriorityLevel.NORMAL
 KINDS = [Work(*each) for each in product(RANKS, DemotionLimit, (False, True))]
+Rankings = Mapping[tuple[int, int], tuple[Group, Ranking]]
 _KINDS = np.array(KINDS, np.int64).T
 
 
@@ -33,7 +36,9 @@ class Placement(NamedTuple):
     rank: Ints
     level: Ints
     confinable: Bools
-    """Demoted, and blocks no task that may run on any CPU."""
+    """It yields, and blocks no task that may run on any CPU."""
+    ordered: Bools
+    """Its statement's place sets its level."""
     boosted: Bools
     """Its floor lifts it."""
     inherited: Bools
@@ -44,6 +49,8 @@ class Priorities(NamedTuple):
     tasks: Placement
     kinds: Placement
     """All of `KINDS`, for each container at work whose statements are classed by themselves."""
+    rankings: Rankings
+    """By container and rank. Their statements are placed last here, and moved up from there."""
     inheriting: Collection[int]
     short_slices: Bools
     """By container, like the next."""
@@ -97,16 +104,17 @@ class PriorityConstraints:
         # The kinds of work go through the same constraints as the tasks, as if they were tasks.
         actual = tasks.container, tasks.rank, tasks.demotion_limit, by_statement
         possible = np.repeat(np.array(sensed, np.int64), len(KINDS)), *np.tile(_KINDS, len(sensed))
+        rankings = grant_rankings(snapshot, signals, allocation.rankings, sensed)
         # A statement's level is its order's, or the tick and the next event would undo each other.
-        own_offsets = np.where(by_statement, 0, allocation.priority_offsets.of(tasks.tid))
-        offsets = own_offsets, np.zeros_like(possible[0])
-        pairs = *zip(actual, possible, strict=True), offsets
+        lifts = np.where(by_statement, 0, allocation.lifts.of(tasks.tid)), 0 * possible[0]
+        pairs = *zip(actual, possible, strict=True), lifts
         columns = (np.concatenate(pair, dtype=np.int64) for pair in pairs)
-        both = _place(snapshot, signals, allocation, *columns)
+        both = _place(snapshot, signals, rankings, *columns)
         placed = Placement._make(column[: len(tasks)] for column in both)
         kinds = Placement._make(column[len(tasks) :] for column in both)
 
         granted, may_move = placed.level.copy(), movable(snapshot, signals)
+        may_move |= placed.ordered
         if may_move.any():
             _lift_possible_holders(snapshot, placed.level)
             self._inherit(snapshot, placed.level, placed.confinable)
@@ -116,10 +124,9 @@ class PriorityConstraints:
         # One that holds a lock may turn slow only after its waiters have begun to wait.
         blockers = snapshot.blocks[:, 1]
         undemoted = blockers[placed.level[blockers] >= _NORMAL]
+        delayed = {key for key, each in signals.contention.items() if each.delayed}
         short_slices = [
-            pod.short_slices
-            and _threads_may_change(pod)
-            and container.id in allocation.short_slices
+            pod.short_slices and _threads_may_change(pod) and container.id in delayed
             for pod, container in zip(pods, containers, strict=True)
         ]
         # In a crowd, one that is preempted with a lock would wait seconds for its next turn.
@@ -132,6 +139,7 @@ class PriorityConstraints:
             tids=tasks.tid,
             tasks=placed._replace(inherited=placed.level > granted),
             kinds=kinds,
+            rankings=rankings,
             inheriting={*self._recent_blockers.keys(), *tasks.tid[undemoted].tolist()},
             short_slices=np.array(short_slices, np.bool_),
             long_slices=np.array(long_slices, np.bool_),
@@ -168,25 +176,31 @@ class PriorityConstraints:
                 self._recent_blockers.renew(int(tasks.tid[blocker]))
 
 
-def _place(
-    snapshot: Snapshot, signals: Signals, allocation: Allocation, *columns: Ints
-) -> Placement:
+def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: Ints) -> Placement:
     """The level that a policy asks for, within its demotion limit and above its floor."""
-    container, rank, limit, by_statement, offset = columns
+    container, rank, limit, by_statement, lift = columns
     may_move = _movable(snapshot, signals, container, rank, limit)
-    if not may_move.any():
-        return Placement(container, rank, np.zeros_like(rank), may_move, may_move, may_move)
-    favoured = [
-        [below.get(each.id, NO_RANK) for each in snapshot.containers]
-        for below in (allocation.demote_below, allocation.statements_below)
-    ]
-    lowest = np.where(may_move, _lowest_levels(snapshot, container, rank, limit), _NORMAL)
-    asked = np.where(rank > np.array(favoured)[by_statement, container], lowest, _NORMAL)
-    asked = np.clip(asked + offset, lowest, _NORMAL)
-    least = lowest + may_move * _floor_boosts(snapshot, signals)[container, rank]
-    level = np.minimum(np.maximum(asked, least), PriorityLevel.HIGHEST)
+    if not (rankings or may_move.any()):
+        return Placement(container, rank, np.zeros_like(rank), *[may_move] * 4)
+    favoured = np.full((2, len(snapshot.containers)), NO_RANK)
+    near_slo, depths = np.zeros((2, len(snapshot.containers), len(RANKS)), np.int64)
+    for index, each in enumerate(snapshot.containers):
+        if contention := signals.contention.get(each.id):
+            favoured[:, index] = contention.waiting_rank, contention.statements_yield_to
+            near_slo[index, list(contention.near_slo)] = 1
+    for cell, (_, ranking) in rankings.items():
+        depths[cell] = ranking.lift
+    yields = may_move & (rank > favoured[by_statement, container])
+    depth = depths[container, rank] * by_statement * (limit > DemotionLimit.FIXED)
+    lowest = _lowest_levels(snapshot, container, rank, limit)
+    # In a class that yields to none, the first statements stay where they are and the last go down.
+    asked = np.where(yields, lowest, np.maximum(-depth, lowest))
+    last = np.maximum(asked, lowest + _floor_boosts(snapshot, signals)[container, rank])
+    last = np.minimum(last, np.where(may_move, PriorityLevel.HIGHEST, _NORMAL))
+    # A lift costs urgent work some of its slack, which only a class near its own SLO is worth.
+    level = np.maximum(np.minimum(last + lift * near_slo[container, rank], _NORMAL), last)
     return Placement(
-        container, rank, level, asked < _NORMAL, level > asked, np.zeros_like(may_move)
+        container, rank, level, yields, depth > 0, last > asked, np.zeros_like(may_move)
     )
 
 

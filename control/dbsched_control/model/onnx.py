@@ -6,16 +6,14 @@ import numpy as np
 
 from dbsched_api import bundle
 from dbsched_api.bundle import Bundle, BundleError
+from dbsched_control.model.answer import GROUP_ACTIONS, MOVES, Answer, NoAnswer
 from dbsched_control.model.graph import MAX_SUPER_VERTICES, MAX_VERTICES
 from dbsched_control.model.observation import (
     EDGE_FEATURES,
     GROUP_FEATURES,
-    MOVES,
     NODE_FEATURES,
     SCHEMA,
     STATE_FEATURES,
-    Correction,
-    NoAnswer,
     Observation,
 )
 from dbsched_control.model.runtime import IsolatedSession, open_session
@@ -26,6 +24,7 @@ FEATURES: dict[str, tuple[str, ...]] = {
     "groups": GROUP_FEATURES,
     "nodes": tuple(map(str, NODE_FEATURES)),
     "edges": EDGE_FEATURES,
+    "actions": GROUP_ACTIONS,
     "version": (SCHEMA,),
 }
 INPUTS = (
@@ -39,10 +38,9 @@ INPUTS = (
     "edge_index",
     "edges",
     "candidates",
-    "budgets",
 )
 """The fields of an `Observation` that the ONNX graph takes, under the same names."""
-OUTPUTS = ("move_scores", "share", "cap", "priority", "uncertainty")
+OUTPUTS = ("move_scores", "group_actions", "priority", "uncertainty")
 
 _PROBES = ((2, 3), (MAX_SUPER_VERTICES, MAX_VERTICES))
 """The groups and vertices that a model is tried on when it is loaded."""
@@ -73,24 +71,24 @@ class OnnxModel:
         outputs: list[Floats] = self._session.run(OUTPUTS, feed)
         return outputs
 
-    def act(self, observation: Observation) -> Correction:
+    def act(self, observation: Observation) -> Answer:
         try:
             outputs = self.outputs(observation)
         except Exception as error:  # Whatever a model does, the tick goes on without it.
             return NoAnswer.because(str(error) or repr(error))
         if fault := _misshapen(outputs, observation) or _not_finite(outputs):
             return NoAnswer.because(f"it {fault}")
-        scores, share, cap, priority, uncertainty = outputs
+        scores, groups, priority, uncertainty = outputs
         move = observation.move
         if observation.meta_due:
             move = int(np.where(observation.move_mask, scores, -np.inf).argmax())
         uncertain = bool(uncertainty > self.manifest.uncertainty_threshold)
-        return Correction(move, share, cap, priority, uncertain)
+        return Answer(move, groups, priority, uncertain)
 
 
 def _misshapen(outputs: list[Floats], observation: Observation) -> str | None:
-    groups, nodes = observation.group_rank.shape, observation.node_rank.shape
-    shapes, wanted = [each.shape for each in outputs], [(len(MOVES),), groups, groups, nodes, ()]
+    groups, nodes = (len(observation.groups), len(GROUP_ACTIONS)), observation.node_rank.shape
+    shapes, wanted = [each.shape for each in outputs], [(len(MOVES),), groups, nodes, ()]
     return None if shapes == wanted else f"gives outputs of shapes {shapes}, not {wanted}"
 
 
@@ -138,7 +136,6 @@ def blank_observation(groups: int, nodes: int) -> Observation:
         edge_index=np.stack([rows, rows]),
         edges=np.zeros((nodes, len(EDGE_FEATURES)), np.float32),
         candidates=np.zeros((2, 2 * nodes), np.int64),
-        budgets=np.zeros_like(MOVES),
         move_mask=np.ones(len(MOVES), np.bool_),
         move=0,
         meta_due=True,

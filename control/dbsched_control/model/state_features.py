@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from dbsched_control.allocation import Allocation
+from dbsched_control.constraints.orders import may_order
 from dbsched_control.model.observation import GROUP_FEATURES
+from dbsched_control.ordering import cpu_left_s
 from dbsched_control.signals import Signals
-from dbsched_control.signals.containers import NO_RANK
 from dbsched_control.signals.floors import MAX_BOOST
 from dbsched_control.signals.groups import RANKS, Group
 from dbsched_control.snapshot import Floats, QosClass
@@ -40,7 +40,7 @@ class StateFeatures:
     def __init__(self) -> None:
         self._scores = [(RunningScore(), RunningScore()) for _ in RANKS]
 
-    def build(self, signals: Signals, rules: Allocation) -> Floats:
+    def build(self, signals: Signals) -> Floats:
         stats, snapshot, tasks = signals.stats, signals.snapshot, signals.snapshot.tasks
         cores, members = snapshot.cores, np.bincount(tasks.rank, minlength=len(RANKS)).tolist()
         squares, memory, io = (
@@ -71,7 +71,7 @@ class StateFeatures:
                 signals.classes.protection[rank],
                 max(map(signals.floors.boost_of, groups), default=0.0) / MAX_BOOST,
                 stats.entitlements[rank],
-                rules.budgets[rank],
+                log_load(sum(g.smooth_cores for g in groups), stats.entitlements[rank], cores),
                 signals.last.budgets[rank],
             ]
         state += [
@@ -84,15 +84,17 @@ class StateFeatures:
         return _bounded(state)
 
 
-def group_features(signals: Signals, rules: Allocation) -> Floats:
+def group_features(signals: Signals) -> Floats:
     """The sub-controllers' state."""
     stats, cores, rows = signals.stats, signals.snapshot.cores, []
-    capped = {g.container.id for rival in signals.rivals.values() for g in rival.groups.values()}
+    squeezes = {row: rival.squeeze for rival in signals.rivals.values() for row in rival.groups}
     operations = [0.0] * len(RANKS)
     for group in stats.groups:
         operations[group.rank] += _operations_per_s(group)
-    for group, share in zip(stats.groups, rules.shares, strict=True):
+    for row, group in enumerate(stats.groups):
         pod, container = group.pod, group.container
+        contention = signals.contention.get(container.id)
+        beside = contention.groups if contention else []
         rows.append(
             [
                 group.usage_cores / cores,
@@ -107,19 +109,39 @@ def group_features(signals: Signals, rules: Allocation) -> Floats:
                 _log(group.oldest_s / group.slo_s if group.slo_s else 0.0),
                 _log(group.slo_ratio),
                 group.entitlement,
-                share,
+                math.log(group.entitlement + 0.01) / 2,
+                log_load(group.smooth_cores, group.entitlement, cores),
                 signals.last.pod_shares.get(pod.uid, group.entitlement),
                 pod.qos_class is QosClass.GUARANTEED,
                 pod.qos_class is QosClass.BEST_EFFORT,
                 pod.keeps_baseline,
                 group.shares_weight,
-                rules.demote_below.get(container.id, NO_RANK) != NO_RANK,
+                _log(max((g.slo_ratio for g in beside if g.rank < group.rank), default=0.0)),
+                _log(sum(g.smooth_cores for g in beside if g.rank > group.rank) / cores),
+                contention is not None and group.rank in contention.near_slo,
+                *_statements(group, signals),
                 container.usage_cores / container.limit_cores if container.limit_cores else 0.0,
                 container.throttled_share,
-                container.id in capped,
+                row in squeezes,
+                squeezes.get(row, 0.0),
             ]
         )
     return _bounded(rows).reshape(-1, len(GROUP_FEATURES))
+
+
+def log_load(usage_cores: float, entitlement: float, cores: float) -> float:
+    """0 for work that uses just what it is entitled to."""
+    return math.log((usage_cores / cores + 0.01) / (entitlement + 0.01)) / 2
+
+
+def _statements(group: Group, signals: Signals) -> tuple[float, float, float]:
+    """Whether it may be ordered; then its statements for each core, and their work left in SLOs."""
+    if not (group.pod.statements and group.slo_s and may_order(group, signals)):
+        return 0.0, 0.0, 0.0
+    running = [each for each in group.pod.statements.running.values() if each.rank == group.rank]
+    cores = group.room_cores(signals.snapshot)
+    backlog = sum(map(cpu_left_s, running)) / cores / group.slo_s
+    return 1.0, math.log1p(len(running) / cores) / 2, _log(backlog)
 
 
 def _operations_per_s(group: Group) -> float:

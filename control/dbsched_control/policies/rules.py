@@ -7,7 +7,8 @@ exactly the kubelet's shares.
 from collections import defaultdict
 from itertools import compress
 
-from dbsched_control.allocation import Allocation, CapRequest
+from dbsched_control.allocation import Allocation
+from dbsched_control.ordering import Ranking, weighing
 from dbsched_control.shares import apportion, normalised, transfer
 from dbsched_control.signals import Signals
 from dbsched_control.signals.groups import (
@@ -19,6 +20,7 @@ from dbsched_control.signals.groups import (
     GroupStats,
 )
 
+OLDEST_FIRST = weighing(age=1, late=-2)
 FAIRNESS_RANGE = 4.0
 MOST_PASSED_ON = 0.5
 """Of a claim. The rest is for the first seconds of a burst."""
@@ -30,20 +32,13 @@ class Rules:
         return Allocation(
             budgets=apportion(1.0, claims, signals.floors.by_class),
             shares=shares,
-            caps={uid: CapRequest(rival.squeeze) for uid, rival in signals.rivals.items()},
-            demote_below={key: each.waiting_rank for key, each in signals.contention.items()},
-            statements_below={
-                key: each.groups[0].rank if _has_brief_work(each.groups[0]) else each.waiting_rank
-                for key, each in signals.contention.items()
+            caps={uid: rival.squeeze for uid, rival in signals.rivals.items()},
+            rankings={
+                row: Ranking(OLDEST_FIRST, signals.tuning.lift)
+                for row, g in enumerate(signals.stats.groups)
+                if g.pod.statements and not g.latency_bound
             },
-            short_slices={key for key, each in signals.contention.items() if each.delayed},
         )
-
-
-def _has_brief_work(group: Group) -> bool:
-    """Slow statements then yield before anyone has waited, or each new wave would be a spike."""
-    statements = group.pod.statements
-    return group.latency_bound and statements is not None and statements.brief_per_s > 0
 
 
 def _claims_and_shares(signals: Signals) -> tuple[list[float], list[float]]:
@@ -51,13 +46,17 @@ def _claims_and_shares(signals: Signals) -> tuple[list[float], list[float]]:
     stats, classes, tuning = signals.stats, signals.classes, signals.tuning
     # What transactions gain must not leave searches, which cannot wait either, with nothing.
     most = max(compress(classes.protection, LATENCY_BOUND))
-    protection = [most if LATENCY_BOUND[rank] else classes.protection[rank] for rank in RANKS]
+    protection = [
+        most if LATENCY_BOUND[rank] and "m" not in tuning.off else classes.protection[rank]
+        for rank in RANKS
+    ]
     gains = [tuning.priority[rank] ** protection[rank] for rank in RANKS]
-    for rank in reversed(RANKS[:-1]):
+    for rank in reversed(RANKS[:-1] if "g" not in tuning.off else []):
         # Protecting one class must not come at the cost of a more urgent one.
         gains[rank] = max(gains[rank], gains[rank + 1])
     claims = [gain * part for gain, part in zip(gains, stats.entitlements, strict=True)]
-    _pass_on_unused(stats, claims, most)
+    if "p" not in tuning.off:
+        _pass_on_unused(stats, claims, most)
     shares = [0.0] * len(stats.groups)
     for rank in RANKS:
         members = {i: group for i, group in enumerate(stats.groups) if group.rank == rank}
@@ -65,9 +64,9 @@ def _claims_and_shares(signals: Signals) -> tuple[list[float], list[float]]:
         fair = _fair(list(members.values()), entitled, tuning.fairness * classes.protection[rank])
         for index, share in zip(members, fair, strict=True):
             shares[index] = share
-    if classes.overloaded:
+    if classes.overloaded and "e" not in tuning.off:
         _share_equally(stats, claims, shares, tuning.fairness)
-    if classes.runaways:
+    if classes.runaways and "r" not in tuning.off:
         _contain_runaways(stats, classes.runaways, claims, shares)
     return claims, shares
 

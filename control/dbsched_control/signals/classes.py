@@ -37,9 +37,7 @@ def class_signals(
 ) -> ClassSignals:
     held_up = [group for group in stats.groups if group.held_up]
     worst = [max((g.slo_ratio for g in held_up if g.rank == rank), default=0.0) for rank in RANKS]
-    breached = frozenset(
-        group.rank for group in held_up if group.latency_bound and (group.p99_over_slo or 0.0) > 1
-    )
+    breached = frozenset(group.rank for group in held_up if group.in_breach)
 
     def protection(rank: int) -> float:
         level = last.protection[rank]

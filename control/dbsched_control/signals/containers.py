@@ -12,6 +12,7 @@ AT_RISK_ABOVE = 0.75
 """The SLO ratio at which throttled work is at risk."""
 AT_RISK_FOR_S = 60.0
 """After the last sign of risk. It doubles each time that the risk soon returns."""
+NEAR_SLO_ABOVE = 0.2
 NO_RANK = len(RANKS)
 OTHER_WORK = 0.25
 """The share of the node that other work must take before a wait is put down to it."""
@@ -29,16 +30,26 @@ class Contention(NamedTuple):
     delayed: bool
     """Whether its latency-bound work has had to wait while any other kind ran on the node."""
     crowded: bool
+    near_slo: frozenset[int]
+    """The ranks of the classes that have lately come near an SLO, and may be lifted for it."""
+
+    @property
+    def statements_yield_to(self) -> int:
+        """Brief work need not have waited first, or each new wave would be a spike."""
+        top, statements = self.groups[0], self.groups[0].pod.statements
+        brief = top.latency_bound and statements and statements.brief_per_s > 0
+        return top.rank if brief else self.waiting_rank
 
 
 class ContentionTracker:
     def __init__(self) -> None:
         self._waiting = Hold[tuple[str, int]](CONTENDED_FOR_S)
+        self._near_slo = Hold[tuple[str, int]](CONTENDED_FOR_S)
         self._at_risk = BackoffHold[str](AT_RISK_FOR_S)
         self._delayed, self._crowded = Hold[str](CONTENDED_FOR_S), Hold[str](CONTENDED_FOR_S)
 
     def update(self, stats: GroupStats) -> dict[str, Contention]:
-        for hold in (self._waiting, self._at_risk, self._delayed, self._crowded):
+        for hold in (self._waiting, self._near_slo, self._at_risk, self._delayed, self._crowded):
             hold.advance(stats.snapshot.time_s)
         found = {}
         urgent_cores = sum(compress(stats.usage_cores, LATENCY_BOUND))
@@ -56,9 +67,18 @@ class ContentionTracker:
             if sum(group.wait_cores for group in groups) > CROWD * len(groups[0].container.cpus):
                 self._crowded.renew(container_id)
             holds = self._at_risk, self._delayed, self._crowded
-            held = (container_id in hold for hold in holds)
-            found[container_id] = Contention(groups, waiting_rank, *held)
+            at_risk, delayed, crowded = (container_id in hold for hold in holds)
+            near_slo = frozenset(group.rank for group in groups if self._is_near_slo(group))
+            found[container_id] = Contention(
+                groups, waiting_rank, at_risk, delayed, crowded, near_slo
+            )
         return found
+
+    def _is_near_slo(self, group: Group) -> bool:
+        key = group.container.id, group.rank
+        if group.slo_s and group.slo_ratio > NEAR_SLO_ABOVE:
+            self._near_slo.renew(key)
+        return bool(group.slo_s) and key in self._near_slo
 
     def _waiting_rank(self, groups: list[Group]) -> int:
         keys = [(group.container.id, group.rank) for group in groups]

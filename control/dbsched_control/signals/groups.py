@@ -1,5 +1,6 @@
 """Tasks summed into groups: one class of work in one container."""
 
+import math
 from dataclasses import dataclass
 from itertools import count
 
@@ -82,6 +83,18 @@ class Group:
     @property
     def throttled(self) -> bool:
         return self.container.throttled_share > THROTTLED_SHARE
+
+    @property
+    def in_breach(self) -> bool:
+        """Whether it is latency-bound, and over its SLO while it is held up."""
+        return self.latency_bound and self.held_up and (self.p99_over_slo or 0.0) > 1
+
+    def room_cores(self, snapshot: Snapshot) -> float:
+        """What it has, and what is idle within its container's reach."""
+        container = self.container
+        below_limit = (container.limit_cores or math.inf) - container.usage_cores
+        spare_cores = max(min(snapshot.idle_cores(container.cpus), below_limit), 0.0)
+        return max(self.usage_cores + spare_cores, SLIGHT_CORES)
 
     @property
     def p99_over_slo(self) -> float | None:

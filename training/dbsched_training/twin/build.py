@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbsched_api.classes import CLASSES, VIOLATION_WEIGHTS, WorkClass
-from dbsched_control.shapes import slow_after_s
+from dbsched_control.shapes import EARLY_S, slow_after_s
 from dbsched_control.snapshot import QosClass, Visibility
 from dbsched_training.twin import kubelet
 from dbsched_training.twin.arrivals import draw_operations
@@ -131,25 +131,20 @@ def _classed_by(workload: Workload) -> int:
 
 def _shapes(scenario: Scenario) -> NDArray[Any]:
     members = [(pod, each) for pod in scenario.pods for each in pod.workloads]
-    after_s = np.repeat(
-        [_slow_after_s(scenario, *member) for member in members],
-        [workload.shapes for _, workload in members],
-    )
-    return _table(
-        core.SHAPE,
-        len(after_s),
-        slow_after_s=after_s,
-        slow_at_s=after_s,
-        expected_s=math.nan,
-    )
+    counts = [workload.shapes for _, workload in members]
+    after_s, at_s = np.repeat([_marks_s(scenario, *member) for member in members], counts, 0).T
+    return _table(core.SHAPE, len(after_s), slow_after_s=after_s, slow_at_s=at_s)
 
 
-def _slow_after_s(scenario: Scenario, pod: PodSpec, workload: Workload) -> float:
-    """Never, unless its sessions are latency-bound and no rule names their class."""
-    by_rule = _classed_by(workload) == core.BY_IDENTITY and workload.work_class != pod.work_class
-    if by_rule or not (pod.work_class.latency_bound and scenario.classes_statements(pod)):
-        return math.inf
-    return slow_after_s(pod.slo_s.get(pod.work_class) if pod.slo_declared else None)
+def _marks_s(scenario: Scenario, pod: PodSpec, workload: Workload) -> tuple[float, float]:
+    """The CPU time at which one of its statements is slow, and at which the first is listed."""
+    own = workload.work_class if _classed_by(workload) == core.BY_IDENTITY else pod.work_class
+    if not scenario.classes_statements(pod) or (own.latency_bound and own != pod.work_class):
+        return math.inf, math.inf
+    if not own.latency_bound:
+        return math.inf, EARLY_S
+    after_s = slow_after_s(pod.slo_s.get(own) if pod.slo_declared else None)
+    return after_s, after_s
 
 
 def _tasks_pools_and_pods(scenario: Scenario, streams: NDArray[Any]) -> tuple[NDArray[Any], ...]:

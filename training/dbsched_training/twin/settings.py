@@ -13,7 +13,7 @@ from dbsched_training.twin import kubelet
 from dbsched_training.twin.core import world as core
 from dbsched_training.twin.core.world import World
 from dbsched_training.twin.scenario import Scenario
-from dbsched_training.twin.statements import Event
+from dbsched_training.twin.statements import Event, StatementSensor
 
 _POLICIES = {"other": core.SCHED_OTHER, "batch": core.SCHED_BATCH, "idle": core.SCHED_IDLE}
 _LEVELS = {level: (each.weight, _POLICIES[each.policy]) for level, each in ATTRIBUTES.items()}
@@ -36,13 +36,11 @@ class Settings:
         self._plan = Plan()
         self._threads: dict[int, ThreadSetting] = {}
         """What is in force, by tid: the plan's, and what its standing orders have changed since."""
-        self._slow: dict[int, Event] = {}
         self._changed: list[int] = []
 
     def copy(self) -> Self:
         other = copy.copy(self)
-        other._threads, other._slow = self._threads.copy(), self._slow.copy()
-        other._changed = self._changed.copy()
+        other._threads, other._changed = self._threads.copy(), self._changed.copy()
         return other
 
     def take_changed(self) -> Ints:
@@ -50,7 +48,7 @@ class Settings:
         changed, self._changed = self._changed, []
         return np.array(changed, np.int64)
 
-    def write(self, world: World, plan: Plan) -> None:
+    def write(self, world: World, sensor: StatementSensor, plan: Plan) -> None:
         before = self._plan
         if unknown := {*plan.weights, *plan.quotas} - self._baselines.keys():
             raise ValueError(f"the plan sets {min(unknown)}, which is not a managed pod")
@@ -63,37 +61,41 @@ class Settings:
         if (plan.weights, plan.quotas) != (before.weights, before.quotas):
             self._changed += range(len(world.tasks))
         self._plan = plan
-        self._write_threads(world, {**plan.threads, **self._newcomers(world)})
+        self._write_threads(world, {**self._newcomers(world, sensor), **plan.threads})
 
-    def follow_order(self, world: World, event: Event) -> None:
-        """Give a session and its workers what the plan's standing order has for their work."""
-        if event.work.by_statement:
-            self._slow[event.tid] = event
-        else:
-            self._slow.pop(event.tid, None)
-        order = self._plan.standing.get(self._uids[event.pod])
-        if order and event.tid not in order.inheriting:
-            setting = order.settings.get(event.work)
-            for tid in (event.tid, *event.workers):
+    def follow_orders(self, world: World, sensor: StatementSensor, events: list[Event]) -> None:
+        """Give sessions and their workers what the plan's standing order has for their work."""
+        for pod in {event.pod for event in events}:
+            if not (order := self._plan.standing.get(self._uids[pod])):
+                continue
+            settings = {
+                tid: order.settings.get(event.work)
+                for event in events
+                if event.pod == pod and event.tid not in order.inheriting
+                for tid in (event.tid, *event.workers)
+            }
+            if order.orders:
+                settings |= order.arrange(sensor.running(world, pod))
+            for tid, setting in settings.items():
                 self._write_thread(world, tid, setting)
-            if setting and _is_watched(setting):
-                world.pods["watched"][event.pod] = True
+            if any(setting and _is_watched(setting) for setting in settings.values()):
+                world.pods["watched"][pod] = True
 
-    def _newcomers(self, world: World) -> dict[int, ThreadSetting]:
+    def _newcomers(self, world: World, sensor: StatementSensor) -> dict[int, ThreadSetting]:
         """For the threads of slow statements that began after the tick, which no plan can name."""
 
         def is_new(tid: int) -> bool:
             index, generation = divmod(tid, core.TID_STRIDE)
             return bool(rows[index] == core.NONE or generations[index] != generation)
 
-        rows, generations = world.tasks["row"], world.tasks["row_generation"]
+        rows, generations = world.tasks["row"].tolist(), world.tasks["row_generation"].tolist()
         settings: dict[int, ThreadSetting] = {}
-        for pod, tid, work, workers in self._slow.values():
-            order, setting = self._plan.standing.get(self._uids[pod]), self._plan.threads.get(tid)
-            if order and is_new(tid):
-                setting = order.settings.get(work)
-            if setting:
-                settings |= dict.fromkeys(filter(is_new, (tid, *workers)), setting)
+        for pod, listed in sensor.listed.items():
+            order = self._plan.standing.get(self._uids[pod])
+            for _, tid, work, workers, *_ in listed.values():
+                setting = order.settings.get(work) if order and is_new(tid) else None
+                if setting := setting or self._plan.threads.get(tid):
+                    settings |= dict.fromkeys(filter(is_new, (tid, *workers)), setting)
         return settings
 
     def _write_weights(self, world: World, plan: Plan) -> None:

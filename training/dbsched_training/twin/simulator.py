@@ -46,7 +46,7 @@ class Simulator:
 
     def apply(self, plan: Plan) -> None:
         """Put a plan in force. All that it leaves out goes back to its baseline."""
-        self._settings.write(self._world, plan)
+        self._settings.write(self._world, self._sensor, plan)
 
     def tick(self, react: Callable[[Snapshot], Plan] | None = None) -> Tally:
         """Let a second pass.
@@ -60,11 +60,10 @@ class Simulator:
         stop = core.RUNNING
         while stop != core.AT_END:
             stop = advance(self._world, float(self.time_s), self._settings.take_changed())
-            for event in self._sensor.read(self._world):
-                self._settings.follow_order(self._world, event)
+            self._settings.follow_orders(self._world, self._sensor, self._sensor.read(self._world))
             if stop == core.ON_WAITS and react:
-                self.apply(react(self._view.refresh(self._world, self.snapshot)))
-        self.snapshot = self._view.read(self._world, self.time_s)
+                self.apply(react(self._view.refresh(self._world, self._sensor, self.snapshot)))
+        self.snapshot = self._view.read(self._world, self._sensor, self.time_s)
         if self.time_s == self.scenario.warm_up_s:
             self._warm = (self.time_s, self._world.streams.copy())
         return self._tally()

@@ -15,7 +15,6 @@ from dbsched_control.snapshot import (
     Pod,
     Snapshot,
     Split,
-    Statement,
     Statements,
     Tasks,
     Visibility,
@@ -25,6 +24,7 @@ from dbsched_training.twin.core import sensors
 from dbsched_training.twin.core.classes import SLOW_RANK
 from dbsched_training.twin.core.world import TID_STRIDE, World
 from dbsched_training.twin.scenario import Scenario
+from dbsched_training.twin.statements import StatementSensor
 
 Figures = dict[int, list[float]]
 """By tid."""
@@ -45,17 +45,17 @@ class View:
             if spec.managed
         ]
 
-    def read(self, world: World, time_s: float) -> Snapshot:
+    def read(self, world: World, sensor: StatementSensor, time_s: float) -> Snapshot:
         """The snapshot of a tick. Rates cover the time since this was last called."""
         scenario = self._scenario
         ints = np.empty((7, len(world.tasks)), np.int64)
-        floats = np.empty((11, len(world.tasks)), np.float32)
+        floats = np.empty((9, len(world.tasks)), np.float32)
         pod_figures = np.empty((len(world.pods), 3))
         latencies = np.full((len(world.gauges), 5), math.nan)
         count = sensors.read_kernel(world, ints, floats, pod_figures, latencies)
         blocks = _read_engines(world, ints, floats)
         tid, container, parent, rank, demotion_limit, activity, leader = ints[:, :count]
-        usage, wait, wakeups, memory, io, statement_s = floats[: sensors.SLOW_CPU, :count]
+        usage, wait, wakeups, memory, io, statement_s = floats[: sensors.OWN_USAGE, :count]
         tasks = Tasks(
             tid,
             container,
@@ -74,7 +74,6 @@ class View:
         for column in self._unsensed:
             getattr(tasks, column)[:] = -1 if column == "parent" else math.nan
         figures, gauges = pod_figures.tolist(), latencies.tolist()
-        running = _by_pod(world, tid, floats[sensors.SLOW_CPU : sensors.OWN_USAGE, :count])
         splits = _by_pod(world, tid, floats[sensors.OWN_USAGE :, :count])
         pods, containers = [], []
         for row, (at, uid, spec, weight, limit) in enumerate(self._managed):
@@ -88,9 +87,8 @@ class View:
             used, throttled, brief_per_s = figures[at]
             statements = None
             if scenario.classes_statements(spec):
-                statements = Statements(
-                    brief_per_s, _running(running[at]), _splits(splits[at], spec.work_class.rank)
-                )
+                own_splits = _splits(splits[at], spec.work_class.rank)
+                statements = Statements(brief_per_s, sensor.running(world, at), own_splits)
             pod = Pod(
                 *(uid, spec.work_class, spec.tier, weight, Visibility[spec.sight.upper()]),
                 slo_s=slo_s,
@@ -115,7 +113,7 @@ class View:
             blocks=blocks,
         )
 
-    def refresh(self, world: World, snapshot: Snapshot) -> Snapshot:
+    def refresh(self, world: World, sensor: StatementSensor, snapshot: Snapshot) -> Snapshot:
         """The last tick's snapshot, with what the databases and the statement sensor say now."""
         ints = np.empty((7, len(snapshot.tasks)), np.int64)
         floats = np.empty((sensors.OWN_USAGE, len(snapshot.tasks)), np.float32)
@@ -129,10 +127,9 @@ class View:
             leader=leader,
             statement_s=floats[sensors.STATEMENT],
         )
-        running = _by_pod(world, tasks.tid, floats[sensors.SLOW_CPU :])
         pods = tuple(
-            replace(pod, statements=pod.statements._replace(running=_running(running[at])))
-            if pod.statements and (pod.statements.running or running[at])
+            replace(pod, statements=pod.statements._replace(running=sensor.running(world, at)))
+            if pod.statements and (pod.statements.running or sensor.listed[at])
             else pod
             for pod, (at, *_) in zip(snapshot.pods, self._managed, strict=True)
         )
@@ -156,10 +153,6 @@ def _by_pod(world: World, tids: Ints, columns: Floats) -> defaultdict[int, Figur
         ):
             found[at][tid] = figures
     return found
-
-
-def _running(figures: Figures) -> dict[int, Statement]:
-    return {tid: Statement(*each) for tid, each in figures.items()}
 
 
 def _splits(figures: Figures, own_rank: int) -> dict[int, Split]:

@@ -28,12 +28,12 @@ def seen_rank(world: World, index: int) -> int:
 def demotion_limit(world: World, index: int) -> int:
     task = world.tasks[index]
     stream = world.streams[task.stream]
-    if not (task.slow or _is_classed(world, index)):
+    if not (task.listed or _is_classed(world, index)):
         return DemotionLimit.FIXED.value
     has_written = stream.writes or (
         task.locks_held and world.pods[task.pod].sight == Visibility.LOCKS.value
     )
-    if has_written or not (task.slow or stream.classed_by == BY_IDENTITY):
+    if has_written or not (task.listed or stream.classed_by == BY_IDENTITY):
         return DemotionLimit.WRITER.value
     return DemotionLimit.READER.value
 

@@ -8,7 +8,7 @@ from dbsched_training.twin.core.classes import demotion_limit, seen_rank
 from dbsched_training.twin.core.gauges import RANKS, read_gauge
 from dbsched_training.twin.core.histograms import read_histograms
 from dbsched_training.twin.core.jit import entry, inner
-from dbsched_training.twin.core.statements import charge_slow, statement_cpu_s
+from dbsched_training.twin.core.statements import charge_slow
 from dbsched_training.twin.core.tasks import clear_counters, set_state
 from dbsched_training.twin.core.world import (
     ABSENT,
@@ -24,8 +24,8 @@ from dbsched_training.twin.core.world import (
 
 # The rows of the two arrays of task columns, and the columns of the array of pod figures.
 TID, CONTAINER, PARENT, RANK, DEMOTION_LIMIT, ACTIVITY, LEADER = range(7)
-USAGE, WAIT, WAKEUPS, MEMORY, IO, STATEMENT, SLOW_CPU, EXPECTED = range(8)
-OWN_USAGE, OWN_WAIT, WORKER_USAGE = range(8, 11)
+USAGE, WAIT, WAKEUPS, MEMORY, IO, STATEMENT = range(6)
+OWN_USAGE, OWN_WAIT, WORKER_USAGE = range(6, 9)
 POD_USAGE, POD_THROTTLED, POD_BRIEF = range(3)
 
 _IO_BYTES_PER_S = 200e6
@@ -82,7 +82,7 @@ def read_engines(world: World, ints: Any, floats: Any, blocks: Any) -> int:
             continue
         ints[RANK, row], ints[DEMOTION_LIMIT, row] = pod.rank, DemotionLimit.FIXED.value
         ints[ACTIVITY, row], ints[LEADER, row] = Activity.UNKNOWN.value, NONE
-        floats[STATEMENT, row] = floats[SLOW_CPU, row] = math.nan
+        floats[STATEMENT, row] = math.nan
         if pod.sight == Visibility.BLIND.value or task.is_main or _row(world, index) == NONE:
             continue
         session = index if task.leader == NONE else task.leader
@@ -90,9 +90,6 @@ def read_engines(world: World, ints: Any, floats: Any, blocks: Any) -> int:
             seen_rank(world, session),
             demotion_limit(world, session),
         )
-        if task.slow:
-            floats[SLOW_CPU, row] = statement_cpu_s(world, index)
-            floats[EXPECTED, row] = world.shapes[task.shape].expected_s
         if task.leader != NONE:
             ints[LEADER, row] = _row(world, task.leader)
         if pod.sight == Visibility.LOCKS.value:

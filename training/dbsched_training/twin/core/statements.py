@@ -41,7 +41,8 @@ def begin_statement(world: World, index: int) -> None:
 @inner
 def turn_slow(world: World, index: int) -> None:
     task = world.tasks[index]
-    task.slow, task.slow_at_s = 1, math.inf
+    task.listed, task.slow_at_s = 1, math.inf
+    task.slow = world.shapes[task.shape].slow_after_s < math.inf
     _emit(world, index, TURNED)
 
 
@@ -60,10 +61,11 @@ def end_statement(world: World, index: int) -> None:
     else:
         sample_latency(world, task.pod * RANKS + rank, now_s - task.begun_s)
     pod.brief += not was_slow and rank < _LATENCY_BOUND_RANKS
+    was_listed, task.listed = task.listed, 0
     task.operation, task.slow, task.slow_at_s = NONE, 0, math.inf
-    if was_slow:
+    if was_listed:
         _emit(world, index, ENDED)
-    elif now_s >= pod.sample_at_s and shape.slow_after_s < math.inf:
+    elif now_s >= pod.sample_at_s and shape.slow_at_s < math.inf:
         pod.sample_at_s = now_s + SAMPLE_EVERY_S
         _emit(world, index, SAMPLED)
 
@@ -111,6 +113,7 @@ def _emit(world: World, index: int, kind: int) -> None:
         event.kind, event.pod, event.tid = kind, task.pod, index * TID_STRIDE + task.generation
         event.rank, event.demotion_limit = seen_rank(world, index), demotion_limit(world, index)
         event.shape, event.cpu_s = task.shape, statement_cpu_s(world, index)
+        event.begun_s = task.begun_s
         event.workers = world.streams[task.stream].workers if kind == TURNED else 0
         node.queued_events += 1
     if 2 * node.queued_events >= len(world.queue):

@@ -30,7 +30,7 @@ NORMAL_WEIGHT = 1024.0
 ANY_CPU = -1
 # How the agent tells a workload's class.
 BY_IDENTITY, BY_RUNNING_TIME, BY_NOTHING = range(3)
-# What the statement sensor reports: a statement has turned slow, a slow one has ended, or another.
+# What the statement sensor reports: a statement is listed, a listed one has ended, or another has.
 TURNED, ENDED, SAMPLED = range(3)
 # Why the event loop has stopped, if it has.
 RUNNING, AT_END, ON_WAITS, ON_STATEMENTS = range(4)
@@ -70,8 +70,9 @@ TASK = _record(
     # `link` is its place in whichever list it is on. `container` and `row` are a snapshot's.
     "pod container is_main stream leader generation state link cpu bound_for urgent policy affinity"
     " operation step bursting locks_held awaited workers_left served turns row row_generation"
-    " short_slice shape slow",
-    # Its statement turns slow at `slow_at_s` of CPU. The rest, from `ran_s`, begin anew each tick.
+    " short_slice shape listed slow",
+    # At `slow_at_s` of CPU its statement is `listed`, and if it was latency-bound it is `slow` too.
+    # The rest, from `ran_s`, begin anew each tick.
     "weight left_s since_s placed_s sent_s begun_s statement_ran_s slow_at_s was_slow_s"
     " ran_s runnable_s io_s ran_before_s runnable_before_s slow_ran_s slow_runnable_s"
     " workers_ran_s",
@@ -89,9 +90,9 @@ POOL = _record(
 SHAPE = _record(
     # A run is slow with more CPU than `slow_after_s`, and the next will turn slow at `slow_at_s`.
     "was_fast",
-    "slow_after_s slow_at_s expected_s",
+    "slow_after_s slow_at_s",
 )
-EVENT = _record("kind pod tid rank demotion_limit shape workers", "cpu_s")
+EVENT = _record("kind pod tid rank demotion_limit shape workers", "cpu_s begun_s")
 POD = _record(
     # Its tasks run from `first` to before `end`. `latch` is a task, and `latched` heads a list.
     # `waits` is a digest of those that the agent last saw. `brief` counts a tick's fast operations.

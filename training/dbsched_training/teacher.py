@@ -1,0 +1,113 @@
+"""The best size-aware heuristic that we could write: what a model first imitates, and a baseline.
+
+It answers as a model does, from the same features, so a model can learn all that it knows.
+`bench/twin/tune_teacher.py` searched its constants.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dbsched_api.classes import CLASSES
+from dbsched_control.model.answer import (
+    CAP,
+    GROUP_ACTIONS,
+    LIFT,
+    MOVES,
+    SHARE,
+    SHARE_RANGE,
+    WEIGHTS,
+    Answer,
+)
+from dbsched_control.model.observation import GROUP_FEATURES, Observation
+from dbsched_control.ordering import STATEMENT_FEATURES
+from dbsched_control.snapshot import Floats
+
+
+class Constants(NamedTuple):
+    # The logarithm of a group's claim on the CPU, over its entitlement.
+    oltp: float = 2.0
+    vector: float = 1.5
+    background: float = -1.3
+    urgent_load: float = 0.2
+    urgent_slo_ratio: float = 0.3
+    urgent_queue: float = -0.5
+    slow_load: float = 0.3
+    slow_slo_ratio: float = 0.3
+    no_slo: float = -0.3
+    shares_weight: float = 0.0
+    # How tightly a rival is capped.
+    cap: float = -1.0
+    squeeze: float = 2.0
+    # How far the first statements are lifted, and threads with no known statement.
+    lift: float = 0.7
+    lift_alone: float = 0.2
+    lift_urgent_slo_ratio: float = -0.2
+    lift_over_others: float = 0.1
+    thread_lift: float = 0.2
+    thread_lift_slo_ratio: float = 0.1
+    thread_lift_background: float = -0.3
+    # The weights of `STATEMENT_FEATURES`.
+    size: float = -0.6
+    need: float = 0.1
+    age: float = 0.35
+    urgency: float = 0.25
+    risk: float = -0.85
+    late: float = -0.75
+    cpu: float = 0.2
+    new: float = 0.0
+    waiters: float = 0.3
+
+
+class Teacher:
+    def __init__(self, constants: Constants | None = None) -> None:
+        self._constants = constants = constants or Constants()
+        self._weights = [getattr(constants, name) for name in STATEMENT_FEATURES]
+
+    def act(self, observation: Observation) -> Answer:
+        k, rank = self._constants, observation.group_rank
+        seen = dict(zip(GROUP_FEATURES, observation.groups.T, strict=True))
+        claims = self._log_claims(observation)
+        gains = self.log_gains(observation)
+        actions = np.empty((len(rank), len(GROUP_ACTIONS)), np.float32)
+        actions[:, SHARE] = (claims - gains[rank]) / np.log(SHARE_RANGE)
+        actions[:, CAP] = k.cap + k.squeeze * seen["squeeze"]
+        room = (
+            k.lift_urgent_slo_ratio * seen["urgent_slo_ratio"]
+            + k.lift_over_others * seen["less_urgent_usage"]
+        )
+        actions[:, LIFT] = k.lift + k.lift_alone * (1 - seen["shares_weight"]) + room
+        actions[:, WEIGHTS:] = self._weights
+        lifts = k.thread_lift + room + k.thread_lift_slo_ratio * np.minimum(seen["slo_ratio"], 1)
+        lifts += k.thread_lift_background * (rank == len(CLASSES) - 1)
+        misses = move_misses(observation, gains)
+        priority = lifts[observation.node_group].clip(-1, 1).astype(np.float32)
+        return Answer(int(misses.argmin()), actions.clip(-1, 1), priority)
+
+    def log_gains(self, observation: Observation) -> Floats:
+        """By class: the logarithm of its groups' claims over their entitlements."""
+        entitled = observation.groups[:, GROUP_FEATURES.index("entitlement")] + 1e-9
+        claimed, total = (
+            np.bincount(observation.group_rank, each, len(CLASSES)) + 1e-12
+            for each in (entitled * np.exp(self._log_claims(observation)), entitled)
+        )
+        return np.log(claimed / total).astype(np.float32)
+
+    def _log_claims(self, observation: Observation) -> Floats:
+        k, rank = self._constants, observation.group_rank
+        seen = dict(zip(GROUP_FEATURES, observation.groups.T, strict=True))
+        load, slo_ratio = 2 * seen["log_load"], 3 * np.minimum(seen["slo_ratio"], 1)
+        queue = 3 * np.maximum(seen["wait"] - 0.6, 0)
+        urgent = k.urgent_load * load + k.urgent_slo_ratio * slo_ratio + k.urgent_queue * queue
+        slow = k.slow_load * load + k.slow_slo_ratio * slo_ratio + k.no_slo * (1 - seen["has_slo"])
+        by_class = np.array([k.oltp, k.vector, 0.0, k.background])[rank]
+        claims: Floats = by_class + np.where(rank < 2, urgent, slow)
+        return claims + k.shares_weight * seen["shares_weight"]
+
+
+def move_misses(observation: Observation, log_gains: Floats) -> Floats:
+    """How far each move is from these gains, among the classes that are present."""
+    present = np.unique(observation.group_rank)
+    errors = np.log(MOVES[:, present]) - log_gains[present]
+    misses: Floats = np.where(observation.move_mask, errors.var(axis=1), np.inf)
+    return misses
