@@ -1,102 +1,49 @@
-"""Searches the constants of `rules` with Optuna, on the training and validation families.
+"""Searches the constants of `rules`, from those that it has.
 
 The yardstick for a model is the best `rules` that we can make. The ranges hold only what is safe on
 a real node: the classes stay in order, and protection rises within seconds and fades over many.
 """
 
 import argparse
-import random
-from collections.abc import Sequence
-from dataclasses import replace
-from statistics import fmean
 
-import optuna
+import numpy as np
 
+from bench.intervals import Samples
+from bench.twin.evolution import evolve
+from dbsched_control.policies.guard import MOST_SAFE_LIFT
 from dbsched_control.tuning import Tuning
-from dbsched_training.twin.families import families
 from dbsched_training.twin.run import run
 from dbsched_training.twin.scenario import Scenario
 
+STEPS = (1.0, 30.0)
+"""Each class's priority over that of the next."""
 RANGES = {
-    # Each class's priority over that of the next.
-    "oltp_over_vector": (1.0, 8.0),
-    "vector_over_olap": (1.5, 30.0),
-    "olap_over_background": (1.0, 20.0),
     "protect_above": (0.15, 0.8),
-    "relax_over_protect": (0.2, 0.8),
+    "relax_below": (0.03, 0.15),
     "protect_per_s": (0.1, 1.0),
     "relax_per_s": (0.003, 0.05),
     "blind_wait_ratio": (0.2, 2.0),
     "sighted_wait_ratio": (0.5, 8.0),
-    "fairness": (0.1, 1.0),
-    "cap_above": (0.6, 2.0),
+    "fairness": (0.05, 1.0),
+    # The score would have caps later still, but a lasting breach must be answered.
+    "cap_above": (0.6, 1.5),
     "squeeze_per_s": (0.02, 0.5),
     "release_per_s": (0.01, 0.2),
+    "lift": (1, MOST_SAFE_LIFT),
 }
-FIRST_GUESS = dict(
-    zip(RANGES, (2, 7.5, 4, 0.5, 0.5, 0.5, 0.01, 0.5, 2, 0.5, 0.8, 0.25, 0.02), strict=True)
-)
-_SEARCH_SEEDS = range(1000, 1005)
-_FINAL_SEEDS = range(2000, 2008)
-_FINALISTS = 3
-_LATEST_CAP = 1.5
-"""The score would have caps later still, but a lasting breach must be answered."""
-_MOST_CORES = 8
-"""A larger node costs more to simulate, and counts no more."""
+PUSH = 0.5
+"""In the logarithm of each constant."""
 
 
-def tuning_of(values: dict[str, float]) -> Tuning:
-    rest = dict(values)
-    olap = rest.pop("olap_over_background")
-    vector = olap * rest.pop("vector_over_olap")
-    oltp = vector * rest.pop("oltp_over_vector")
-    rest["relax_below"] = rest["protect_above"] * rest.pop("relax_over_protect")
-    return Tuning(
-        (_rounded(oltp), _rounded(vector), _rounded(olap), 1.0),
-        **{name: _rounded(value) for name, value in rest.items()},
-    )
+def tuning_of(logs: Samples) -> Tuning:
+    values = np.exp(logs).clip(*np.transpose([STEPS] * 3 + list(RANGES.values())))
+    oltp, vector, olap = (_rounded(values[rank:3].prod()) for rank in range(3))
+    named = dict(zip(RANGES, map(_rounded, values[3:]), strict=True))
+    return Tuning((oltp, vector, olap, 1.0), lift=round(named.pop("lift")), **named)
 
 
-def search(scenarios: Sequence[Scenario], trials: int) -> list[Tuning]:
-    """The best few. A trial ends once it is losing to the best so far on the same scenarios."""
-
-    def objective(trial: optuna.Trial) -> float:
-        tuning = tuning_of(
-            {name: trial.suggest_float(name, *span, log=True) for name, span in RANGES.items()}
-        )
-        best = trial.study.best_trial.intermediate_values if trial.number else {}
-        order = random.Random(trial.number).sample(range(len(scenarios)), len(scenarios))
-        losses = []
-        for index in order:
-            rate = _violation_rate(scenarios[index], tuning)
-            trial.report(rate, index)
-            losses.append(rate - best.get(index, 0.0))
-            if best and len(losses) >= 20 and fmean(losses) > 0 and trial.should_prune():
-                break
-        # The sampler learns more from an estimate than from a pruned trial.
-        estimate = fmean(best.values() or [0.0]) + fmean(losses)
-        print(f"{trial.number:3} {estimate:.4f} on {len(losses):3} {tuning}", flush=True)
-        return estimate
-
-    study = optuna.create_study(
-        sampler=optuna.samplers.TPESampler(seed=0, multivariate=True),
-        pruner=optuna.pruners.WilcoxonPruner(p_threshold=0.3),
-    )
-    study.enqueue_trial(FIRST_GUESS)
-    study.optimize(objective, n_trials=trials)
-    ranked = sorted(study.trials, key=lambda trial: trial.values[0])
-    finalists = [tuning_of(trial.params) for trial in ranked[:_FINALISTS]]
-    return [replace(each, cap_above=min(each.cap_above, _LATEST_CAP)) for each in finalists]
-
-
-def _scenarios(seeds: range) -> list[Scenario]:
-    pool = (*families("training"), *families("validation"))
-    drawn = (family.draw(seed) for family in pool for seed in seeds)
-    return [scenario for scenario in drawn if scenario.cores <= _MOST_CORES]
-
-
-def _violation_rate(scenario: Scenario, tuning: Tuning) -> float:
-    return run(scenario, "rules", tuning).weighted_violation_rate
+def _play(logs: Samples, scenario: Scenario) -> float:
+    return run(scenario, "rules", tuning_of(logs)).weighted_violation_rate
 
 
 def _rounded(value: float) -> float:
@@ -105,15 +52,12 @@ def _rounded(value: float) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=50)
-    options = parser.parse_args()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    finalists = search(_scenarios(_SEARCH_SEEDS), options.trials)
-    fresh = _scenarios(_FINAL_SEEDS)
-    print(f"The first guess, then the finalists, on {len(fresh)} other scenarios:")
-    for tuning in (tuning_of(FIRST_GUESS), *finalists):
-        rate = fmean(_violation_rate(scenario, tuning) for scenario in fresh)
-        print(f"{rate:.4f} {tuning}", flush=True)
+    parser.add_argument("--generations", type=int, default=20)
+    generations, tuning = parser.parse_args().generations, Tuning()
+    steps = np.divide(tuning.priority[:-1], tuning.priority[1:])
+    start = np.log([*steps, *(getattr(tuning, name) for name in RANGES)])
+    for logs in evolve(_play, start, np.full(len(start), PUSH), generations):
+        print(tuning_of(logs), flush=True)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ model runs between ticks, and an event's cost is known.
 """
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from operator import mul
 from typing import NamedTuple
 
@@ -48,7 +48,7 @@ class Order(NamedTuple):
     """Where the others go. Under a CPU limit they would otherwise burn the quota on idle CPUs."""
     waiters: Mapping[int, int] = {}
     """By session: how many others wait for its locks."""
-    blocked: Collection[int] = ()
+    blocked: frozenset[int] = frozenset()
 
     def places(self, statements: Mapping[int, Statement]) -> dict[int, Place]:
         """By tid, for sessions and their workers.
@@ -59,7 +59,7 @@ class Order(NamedTuple):
         (weights, lift), room = self.ranking, len(self.cpus)
         threads = {tid: (tid, *each.workers) for tid, each in statements.items()}
         places = {each: Place(0, None) for tid in threads for each in threads[tid]}
-        running = [tid for tid in statements if tid not in self.blocked]
+        running = [tid for tid in statements if self.blocked.isdisjoint(threads[tid])]
         if sum(len(threads[tid]) for tid in running) <= room:
             return places | {each: Place(lift, None) for tid in running for each in threads[tid]}
         running.sort(key=lambda tid: -sum(map(mul, weights, self.features(tid, statements[tid]))))

@@ -122,7 +122,8 @@ class StandingOrder(NamedTuple):
     orders: Mapping[int, Order] = {}
     """By the rank of each class whose statements run in order. `settings` has the last place's."""
     unordered: Collection[int] = ()
-    """The threads that have inherited a priority, which their places must not undo."""
+    """The threads whose settings no place may undo: those that have inherited a priority, and
+    workers that may not be demoted as their leaders are."""
 
     def arrange(self, running: Mapping[int, Statement]) -> dict[int, ThreadSetting | None]:
         """By tid, for the sessions and workers of ordered statements. None is the baseline."""
@@ -133,7 +134,8 @@ class StandingOrder(NamedTuple):
             for session, statement in own.items():
                 last = self.settings.get(Work(rank, statement.demotion_limit, True))
                 if last and session not in self.inheriting and session not in self.unordered:
-                    for tid in (session, *statement.workers):
+                    threads = (session, *statement.workers)
+                    for tid in (each for each in threads if each not in self.unordered):
                         arranged[tid] = _in_place(last, places[tid])
         return arranged
 

@@ -30,4 +30,4 @@ class Tuning:
     squeeze_per_s: float = 0.027
     release_per_s: float = 0.066
     lift: int = 2
-    off: str = ""
+    """The priority levels between the oldest statements and the last."""

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from dbsched_api import bundle
 from dbsched_api.classes import CLASSES
-from dbsched_control.model.observation import MOVES
+from dbsched_control.model.answer import CAP, GROUP_ACTIONS, MOVES, SHARE
 from dbsched_control.model.onnx import FEATURES, INPUTS, OUTPUTS, blank_observation
 
 
@@ -25,8 +25,8 @@ def constant_bundle(
 
 
 def harmful_bundle():
-    """Takes as much budget from OLTP as the guard lets it, and lifts every demoted thread."""
-    return constant_bundle(move=-MOVES[:, 0] + 0.1 * MOVES[:, 2:].sum(1), cap=1.0, priority=1.0)
+    """Takes as much budget from OLTP as the guard lets it, and lifts every thread that it may."""
+    return constant_bundle(move=MOVES[:, -1] / MOVES[:, 0], cap=-1.0, priority=1.0)
 
 
 def constant_policy(scores, share=0.0, cap=0.0, priority=0.0, uncertainty=0.0):
@@ -38,8 +38,10 @@ def constant_policy(scores, share=0.0, cap=0.0, priority=0.0, uncertainty=0.0):
         kind = helper.np_dtype_to_tensor_dtype(array.dtype)
         return helper.make_tensor_value_info(name, kind, [None] * array.ndim)
 
-    by_class = {"share": share, "cap": cap, "priority": priority}
-    ranks = {"share": "group_rank", "cap": "group_rank", "priority": "node_rank"}
+    actions = np.zeros((len(CLASSES), len(GROUP_ACTIONS)))
+    actions[:, SHARE], actions[:, CAP] = share, cap
+    by_class = {"group_actions": actions, "priority": np.broadcast_to(priority, len(CLASSES))}
+    ranks = {"group_actions": "group_rank", "priority": "node_rank"}
     graph = helper.make_graph(
         [
             helper.make_node("Identity", ["scores"], ["move_scores"]),
@@ -52,7 +54,7 @@ def constant_policy(scores, share=0.0, cap=0.0, priority=0.0, uncertainty=0.0):
         [
             constant("scores", scores),
             constant("doubt", uncertainty),
-            *(constant(f"{n}_of", np.broadcast_to(v, len(CLASSES))) for n, v in by_class.items()),
+            *(constant(f"{name}_of", table) for name, table in by_class.items()),
         ],
     )
     opsets = [helper.make_opsetid("", 18)]

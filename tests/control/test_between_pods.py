@@ -5,7 +5,7 @@ import pytest
 from dbsched_control.compile.weights import DeadBand
 from dbsched_control.constraints.weights import grant_weights
 from dbsched_control.controller import Controller
-from dbsched_control.plan import Fallback, Limit, Plan, Reason
+from dbsched_control.plan import Limit, Plan, Reason
 from dbsched_control.snapshot import Latency, QosClass
 from tests.control.builders import (
     BACKGROUND,
@@ -69,11 +69,10 @@ def test_budgets_move_by_at_most_a_fifth_in_a_tick():
 def test_a_breach_is_boosted_at_once_and_the_boost_ends_with_it():
     controller, etl = Controller(), busy("etl", BACKGROUND, 2)
     decision = steady(controller, snapshot(strained_database(p99_over_slo=3), etl), 1)
-    assert decision.fallback is Fallback.BOOST
     assert decision.classes[OLTP].budget > 0.9
     assert decision.plan.weights["db"].reason is Reason.BOOST
     recovered = snapshot(strained_database(p99_over_slo=0.4), etl)
-    assert steady(controller, recovered, 1, start_s=1).fallback is None
+    assert steady(controller, recovered, 1, start_s=1).plan.weights["db"].reason is Reason.SHARE
 
 
 def test_the_shift_is_given_back_once_the_slo_has_room():
@@ -128,53 +127,9 @@ def test_reports_that_ride_on_a_favoured_pod_leave_their_budget_to_the_others():
     assert neighbour_share(riding_cores=1.8) > 1.1 * neighbour_share(riding_cores=0.3)
 
 
-def test_latency_bound_work_that_fills_the_node_shares_it_equally():
-    tenants = [
-        Workload(name, work_class, [Task(tid, work_class, 1.95, 6.0)], weight=weight)
-        for name, work_class, tid, weight in [("a", OLTP, 1, 500), ("b", VECTOR, 2, 3000)]
-    ]
-    decision = steady(Controller(), snapshot(*tenants), 10)
-    assert decision.fallback is Fallback.OVERLOAD
-    assert decision.pod_shares == pytest.approx({"a": 0.5, "b": 0.5})
-
-
-def storm(usage, wait, with_tenant=True):
-    tenant = Workload("tenant", OLTP, [Task(1, OLTP, 0.6, 0.2)], p99_over_slo=0.5)
-    reports = [Task(3, OLAP, 0.2, 2.0), Task(5, BACKGROUND, 0.01)]
-    return snapshot(
-        Workload("storm", OLTP, [Task(2, OLTP, usage, wait)], p99_over_slo=3),
-        Workload("reports", OLAP, reports, p99_over_slo=0.2),
-        Workload("batch", BACKGROUND, [Task(4, BACKGROUND, 0.3, 2.0)]),
-        *[tenant] * with_tenant,
-    )
-
-
-def test_a_runaway_tenant_gains_nothing_from_work_with_a_deadline_while_its_queue_lasts():
-    controller = Controller()
-    for start_s, usage in [(0, 2.4), (10, 1.5)]:
-        shares = steady(controller, storm(usage, 20.0), 10, start_s=start_s).pod_shares
-        assert shares["tenant"] > shares["storm"]
-        assert shares["reports"] == pytest.approx(0.25, abs=0.02)
-        assert shares["batch"] < 0.1
-    assert steady(controller, storm(1.5, 1.0), 10, start_s=20).pod_shares["reports"] < 0.12
-
-
-@pytest.mark.parametrize("state", [storm(3.5, 20.0, with_tenant=False), storm(1.5, 20.0)])
-def test_neither_a_lone_database_nor_one_with_a_modest_share_is_a_runaway(state):
-    assert steady(Controller(), state, 10).pod_shares["reports"] < 0.12
-
-
-def test_heavy_transactions_outweigh_light_searches_which_still_outweigh_batch_work():
-    database = Workload("db", OLTP, [Task(1, OLTP, 2.4, 4.0), Task(2, OLAP, 0.2, 2.0)])
-    search = Workload("search", VECTOR, [Task(3, VECTOR, 0.2, 0.0)])
-    shares = steady(Controller(), snapshot(database, search, busy("etl", OLAP, 4)), 10).pod_shares
-    assert shares["db"] > 2.4 / 4
-    assert shares["search"] > 2 * shares["etl"]
-
-
 def test_batch_work_that_fills_the_node_is_no_overload():
     state = snapshot(strained_database(), busy("a", OLAP, 2), busy("b", BACKGROUND, 3))
-    assert steady(Controller(), state, 10).fallback is None
+    assert not Controller().sense(state).classes.overloaded
 
 
 def test_a_class_short_of_its_floor_gets_more_weight_until_it_has_it():

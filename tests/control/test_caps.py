@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from dbsched_control.controller import Controller
-from dbsched_control.plan import Fallback
 from dbsched_control.snapshot import QosClass
 from tests.control.builders import (
     BACKGROUND,
@@ -59,7 +58,7 @@ def test_idle_cpus_that_another_pod_has_to_itself_do_not_hide_an_overload():
     ]
     state = snapshot(*tenants, cores=8)
     state = replace(state, idle_by_cpu={0: 0.02, 1: 0.02} | dict.fromkeys(range(2, 8), 1.0))
-    assert steady(Controller(), state, 10).fallback is Fallback.OVERLOAD
+    assert Controller().sense(state).classes.overloaded
 
 
 def as_one_pod(*containers):

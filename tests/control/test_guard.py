@@ -8,10 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dbsched_api.classes import CLASSES
-from dbsched_control.allocation import Allocation, ByThread, CapRequest
+from dbsched_control.allocation import Allocation, ByThread
 from dbsched_control.controller import Controller
-from dbsched_control.model.observation import MOVES, Correction
+from dbsched_control.model.answer import GROUP_ACTIONS, MOVES, Answer
+from dbsched_control.ordering import STATEMENT_FEATURES, Ranking
 from dbsched_control.plan import Fallback, Override, Plan, PriorityLevel
+from dbsched_control.policies.guard import PATIENCE_S, SET_ASIDE_FOR_S
 from dbsched_control.policies.hdrl import Hdrl
 from dbsched_control.policies.rules import Rules
 from dbsched_control.signals.floors import MAX_FLOORS
@@ -32,6 +34,10 @@ from tests.control.builders import (
 seeds = st.integers(0, 2**32 - 1)
 
 
+def shapes(observation):
+    return (len(observation.groups), len(GROUP_ACTIONS)), len(observation.nodes)
+
+
 class Wild:
     """A model that answers anything at all."""
 
@@ -42,13 +48,12 @@ class Wild:
         rng = self.rng
         for features in (observation.state, observation.groups, observation.nodes):
             assert (np.abs(features) <= 4).all()
-        sizes = [len(observation.groups)] * 2 + [len(observation.nodes)]
-        arrays = [rng.normal(0, rng.choice([0.5, 1e9]), n).astype(np.float32) for n in sizes]
+        arrays = [rng.normal(0, rng.choice([0.5, 1e9]), n).astype("f") for n in shapes(observation)]
         if rng.random() < 0.1:
-            arrays[rng.integers(3)][:1] = rng.choice([np.nan, np.inf, -np.inf])
+            arrays[rng.integers(2)][:1] = rng.choice([np.nan, np.inf, -np.inf])
         if rng.random() < 0.05:
-            arrays[rng.integers(3)] = np.zeros(99, np.float32)
-        return Correction(int(rng.integers(-1, len(MOVES) + 1)), *arrays, rng.random() < 0.05)
+            arrays[rng.integers(2)] = np.zeros(99, np.float32)
+        return Answer(int(rng.integers(-1, len(MOVES) + 1)), *arrays, rng.random() < 0.05)
 
 
 class Reckless:
@@ -62,9 +67,12 @@ class Reckless:
         return Allocation(
             budgets=(rng.exponential(size=4) ** 6 * np.sign(signals.stats.entitlements)).tolist(),
             shares=(rng.exponential(size=len(signals.stats.groups)) ** 6).tolist(),
-            caps={pod.uid: CapRequest(1.0, 1e-3) for pod in state.pods},
-            demote_below={container.id: -1 for container in state.containers},
-            priority_offsets=ByThread(state.tasks.tid, rng.integers(-20, 20, len(state.tasks))),
+            caps={pod.uid: 1e3 for pod in state.pods},
+            rankings={
+                row: Ranking(rng.normal(size=len(STATEMENT_FEATURES)), int(rng.integers(-20, 20)))
+                for row in range(len(signals.stats.groups))
+            },
+            lifts=ByThread(state.tasks.tid, rng.integers(-20, 20, len(state.tasks))),
         )
 
 
@@ -75,9 +83,8 @@ class Constant:
 
     def act(self, observation):
         self.due.append(observation.meta_due)
-        sizes = [len(observation.groups)] * 2 + [len(observation.nodes)]
-        arrays = [np.full(size, self.value, np.float32) for size in sizes]
-        return Correction(self.move, *arrays, self.uncertain)
+        arrays = [np.full(shape, self.value, np.float32) for shape in shapes(observation)]
+        return Answer(self.move, *arrays, self.uncertain)
 
 
 def pick(rng, options):
@@ -87,7 +94,7 @@ def pick(rng, options):
 
 def random_node(rng):
     """Yields the snapshots of one node, whose load, locks and pods all keep changing."""
-    shapes = [
+    pods = [
         Workload(
             f"pod{index}",
             pick(rng, CLASSES),
@@ -103,7 +110,7 @@ def random_node(rng):
     ]
     for second in range(8):
         workloads = []
-        for index, shape in enumerate(shapes):
+        for index, shape in enumerate(pods):
             tids = [100 * index + offset for offset in range(1, rng.integers(1, 7))]
             tasks = [
                 Task(
@@ -122,6 +129,7 @@ def random_node(rng):
             flags = ("synchronous_replica", "terminating", "hands_off", "weight_is_request")
             pod = {flag: rng.random() < 0.1 for flag in flags}
             pod |= {
+                "slo_s": dict.fromkeys(CLASSES, 0.05) if rng.random() < 0.7 else {},
                 "visibility": pick(rng, [*Visibility, Visibility.LOCKS]),
                 "floor": pick(rng, [0, 0.05, 0.4]),
             }
@@ -209,27 +217,19 @@ def test_no_model_and_no_policy_breaks_a_promise(new_policy, seed):
         check_budgets(state, decision)
 
 
-@settings(max_examples=20)
-@given(seeds)
-def test_a_model_that_corrects_nothing_is_rules(seed):
-    with_model, alone, policy = Controller(), Controller(), Hdrl(Constant())
-    for state in random_node(np.random.default_rng(seed)):
-        assert with_model.tick(state, policy) == alone.tick(state)
-
-
 CONTENDED = snapshot(strained_database(), busy("reports", OLAP, 2), busy("etl", BACKGROUND, 3))
 
 
-def move(giver, taker, size=0.2):
-    shift = size * (np.eye(4)[taker.rank] - np.eye(4)[giver.rank])
-    return int(np.abs(MOVES - shift).sum(axis=1).argmin())
+def move(**gains):
+    wanted = [gains.get(work_class, 1) for work_class in CLASSES]
+    return int(np.abs(MOVES - wanted).sum(axis=1).argmin())
 
 
 @pytest.mark.parametrize(
     ("model", "fallback"),
     [
-        (Constant(move(OLTP, OLAP), np.nan), Fallback.INVALID),
-        (Constant(move(OLTP, OLAP), uncertain=True), Fallback.UNCERTAIN),
+        (Constant(move(oltp=0.4), np.nan), Fallback.INVALID),
+        (Constant(move(oltp=0.4), uncertain=True), Fallback.UNCERTAIN),
     ],
 )
 def test_a_fallback_decides_by_rules_and_ends_by_itself(model, fallback):
@@ -249,14 +249,51 @@ def test_a_late_model_is_reported_and_rules_decide():
     assert decision == replace(Controller().tick(CONTENDED), fallback=Fallback.LATE)
 
 
-def test_a_move_shifts_budget_unless_it_takes_from_a_class_in_breach():
-    def budget(state, model):
-        return steady(Controller(), state, 10, Hdrl(model)).classes[OLTP].budget
+def test_the_model_gives_the_budgets_whatever_rules_would():
+    classes = steady(Controller(), CONTENDED, 10, Hdrl(Constant(move(oltp=0.4)))).classes
+    assert classes[OLTP].budget == pytest.approx(0.4 / 2.4)
 
-    harmful = Constant(move(OLTP, OLAP))
-    assert budget(CONTENDED, harmful) == pytest.approx(budget(CONTENDED, None) - 0.2)
-    breached = snapshot(strained_database(p99_over_slo=2), busy("reports", OLAP, 2))
-    assert budget(breached, harmful) == budget(breached, None)
+
+BREACHED = snapshot(strained_database(p99_over_slo=2), busy("reports", OLAP, 2))
+OVERLOADED = snapshot(
+    *(Workload(str(each), each, [Task(each.rank, each, 1.95, 6.0)]) for each in (OLTP, VECTOR))
+)
+
+
+def fallbacks(state, model, seconds=40):
+    controller, policy = Controller(), Hdrl(model)
+    return [steady(controller, state, 1, policy, start_s=at).fallback for at in range(seconds)]
+
+
+@pytest.mark.parametrize(
+    ("state", "gains", "fallback"),
+    [(BREACHED, {"oltp": 0.4}, Fallback.BOOST), (OVERLOADED, {"oltp": 15}, Fallback.OVERLOAD)],
+)
+def test_a_model_that_withholds_cpu_from_work_in_trouble_is_set_aside_for_a_while(
+    state, gains, fallback
+):
+    patience, aside = round(PATIENCE_S), round(SET_ASIDE_FOR_S)
+    expected = [None] * patience + [fallback] * aside + [None] * patience
+    assert fallbacks(state, Constant(move(**gains))) == expected
+
+
+def test_the_fallback_for_overload_shares_the_node_equally():
+    decision = steady(Controller(), OVERLOADED, 15, Hdrl(Constant(move(oltp=15))))
+    assert decision.pod_shares == pytest.approx({"oltp": 0.5, "vector": 0.5})
+
+
+@pytest.mark.parametrize(("state", "gains"), [(BREACHED, {"oltp": 6}), (OVERLOADED, {})])
+def test_trouble_alone_does_not_set_a_model_aside(state, gains):
+    assert not any(fallbacks(state, Constant(move(**gains))))
+
+
+@pytest.mark.parametrize(("lift", "set_aside"), [(0.4, False), (1.0, True)])
+def test_a_model_that_lifts_reports_far_beside_a_breach_is_set_aside(lift, set_aside):
+    tasks = [Task(1, OLTP, 0.5, 1.0), Task(2, OLAP, 1.0, 1.0, DemotionLimit.READER)]
+    latency = dict.fromkeys((OLTP, OLAP), Latency(2.0, 0.1, 5.0, 0.1, "test", 0.0))
+    pod = {"slo_s": {OLTP: 1.0, OLAP: 1.0}, "latency": latency}
+    state = snapshot(Workload("db", OLTP, tasks, pod=pod))
+    assert (Fallback.BOOST in fallbacks(state, Constant(value=lift))) is set_aside
 
 
 @pytest.mark.parametrize(("p99_over_slo", "lifted"), [(0.05, False), (0.9, True)])
@@ -265,7 +302,7 @@ def test_a_model_lifts_reports_only_when_they_near_their_own_slo(p99_over_slo, l
     latency = Latency(10 * p99_over_slo, 0.1, 5.0, 0.0, "test", 0.0)
     pod = {"slo_s": {OLAP: 10.0}, "latency": {OLAP: latency}}
     state = snapshot(Workload("db", OLTP, tasks, pod=pod))
-    level = steady(Controller(), state, 5, Hdrl(Constant(value=0.7))).plan.threads[2].level
+    level = steady(Controller(), state, 5, Hdrl(Constant(value=0.5))).plan.threads[2].level
     assert (level > PriorityLevel.IDLE) is lifted
 
 
@@ -278,8 +315,15 @@ def test_a_model_cannot_demote_a_class_in_breach():
 
 def test_the_guard_says_when_it_changed_an_answer():
     assert not steady(Controller(), CONTENDED, 10, Hdrl(Constant())).overrides
-    decision = steady(Controller(), CONTENDED, 10, Hdrl(Constant(move(BACKGROUND, OLTP), value=7)))
-    assert decision.overrides == {Override.BOUNDS, Override.FLOOR}
+    decision = steady(Controller(), CONTENDED, 10, Hdrl(Constant(move(oltp=40), value=7)))
+    assert decision.overrides == {Override.BOUNDS}
+
+    class Greedy:
+        def allocate(self, signals):
+            return replace(Rules().allocate(signals), budgets=[1.0, 0.0, 1e-6, 1e-6])
+
+    decision = steady(Controller(), CONTENDED, 10, Greedy())
+    assert decision.overrides == {Override.FLOOR}
     assert decision.classes[BACKGROUND].budget == pytest.approx(0.05)
 
 
@@ -295,7 +339,7 @@ def test_a_model_changes_nothing_on_a_node_where_nothing_has_waited_for_a_minute
     calm = snapshot(
         Workload("db", OLTP, [Task(1, OLTP, 0.5)]), Workload("reports", OLAP, [Task(2, OLAP, 1.0)])
     )
-    controller, eager = Controller(), Hdrl(Constant(move(OLAP, OLTP)))
+    controller, eager = Controller(), Hdrl(Constant(move(oltp=6)))
     assert steady(controller, calm, 5, eager).plan == Plan()
     assert steady(controller, CONTENDED, 1, eager, start_s=5).plan != Plan()
     assert steady(controller, calm, 150, eager, start_s=6).plan == Plan()

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from dbsched_api import bundle
-from dbsched_control.model.observation import MOVES
+from dbsched_control.model.answer import MOVES
 from dbsched_control.model.onnx import OnnxModel, blank_observation, load, read
 from tests.control.bundles import allocating_bundle, constant_bundle, looping_bundle
 

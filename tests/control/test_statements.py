@@ -37,7 +37,7 @@ from tests.control.test_guard import (
 
 FIXED, WRITER, READER = DemotionLimit
 SLO_S = 0.02
-RUNNING = Statement(0.1, math.nan)
+RUNNING = Statement(OLAP.rank, READER, 0.1, 0.2, math.nan, 1.0)
 CALM, WAITING = Task(1, OLTP, 0.4, 0.0), Task(1, OLTP, 0.4, 1.0)
 SLOW = 10
 SLOW_READER, SLOW_WRITER = Work(OLAP.rank, READER, True), Work(OLAP.rank, WRITER, True)
@@ -140,9 +140,10 @@ def test_parallel_workers_yield_with_their_leader():
 
 def test_a_statement_has_its_orders_level_whatever_a_model_gives_its_thread():
     controller = Controller()
-    signals = controller.sense(snapshot(pool(CALM, slow(), brief_per_s=0)))
-    offsets = ByThread(np.array([SLOW]), np.array([-3]))
-    allocation = replace(Rules().allocate(signals), priority_offsets=offsets)
+    state = snapshot(pool(CALM, slow(), pod={"slo_s": {OLAP: 1.0}}))
+    signals = controller.sense(state)
+    lifts = ByThread(np.array([SLOW]), np.array([3]))
+    allocation = replace(Rules().allocate(signals), rankings={}, lifts=lifts)
     plan = controller.decide(signals, allocation).plan
     assert plan.threads.get(SLOW) == plan.standing["db"].settings.get(SLOW_READER)
     assert plan.standing["db"].settings.get(OWN) is None
@@ -261,7 +262,15 @@ def sensed_node(rng):
         for index, pod in enumerate(state.pods):
             own = tasks.container == index
             tids = tasks.tid[own & (tasks.rank == OLAP.rank) & (tasks.leader < 0)].tolist()
-            running = {tid: RUNNING for tid in tids if rng.random() < 0.7}
+            running = {
+                tid: RUNNING._replace(
+                    demotion_limit=tasks.demotion_limit[row],
+                    cpu_s=rng.random(),
+                    workers=tuple(tasks.tid[tasks.leader == row].tolist()),
+                )
+                for tid, row in zip(tids, tasks.rows(tids), strict=True)
+                if rng.random() < 0.7
+            }
             splits = {
                 tid: Split(pod.work_class.rank, *rng.random(2), OLAP.rank, rng.random())
                 for tid in tasks.tid[own].tolist()
@@ -289,16 +298,9 @@ def test_an_order_gives_what_a_tick_gives_the_same_work(seed):
             order, given_now = plan.standing.get(state.containers[index].id), plan.threads.get(tid)
             lifted = given_now and given_now.reason is Reason.INHERITANCE
             if order and tid not in order.inheriting and not lifted:
-                running = tid in state.pods[index].statements.running
-                work = Work(tasks.rank[row], tasks.demotion_limit[row], running)
-                assert order.settings.get(work) == given_now
-
-
-class RecklessWithStatements(Reckless):
-    def allocate(self, signals):
-        everywhere = dict.fromkeys((each.id for each in signals.snapshot.containers), -1)
-        allocation = super().allocate(signals)
-        return replace(allocation, statements_below=everywhere, short_slices=everywhere)
+                running = state.pods[index].statements.running
+                work = Work(tasks.rank[row], tasks.demotion_limit[row], tid in running)
+                assert order.arrange(running).get(tid, order.settings.get(work)) == given_now
 
 
 def check_orders(state, plan):
@@ -317,7 +319,7 @@ def check_orders(state, plan):
                 assert not setting.short_slice
 
 
-@pytest.mark.parametrize("new_policy", [lambda rng: Hdrl(Wild(rng)), RecklessWithStatements])
+@pytest.mark.parametrize("new_policy", [lambda rng: Hdrl(Wild(rng)), Reckless])
 @settings(max_examples=60)
 @given(seeds)
 def test_no_policy_breaks_a_promise_through_an_order_or_a_slice(new_policy, seed):

@@ -28,13 +28,20 @@ def standing_orders(
     by_row = settings_by_row(snapshot, kinds, confined_to, sliced, priorities.long_slices)
     for row, setting in by_row.items():
         by_container[int(kinds.container[row])][KINDS[row % len(KINDS)]] = setting
-    lifted = frozenset(priorities.tids[priorities.tasks.inherited].tolist() if orders else ())
+    unordered = _unordered(snapshot, priorities) if orders else frozenset()
     return {
         snapshot.containers[index].id: StandingOrder(
-            settings, priorities.inheriting, orders.get(index, {}), lifted
+            settings, priorities.inheriting, orders.get(index, {}), unordered
         )
         for index, settings in by_container.items()
     }
+
+
+def _unordered(snapshot: Snapshot, priorities: Priorities) -> frozenset[int]:
+    tasks = snapshot.tasks
+    rank, limit, leader = tasks.rank, tasks.demotion_limit, tasks.leader
+    apart = (leader >= 0) & ((rank != rank[leader]) | (limit != limit[leader]))
+    return frozenset(tasks.tid[priorities.tasks.inherited | apart].tolist())
 
 
 def statement_orders(

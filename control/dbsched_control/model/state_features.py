@@ -71,7 +71,7 @@ class StateFeatures:
                 signals.classes.protection[rank],
                 max(map(signals.floors.boost_of, groups), default=0.0) / MAX_BOOST,
                 stats.entitlements[rank],
-                log_load(sum(g.smooth_cores for g in groups), stats.entitlements[rank], cores),
+                log_load(stats.smooth_cores[rank], stats.entitlements[rank], cores),
                 signals.last.budgets[rank],
             ]
         state += [

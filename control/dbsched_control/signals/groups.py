@@ -111,7 +111,8 @@ class GroupStats:
     task_group: Ints
     """For each task, an index into `groups`."""
     usage_cores: list[float]
-    """By class, like the next two."""
+    """By class, like the next three."""
+    smooth_cores: list[float]
     wait_cores: list[float]
     entitlements: list[float]
     capacity_cores: float
@@ -127,15 +128,17 @@ def group_stats(snapshot: Snapshot, last: GroupStats | None, tuning: Tuning) -> 
     elapsed_s = min(max(snapshot.time_s - last.snapshot.time_s, 1e-3), 5.0) if last else 1.0
     groups, task_group = _split(snapshot, last.groups if last else [], elapsed_s)
     _entitle(groups)
-    usage, wait, entitlements = ([0.0] * len(RANKS) for _ in range(3))
+    usage, smooth, wait, entitlements = ([0.0] * len(RANKS) for _ in range(4))
     for group in groups:
         group.slo_ratio = _slo_ratio(group, tuning)
         usage[group.rank] += group.usage_cores
+        smooth[group.rank] += group.smooth_cores
         wait[group.rank] += group.wait_cores
         entitlements[group.rank] += group.entitlement
     cpus = set[int]().union(*{container.cpus for container in snapshot.containers})
     capacity = sum(usage) + snapshot.idle_cores(cpus)
-    return GroupStats(snapshot, elapsed_s, groups, task_group, usage, wait, entitlements, capacity)
+    by_class = usage, smooth, wait, entitlements
+    return GroupStats(snapshot, elapsed_s, groups, task_group, *by_class, capacity)
 
 
 def _split(snapshot: Snapshot, old: list[Group], elapsed_s: float) -> tuple[list[Group], Ints]:
