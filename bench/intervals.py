@@ -20,3 +20,13 @@ def change(ours: Samples, theirs: Samples) -> tuple[float, float]:
         return (np.inf if ours.any() else 0.0), 0.0
     ratio = ours.mean() / theirs.mean()
     return ratio - 1, interval(ours - ratio * theirs) / theirs.mean()
+
+
+def geometric_change(ours: Samples, theirs: Samples) -> tuple[float, float, float]:
+    """For [families, seeds]: the geometric mean of the ratios of the families' means, less 1, and
+    the ends of its interval by the delta method."""
+    our_means, their_means = ours.mean(axis=1, keepdims=True), theirs.mean(axis=1, keepdims=True)
+    middle = np.log(our_means / their_means).mean()
+    reach = interval((ours / our_means - theirs / their_means).mean(axis=0))
+    mean, low, high = np.expm1([middle, middle - reach, middle + reach]).tolist()
+    return mean, low, high

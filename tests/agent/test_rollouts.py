@@ -14,7 +14,7 @@ from dbsched_api.classes import WorkClass
 from dbsched_api.revision import Revision
 from dbsched_api.schedule import Switchback
 from dbsched_api.schedule_status import ESTIMATE, MAX_WINDOWS
-from dbsched_control.model.observation import MOVES
+from dbsched_control.model.answer import MOVES
 from dbsched_control.plan import Plan
 from tests.agent.harness import EPOCH_S, kernel, policy, revision
 from tests.control.bundles import allocating_bundle, constant_bundle, looping_bundle, raising_bundle
@@ -321,7 +321,7 @@ async def test_a_refused_bundle_leaves_the_last_good_model_running(harness, faul
 
 
 FAILING = {
-    "NaN or infinity for share": constant_bundle(share=float("nan")),
+    "NaN or infinity for group_actions": constant_bundle(share=float("nan")),
     "NaN or infinity for move_scores": constant_bundle(move=[float("nan")] * len(MOVES)),
     "out of data bounds": raising_bundle(),
     "needs over 96 MiB": allocating_bundle(250e6, by="load"),

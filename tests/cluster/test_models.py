@@ -3,7 +3,7 @@
 import pytest
 
 from dbsched_api import bundle
-from dbsched_control.model.observation import MOVES
+from dbsched_control.model.answer import MOVES
 from testbed.cluster import images
 from testbed.cluster.release import NAMESPACE
 from tests.cluster.shop import PATIENCE_S, until
@@ -37,7 +37,7 @@ def entry(name):
 
 
 def test_it_is_the_models_answer_that_moves_the_weights(enforcing, pair, tmp_path):
-    shop, generous = enforcing, constant_bundle(move=MOVES[:, 0] - MOVES[:, -1])
+    shop, generous = enforcing, constant_bundle(move=MOVES[:, 0] / MOVES[:, -1])
     (tmp_path / "bundle").write_bytes(generous)
     shop.kube.kubectl("create", "cm", "generous", "-n", NAMESPACE, f"--from-file={tmp_path}")
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from dbsched_api import bundle
 from dbsched_api.bundle import BundleError
-from dbsched_control.model.observation import MOVES
+from dbsched_control.model.answer import MOVES
 from dbsched_control.model.onnx import FEATURES, blank_observation, load
 from tests.control.bundles import constant_bundle, constant_policy
 

@@ -8,17 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dbsched_control.model.observation import GROUP_FEATURES, MOVES, Correction, Observation
+from dbsched_control.model.answer import GROUP_ACTIONS, MOVES, Answer
+from dbsched_control.model.observation import GROUP_FEATURES, Observation
 from dbsched_training.batch import Actions, Batch
 from dbsched_training.networks.encoder import RANKS
 from dbsched_training.networks.hdrl import Hdrl
 
 _PEERS = 32
 """Groups of one class beyond this many share their noise."""
+_PUSH = 0.35
+"""Wider than the policy's own draws: a small push is lost in the noise of the load."""
 
 
 class Choice(NamedTuple):
-    correction: Correction
+    answer: Answer
     log_probability: float
     """Of its move."""
     value: float
@@ -29,17 +32,26 @@ class Lever(IntEnum):
     """A kind of action. An episode explores only one, or a strong one would drown the others."""
 
     MOVE = 0
-    GROUPS = 1
-    NODES = 2
+    SHARES = 1
+    LIFTS = 2
+    ORDER = 3
+
+
+_LEVERS = [Lever.SHARES, Lever.SHARES, Lever.LIFTS]
+_LEVERS += [Lever.ORDER] * (len(GROUP_ACTIONS) - len(_LEVERS)) + [Lever.LIFTS]
+"""Of each of `GROUP_ACTIONS`, and then of the priorities of the group's nodes."""
 
 
 def levers(observation: Observation) -> list[Lever]:
     """Those that could change a setting just now. Where none could, moves are tried."""
+    flags = dict(zip(GROUP_FEATURES, observation.groups.T > 0, strict=True))
     rivals = np.bincount(observation.group_rank).max(initial=0) > 1
+    may_lift = flags["may_lift"][observation.node_group] & observation.node_movable
     usable = {
-        Lever.MOVE: observation.move_mask[1:].any(),
-        Lever.GROUPS: rivals or observation.groups[:, GROUP_FEATURES.index("capped")].any(),
-        Lever.NODES: observation.node_movable.any(),
+        Lever.MOVE: len(flags["may_lift"]) - flags["shares_weight"].sum() > 1,
+        Lever.SHARES: rivals or flags["capped"].any(),
+        Lever.LIFTS: may_lift.any() or flags["may_order"].any(),
+        Lever.ORDER: flags["may_order"].any(),
     }
     return [lever for lever in Lever if usable[lever]] or [Lever.MOVE]
 
@@ -66,13 +78,15 @@ class Exploration:
             size, random = len(self._explored), self._random
             self._moves = -torch.empty(size, len(MOVES)).exponential_(generator=random).log()
             self._moves *= self._explored[:, [Lever.MOVE]]
-            self._groups = torch.randn(size, RANKS, _PEERS, 3, generator=random)
-            self._groups *= self._explored[:, None, None, [Lever.GROUPS, Lever.GROUPS, Lever.NODES]]
+            self._groups = torch.randn(size, RANKS, _PEERS, len(_LEVERS), generator=random)
+            # Episodes go in pairs that push opposite ways, which halves the noise of a slope.
+            self._groups[1::2] = -self._groups[: size - 1 : 2]
+            self._groups *= self._explored[:, None, None, _LEVERS]
         self._ticks += 1
         classes, order = (batch.group_graph * RANKS + batch.group_rank).sort(stable=True)
         place = (torch.arange(len(order)) - torch.searchsorted(classes, classes))[order.argsort()]
         by_group = self._groups[episodes[batch.group_graph], batch.group_rank, place % _PEERS]
-        return self._moves[episodes], Actions(by_group[:, :2], by_group[batch.node_group, 2:])
+        return self._moves[episodes], Actions(by_group[:, :-1], by_group[batch.node_group, -1:])
 
 
 @torch.inference_mode()
@@ -85,13 +99,13 @@ def choose(
     """Answer one observation from each of these episodes."""
     batch = Batch.of(observations)
     encoding = networks.encoder(batch)
-    log_probabilities, values = networks.meta(batch, encoding.whole)
+    log_probabilities, values = networks.meta(encoding.whole, batch.move_mask)
+    actions, moves = networks.subs.best(batch, encoding), log_probabilities.argmax(1)
     if exploration:
         gumbel, noise = exploration.noise(batch, torch.tensor(episodes))
-        actions = networks.subs.tried(batch, encoding, noise)
+        pairs = zip(actions, noise, strict=True)
+        actions = Actions(*((best + _PUSH * push).clamp(-1, 1) for best, push in pairs))
         moves = (log_probabilities + gumbel).argmax(1)
-    else:
-        actions, moves = networks.subs.best(batch, encoding), log_probabilities.argmax(1)
 
     by_group = np.split(actions.groups.numpy(), np.cumsum([len(o.groups) for o in observations]))
     by_node = np.split(actions.nodes.numpy(), np.cumsum([len(o.nodes) for o in observations]))
@@ -106,6 +120,6 @@ def choose(
         strict=True,
     ):
         move = move if observation.meta_due else observation.move
-        arrays = (groups[:, 0].copy(), groups[:, 1].copy(), nodes[:, 0].copy())
-        choices.append(Choice(Correction(move, *arrays), float(odds[move]), value))
+        answer = Answer(move, groups.copy(), nodes[:, 0].copy())
+        choices.append(Choice(answer, float(odds[move]), value))
     return choices

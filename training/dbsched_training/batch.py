@@ -1,6 +1,6 @@
 """Observations as tensors. Several become one graph of disconnected parts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from dbsched_control.model.observation import Correction, Observation
+from dbsched_control.model.answer import Answer
+from dbsched_control.model.observation import Observation
 
 
 class Batch(NamedTuple):
@@ -24,7 +25,6 @@ class Batch(NamedTuple):
     edge_index: Tensor
     edges: Tensor
     candidates: Tensor
-    budgets: Tensor
     move_mask: Tensor
     group_graph: Tensor
     node_graph: Tensor
@@ -43,7 +43,6 @@ class Batch(NamedTuple):
         pairs = np.concatenate(halves, 1) + first_node.repeat([half.shape[1] for half in halves])
         arrays = {
             "state": np.stack([each.state for each in observations]),
-            "budgets": np.stack([each.budgets for each in observations]),
             "move_mask": np.stack([each.move_mask for each in observations]),
             "node_group": joined("node_group") + first_group.repeat(nodes),
             "edge_index": joined("edge_index", 1) + first_node.repeat(edges),
@@ -63,17 +62,18 @@ class Actions(NamedTuple):
     """What the sub-controllers answer, or anything else that there is one of for each answer."""
 
     groups: Tensor
-    """[G, 2]: share and cap."""
+    """[G, GROUP_ACTIONS]"""
     nodes: Tensor
     """[N, 1]: priority."""
 
     @classmethod
-    def of(cls, corrections: Sequence[Correction], device: torch.device | str = "cpu") -> Self:
-        def joined(arrays: Iterable[NDArray[np.float32]]) -> Tensor:
-            return torch.as_tensor(np.concatenate(list(arrays)), device=device)
+    def of(cls, answers: Sequence[Answer], device: torch.device | str = "cpu") -> Self:
+        groups = np.concatenate([each.groups for each in answers])
+        nodes = np.concatenate([each.priority for each in answers])[:, None]
+        return cls(torch.as_tensor(groups, device=device), torch.as_tensor(nodes, device=device))
 
-        share, cap = joined(c.share for c in corrections), joined(c.cap for c in corrections)
-        return cls(torch.stack([share, cap], 1), joined(c.priority for c in corrections)[:, None])
+    def minus(self, other: Self) -> Self:
+        return type(self)(self.groups - other.groups, self.nodes - other.nodes)
 
     def flat(self) -> Tensor:
         return torch.cat([self.groups.flatten(0, 1), self.nodes.flatten(0, 1)])

@@ -14,7 +14,7 @@ from dbsched_training.networks.hdrl import weights_from_bytes, weights_to_bytes
 from dbsched_training.trainer import Best, Trainer
 from dbsched_training.validation import Scores
 
-VERSION = 2
+VERSION = 3
 
 
 def save(trainer: Trainer, path: Path) -> None:
@@ -56,7 +56,7 @@ def resume(trainer: Trainer, path: Path) -> None:
 def _columns(records: Sequence[Any]) -> list[Any]:
     """A few long tensors in place of a million short arrays."""
     columns: list[Any] = []
-    for field in fields(records[0]):
+    for field in fields(records[0]) if records else ():
         values = [getattr(record, field.name) for record in records]
         if is_dataclass(values[0]):
             columns.append(_columns(values))
@@ -71,7 +71,7 @@ def _columns(records: Sequence[Any]) -> list[Any]:
 
 def _records(kind: Any, columns: list[Any]) -> list[Any]:
     values = []
-    for field, column in zip(fields(kind), columns, strict=True):
+    for field, column in zip(fields(kind), columns, strict=bool(columns)):
         if isinstance(column, list):
             values.append(_records(field.type, column))
         elif isinstance(column, tuple):

@@ -26,8 +26,8 @@ SCENARIOS_A_JOB = 8
 FORK_EVERY_TICKS = 15
 HOPELESS_COST = 0.1
 """Past this cost a tick, a stretch is less and less explored: no policy cures overload."""
-LEVER_ODDS = np.array([1, 2, 3])
-"""By `Lever`. Those that can be used less often are preferred where they can."""
+LEVER_ODDS = np.array([2, 2, 1, 1])
+"""By `Lever`."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class _Game:
         tick = len(self.episode.rewards)
         if tick % hold_ticks == 0 or self.observation.meta_due:
             self.episode.decisions[tick] = (self.observation, choice)
-        self.observation, reward, _, _, info = self.env.step(choice.correction)
+        self.observation, reward, _, _, info = self.env.step(choice.answer)
         self.episode.rewards.append(reward)
         self.episode.slo_costs.append(-float(info["reward"].slo_by_class.sum()))
 

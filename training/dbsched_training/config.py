@@ -12,7 +12,7 @@ from dbsched_training.twin.reward import RewardWeights
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 MAX_ROUND_TICKS = 5_000_000
-"""The ticks that a round explores, all of which it holds in memory. The default has 10,240."""
+"""The ticks that a round explores, all of which it holds in memory. The default has 14,400."""
 
 
 class Config(BaseModel):
@@ -24,11 +24,14 @@ class Config(BaseModel):
     """Of a node's embedding. Wider networks would not fit in a bundle."""
     layers: int = Field(2, ge=1, le=4)
 
-    rounds: int = Field(40, ge=1, le=100_000)
+    rounds: int = Field(60, ge=1, le=100_000)
     """A round collects episodes, then updates the sub-controllers, then the meta-controller."""
-    scenarios: int = Field(32, ge=1, le=4096)
+    imitation_share: Fraction = 0.2
+    """Of the rounds: the first, which imitate the teacher. A run from a model has none."""
+    imitation_updates: int = Field(250, ge=0, le=10_000)
+    scenarios: int = Field(36, ge=1, le=4096)
     """Drawn afresh for each round."""
-    forks: float = Field(2.0, gt=0, le=1000)
+    forks: float = Field(2.5, gt=0, le=1000)
     """The moments explored, on average, in each scenario."""
     calm_odds: PositiveFloat = 0.005
     """A moment's odds of being explored are this plus the SLO cost a tick that followed it."""
@@ -49,30 +52,30 @@ class Config(BaseModel):
     """The critic's errors beyond this count in proportion, and not by their square."""
 
     batch: int = Field(128, ge=1, le=16_384)
-    learning_rate: PositiveFloat = 1e-3
-    encoder_learning_rate: PositiveFloat = 1e-3
-    weight_decay: Amount = 0.5
-    feature_noise: Amount = 0.4
+    learning_rate: PositiveFloat = 5e-4
+    encoder_learning_rate: PositiveFloat = 1e-4
+    weight_decay: Amount = 0.01
+    feature_noise: Amount = 0.1
     """Added to standardised features. Rewards are so noisy that the critic would learn them by
     heart, and a real node's features differ somewhat from the twin's."""
 
     sac_updates: int = Field(25, ge=0, le=10_000)
     target_smoothing: Fraction = 0.02
-    first_temperature: PositiveFloat = 0.01
-    first_entropy: float = Field(0.0, lt=0.69)
+    first_temperature: PositiveFloat = 0.002
+    first_entropy: float = Field(-0.8, lt=0.69)
     """The target for each action, in nats. An even spread over [-1, 1] has 0.69."""
-    last_entropy: float = Field(-0.8, lt=0.69)
-    correction_cost: Amount = 0.005
-    """For each unit of correction, so that the model leaves `rules` alone unless it gains."""
+    last_entropy: float = Field(-1.2, lt=0.69)
+    correction_cost: Amount = 0.1
+    """For the square of each action's distance from that of the model as fine-tuning found it."""
     replay_capacity: int = Field(100_000, ge=1, le=10_000_000)
 
     ppo_epochs: int = Field(3, ge=0, le=1000)
     ppo_batch: int = Field(128, ge=1, le=16_384)
     ppo_clip: PositiveFloat = 0.2
     gae_lambda: Fraction = 0.95
-    move_entropy: Amount = 0.005
-    move_cost: Amount = 0.005
-    """For each move other than none."""
+    move_entropy: Amount = 0.001
+    move_cost: Amount = 0.01
+    """The same for the logarithm of each class's gain."""
 
     curiosity: Amount = 0.02
     """The intrinsic reward's scale at the start."""
@@ -81,9 +84,9 @@ class Config(BaseModel):
     maml_tasks: int = Field(2, ge=1, le=100)
     maml_inner_rate: PositiveFloat = 0.01
 
-    validation_seeds: int = Field(12, ge=1, le=1000)
+    validation_seeds: int = Field(24, ge=1, le=1000)
     """Scenarios of each validation family."""
-    validate_every: int = Field(10, ge=1, le=100_000)
+    validate_every: int = Field(12, ge=1, le=100_000)
     patience: int = Field(4, ge=1, le=100_000)
     """Validations without a new best after which training stops."""
     uncertainty_margin: PositiveFloat = 1.25
@@ -123,20 +126,18 @@ class Config(BaseModel):
 PRESETS = {
     "default": Config(),
     "smoke": Config(
-        rounds=4, scenarios=4, batch=64, sac_updates=10, validation_seeds=1, validate_every=2
+        rounds=4,
+        imitation_share=0.5,
+        imitation_updates=50,
+        scenarios=4,
+        batch=64,
+        sac_updates=10,
+        validation_seeds=1,
+        validate_every=2,
     ),
 }
 ADAPTING = {
-    "default": Config(
-        rounds=12,
-        validate_every=4,
-        validation_seeds=8,
-        # A trained actor is sure of itself. Heating it up again would wash out what it knows.
-        first_temperature=1e-4,
-        first_entropy=-0.8,
-        learning_rate=5e-4,
-        encoder_learning_rate=3e-4,
-    ),
+    "default": Config(rounds=12, validate_every=4, validation_seeds=8),
     "smoke": Config(rounds=2, scenarios=2, batch=64, sac_updates=10, validation_seeds=1),
 }
 """The presets of `dbsched adapt`."""

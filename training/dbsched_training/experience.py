@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from dbsched_control.model.observation import Correction, Observation
+from dbsched_control.model.answer import Answer
+from dbsched_control.model.observation import Observation
 from dbsched_training.collect import Episode, Fork
 from dbsched_training.config import Config
 
@@ -22,7 +23,7 @@ class Transition:
     """For the sub-controllers. Those of one episode are stored in order, a hold apart."""
 
     observation: Observation
-    correction: Correction
+    answer: Answer
     reward: float
     """Discounted, up to the transition `ahead`."""
     ahead: int
@@ -66,7 +67,7 @@ def transitions(
         observation, choice = episode.decisions[tick]
         yield Transition(
             observation,
-            choice.correction,
+            choice.answer,
             _discounted(rewards[tick : tick + horizon], config.discount),
             ahead=config.horizon_holds if tick + horizon < ticks else 0,
             has_next=tick + hold < ticks,
@@ -83,12 +84,12 @@ def meta_steps(episode: Episode, rewards: Rewards, config: Config) -> list[MetaS
     firsts = {tick // config.hold_ticks: tick for tick in pushed}
     steps, end, next_value, advantage = [], len(rewards), 0.0, 0.0
     for tick in firsts.values():
-        observation, (correction, log_probability, value) = episode.decisions[tick]
+        observation, (answer, log_probability, value) = episode.decisions[tick]
         discount = config.discount ** (end - tick)
         error = _discounted(rewards[tick:end], config.discount) + discount * next_value - value
         advantage = error + discount * config.gae_lambda * advantage
         steps.append(
-            MetaStep(observation, correction.move, log_probability, advantage, advantage + value)
+            MetaStep(observation, answer.move, log_probability, advantage, advantage + value)
         )
         end, next_value = tick, value
     return steps[::-1]

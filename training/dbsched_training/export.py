@@ -6,6 +6,7 @@ import warnings
 import torch
 from torch import Tensor, nn
 
+from dbsched_control.model.answer import MOVES
 from dbsched_control.model.onnx import INPUTS, OUTPUTS, blank_observation
 from dbsched_training.batch import Batch
 from dbsched_training.networks.hdrl import Hdrl
@@ -20,11 +21,10 @@ class Deployed(nn.Module):
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         given = dict(zip(INPUTS, inputs, strict=True))
-        state, budgets = given.pop("state")[None], given.pop("budgets")[None]
+        state = given.pop("state")[None]
         batch = Batch(
             state=state,
-            budgets=budgets,
-            move_mask=torch.ones(budgets.shape[:2], dtype=torch.bool),
+            move_mask=torch.ones((1, len(MOVES)), dtype=torch.bool),
             group_graph=torch.zeros_like(given["group_rank"]),
             node_graph=torch.zeros_like(given["node_rank"]),
             **given,
@@ -32,16 +32,16 @@ class Deployed(nn.Module):
         networks = self.networks
         encoding = networks.encoder(batch)
         groups, nodes = networks.subs.best(batch, encoding)
-        scores = networks.meta.scores(batch, encoding.whole)
+        scores = networks.meta.scores(encoding.whole)
         doubt = networks.novelty(networks.encoder.scale_state(state))
-        return scores[0], groups[:, 0], groups[:, 1], nodes[:, 0], doubt[0]
+        return scores[0], groups, nodes[:, 0], doubt[0]
 
 
 def to_onnx(networks: Hdrl) -> bytes:
     example = blank_observation(groups=3, nodes=5)
     inputs = tuple(torch.tensor(getattr(example, name)) for name in INPUTS)
     free = torch.export.Dim.DYNAMIC
-    axes = {"state": None, "budgets": None, "edge_index": {1: free}, "candidates": {1: free}}
+    axes = {"state": None, "edge_index": {1: free}, "candidates": {1: free}}
     # The exporter tells of every optional library that it misses, and of its own deprecations.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):

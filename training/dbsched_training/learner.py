@@ -10,6 +10,7 @@ from torch import Tensor
 
 from dbsched_training.config import Config
 from dbsched_training.experience import MetaStep
+from dbsched_training.learners.imitation import Lesson, imitation_losses
 from dbsched_training.learners.maml import Parameters, adapted_loss
 from dbsched_training.learners.ppo import ppo_losses
 from dbsched_training.learners.replay import Replay, Sample
@@ -18,6 +19,7 @@ from dbsched_training.networks.hdrl import Hdrl
 
 MAX_GRADIENT_NORM = 1.0
 TEMPERATURE_RATE = 0.02
+IMITATION_RATE = 3e-3
 CURIOSITY_LEFT = 0.01
 """At the end of a run."""
 
@@ -52,13 +54,23 @@ class Learner:
             config.first_entropy + progress * (config.last_entropy - config.first_entropy),
             config.curiosity * CURIOSITY_LEFT**progress,
         )
-        heads, encoder, _ = self.optimiser.param_groups
-        heads["lr"] = config.learning_rate * (1 - 0.9 * progress)
-        encoder["lr"] = config.encoder_learning_rate * (1 - 0.9 * progress)
+        self._set_rates(config.learning_rate, config.encoder_learning_rate, progress)
+
+    def imitate(
+        self, lessons: Sequence[Lesson], progress: float, random: np.random.Generator
+    ) -> Curves:
+        history = []
+        self._set_rates(IMITATION_RATE, IMITATION_RATE, progress)
+        for rows in random.integers(len(lessons), size=(self.config.imitation_updates, self.config.batch)):
+            losses = imitation_losses(self.networks, [lessons[row] for row in rows])
+            self._descend(losses.total())
+            history.append({f"imitation/{name}": x.item() for name, x in losses._asdict().items()})
+        self.sac.begin()
+        return _means(history)
 
     def train_sub_controllers(self, random: np.random.Generator) -> Curves:
         history = []
-        for _ in range(self.config.sac_updates):
+        for _ in range(self.config.sac_updates if self.replay.transitions else 0):
             rows, importance = self.replay.draw(self.config.batch, self._progress, random)
             sample = Sample.of(self.replay.transitions, rows, importance, self.networks.device)
             losses, errors = self.sac(sample, self._schedule)
@@ -75,7 +87,8 @@ class Learner:
         for _ in range(self.config.ppo_epochs if steps else 0):
             order = random.permutation(len(steps))
             for rows in np.array_split(order, max(len(steps) // self.config.ppo_batch, 1)):
-                losses = ppo_losses(self.networks, [steps[row] for row in rows], self.config)
+                some = [steps[row] for row in rows]
+                losses = ppo_losses(self.networks, self.sac.prior, some, self.config)
                 self._descend(losses.total())
                 history.append({f"ppo/{name}": x.item() for name, x in losses._asdict().items()})
         return _means(history)
@@ -94,7 +107,7 @@ class Learner:
             return Sample.of(self.replay.transitions, *drawn, self.networks.device)
 
         history = []
-        for _ in range(config.maml_updates):
+        for _ in range(config.maml_updates if self.replay.transitions else 0):
             tasks = random.permutation(np.unique(self.replay.tasks))[: config.maml_tasks]
             outer = adapted_loss(
                 loss,
@@ -105,6 +118,10 @@ class Learner:
             self._descend(outer)
             history.append({"maml/adapted": outer.item()})
         return _means(history)
+
+    def _set_rates(self, of_heads: float, of_encoder: float, progress: float) -> None:
+        for group, rate in zip(self.optimiser.param_groups, (of_heads, of_encoder), strict=False):
+            group["lr"] = rate * (1 - 0.9 * progress)
 
     def _descend(self, loss: Tensor) -> None:
         self.optimiser.zero_grad()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dbsched_api.classes import CLASSES
+from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_control.model.answer import (
     CAP,
     GROUP_ACTIONS,
@@ -22,6 +22,8 @@ from dbsched_control.model.answer import (
 from dbsched_control.model.observation import GROUP_FEATURES, Observation
 from dbsched_control.ordering import STATEMENT_FEATURES
 from dbsched_control.snapshot import Floats
+
+_LOG_MOVES = np.log(MOVES)
 
 
 class Constants(NamedTuple):
@@ -68,7 +70,7 @@ class Teacher:
         k, rank = self._constants, observation.group_rank
         seen = dict(zip(GROUP_FEATURES, observation.groups.T, strict=True))
         claims = self._log_claims(observation)
-        gains = self.log_gains(observation)
+        gains = _by_class(observation, claims)
         actions = np.empty((len(rank), len(GROUP_ACTIONS)), np.float32)
         actions[:, SHARE] = (claims - gains[rank]) / np.log(SHARE_RANGE)
         actions[:, CAP] = k.cap + k.squeeze * seen["squeeze"]
@@ -80,18 +82,14 @@ class Teacher:
         actions[:, WEIGHTS:] = self._weights
         lifts = k.thread_lift + room + k.thread_lift_slo_ratio * np.minimum(seen["slo_ratio"], 1)
         lifts += k.thread_lift_background * (rank == len(CLASSES) - 1)
-        misses = move_misses(observation, gains)
+        misses = np.square(_LOG_MOVES - _aim(observation, gains)).sum(axis=1)
+        move = int(np.where(observation.move_mask, misses, np.inf).argmin())
         priority = lifts[observation.node_group].clip(-1, 1).astype(np.float32)
-        return Answer(int(misses.argmin()), actions.clip(-1, 1), priority)
+        return Answer(move, actions.clip(-1, 1), priority)
 
     def log_gains(self, observation: Observation) -> Floats:
-        """By class: the logarithm of its groups' claims over their entitlements."""
-        entitled = observation.groups[:, GROUP_FEATURES.index("entitlement")] + 1e-9
-        claimed, total = (
-            np.bincount(observation.group_rank, each, len(CLASSES)) + 1e-12
-            for each in (entitled * np.exp(self._log_claims(observation)), entitled)
-        )
-        return np.log(claimed / total).astype(np.float32)
+        """By class: what the move should come as near to as it can."""
+        return _aim(observation, _by_class(observation, self._log_claims(observation)))
 
     def _log_claims(self, observation: Observation) -> Floats:
         k, rank = self._constants, observation.group_rank
@@ -105,9 +103,17 @@ class Teacher:
         return claims + k.shares_weight * seen["shares_weight"]
 
 
-def move_misses(observation: Observation, log_gains: Floats) -> Floats:
-    """How far each move is from these gains, among the classes that are present."""
-    present = np.unique(observation.group_rank)
-    errors = np.log(MOVES[:, present]) - log_gains[present]
-    misses: Floats = np.where(observation.move_mask, errors.var(axis=1), np.inf)
-    return misses
+def _by_class(observation: Observation, log_claims: Floats) -> Floats:
+    """The logarithm of each class's claims over its entitlements; 0 for one that is absent."""
+    entitled = observation.groups[:, GROUP_FEATURES.index("entitlement")] + 1e-9
+    claimed, total = (
+        np.bincount(observation.group_rank, each, len(CLASSES)) + 1e-15
+        for each in (entitled * np.exp(log_claims), entitled)
+    )
+    return np.log(claimed / total).astype(np.float32)
+
+
+def _aim(observation: Observation, log_gains: Floats) -> Floats:
+    present = np.bincount(observation.group_rank, minlength=len(CLASSES)) > 0
+    relative: Floats = present * (log_gains - log_gains[WorkClass.OLAP.rank])
+    return relative.clip(_LOG_MOVES.min(axis=0), _LOG_MOVES.max(axis=0))

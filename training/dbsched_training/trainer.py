@@ -1,10 +1,13 @@
 """One training run, a round at a time: collect, update each level in turn, validate (section 5.2).
 
+The first rounds imitate the teacher. The rest fine-tune on paired rollouts.
+
 A round's random numbers come from the seed and the round's number alone, so a run that is resumed
 ends exactly as it would have without the interruption.
 """
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -12,7 +15,7 @@ from statistics import fmean
 import numpy as np
 import torch
 
-from dbsched_control.model.observation import SCHEMA
+from dbsched_control.model.observation import SCHEMA, Observation
 from dbsched_training.acting import Lever
 from dbsched_training.batch import Batch
 from dbsched_training.collect import Episode, jobs
@@ -26,9 +29,14 @@ from dbsched_training.experience import (
     transitions,
 )
 from dbsched_training.learner import Curves, Learner
+from dbsched_training.learners.imitation import Lesson
 from dbsched_training.networks.hdrl import Hdrl, Weights
+from dbsched_training.teacher import Teacher
 from dbsched_training.twin.families import Family
 from dbsched_training.validation import Scores, Validation
+
+IMITATION_SCENARIOS = 4
+"""For each of `Config.scenarios`: with no forks they are that much cheaper."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +72,8 @@ class Trainer:
             networks.load(spec.start)
         self.learner = Learner(networks, spec.config)
         self._validation = Validation(spec.validation, spec.config, collect)
+        rounds, share = spec.config.rounds, spec.config.imitation_share
+        self._imitation_rounds = 0 if spec.start else math.ceil(share * rounds)
         self.round = 0
         self.best: Best | None = None
 
@@ -81,20 +91,13 @@ class Trainer:
 
     def step(self) -> Curves:
         """Run a round, and give what there is to plot of it."""
-        config, learner = self.spec.config, self.learner
+        learner = self.learner
         random = np.random.default_rng([self.spec.seed, self.round])
         torch.manual_seed(int(random.integers(2**63)))
-        progress = self.round / config.rounds
-
-        episodes, steps = self._gather(random)
-        learner.anneal(progress)
-        curves = {
-            "episodes/reward": fmean(fmean(episode.rewards) for episode in episodes),
-            "episodes/violation_rate": fmean(episode.violation_rate for episode in episodes),
-            **learner.train_sub_controllers(random),
-            **learner.train_to_adapt(random),
-            **learner.train_meta_controller(steps, random),
-        }
+        imitates = self.round < self._imitation_rounds
+        episodes, curves = self._imitate(random) if imitates else self._fine_tune(random)
+        curves["episodes/reward"] = fmean(fmean(episode.rewards) for episode in episodes)
+        curves["episodes/violation_rate"] = fmean(episode.violation_rate for episode in episodes)
         self.round += 1
         if self.validated:
             scored = self._validation.judge(learner.networks)
@@ -104,19 +107,42 @@ class Trainer:
             curves |= {f"scores/{name}": score for name, score in scored.scores.items()}
         return curves
 
-    def _gather(self, random: np.random.Generator) -> tuple[list[Episode], list[MetaStep]]:
-        config, families, learner = self.spec.config, self.spec.training, self.learner
-        first = self.round * config.scenarios
-        tasks = [(first + index) % len(families) for index in range(config.scenarios)]
+    def _imitate(self, random: np.random.Generator) -> tuple[list[Episode], Curves]:
+        count = IMITATION_SCENARIOS * self.spec.config.scenarios
+        _, episodes = self._play(count, random, explore=False)
+        teacher, progress = Teacher(), self.round / self._imitation_rounds
+        lessons = [Lesson.of(teacher, seen) for seen in _observations(episodes)]
+        return episodes, self.learner.imitate(lessons, progress, random)
+
+    def _fine_tune(self, random: np.random.Generator) -> tuple[list[Episode], Curves]:
+        config, learner, first = self.spec.config, self.learner, self._imitation_rounds
+        tasks, episodes = self._play(config.scenarios, random, explore=True)
+        steps = self._remember(tasks, episodes)
+        learner.anneal((self.round - first) / (config.rounds - first))
+        return episodes, {
+            **learner.train_sub_controllers(random),
+            **learner.train_to_adapt(random),
+            **learner.train_meta_controller(steps, random),
+        }
+
+    def _play(
+        self, count: int, random: np.random.Generator, explore: bool
+    ) -> tuple[list[int], list[Episode]]:
+        """Gives each episode's family too."""
+        families, learner = self.spec.training, self.learner
+        tasks = [(self.round * count + index) % len(families) for index in range(count)]
         scenarios = [families[task].draw(int(random.integers(2**63))) for task in tasks]
-        seed = int(random.integers(2**62))
-        episodes = self._collect(jobs(config, learner.networks.weights(), scenarios, seed))
-
+        seed = int(random.integers(2**62)) if explore else None
+        weights = learner.networks.weights()
+        episodes = self._collect(jobs(self.spec.config, weights, scenarios, seed))
         if self.round == 0 and not self.spec.start:
-            batch = Batch.of([seen for each in episodes for seen, _ in each.decisions.values()])
-            for networks in (learner.networks, learner.sac.target):
-                networks.encoder.fit_scales(batch)
+            learner.networks.encoder.fit_scales(Batch.of(_observations(episodes)))
+            learner.sac.begin()
+        return tasks, episodes
 
+    def _remember(self, tasks: list[int], episodes: list[Episode]) -> list[MetaStep]:
+        """Put what the sub-controllers tried into the replay, and give the meta-controller's."""
+        config = self.spec.config
         steps: list[MetaStep] = []
         stored: list[Transition] = []
         forks = [
@@ -126,8 +152,13 @@ class Trainer:
         ]
         for task, fork in forks:
             for episode, rewards in zip(fork.replicas, relative_rewards(fork, config), strict=True):
-                stored += transitions(episode, rewards, task, config)
                 if fork.lever is Lever.MOVE:
                     steps += meta_steps(episode, rewards, config)
-        learner.replay.add(stored)
-        return episodes, steps
+                else:
+                    stored += transitions(episode, rewards, task, config)
+        self.learner.replay.add(stored)
+        return steps
+
+
+def _observations(episodes: list[Episode]) -> list[Observation]:
+    return [seen for each in episodes for seen, _ in each.decisions.values()]

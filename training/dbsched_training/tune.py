@@ -15,8 +15,8 @@ RANDOM_TRIALS = 5
 LOG_RANGES = {
     "learning_rate": (1e-4, 3e-3),
     "encoder_learning_rate": (3e-5, 1e-3),
-    "first_temperature": (1e-3, 1e-1),
-    "correction_cost": (1e-3, 5e-2),
+    "first_temperature": (1e-4, 1e-2),
+    "correction_cost": (2e-2, 5e-1),
     "move_cost": (1e-3, 5e-2),
     "curiosity": (1e-3, 1e-1),
 }

@@ -11,15 +11,16 @@ from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl
 from dbsched_training.twin.families import Family
 
-HARM_PENALTY = 2.0
+HARM_PENALTY = 1.0
 """What a family loses counts this much more than what another gains."""
-_NO_VIOLATIONS = 1e-6
+_FEW_VIOLATIONS = 0.001
 
 
 @dataclass(frozen=True)
 class Scores:
     score: float
-    """The weighted violation rate over that of `rules`, with harm penalised. Lower is better."""
+    """The weighted violation rate over that of `rules`, as a geometric mean over the families,
+    with harm penalised. Lower is better."""
     scores: dict[str, float]
     """For the manifest."""
 
@@ -38,8 +39,8 @@ class Validation:
     def judge(self, networks: Hdrl) -> Scores:
         episodes = self._collect(jobs(self._config, networks.weights(), self._scenarios, None))
         model, rules = self._by_family([each.violation_rate for each in episodes]), self._rules
-        harm = np.maximum(model - rules, 0).mean()
-        score = (model.mean() + HARM_PENALTY * harm) / (rules.mean() + _NO_VIOLATIONS)
+        changes = np.log((model + _FEW_VIOLATIONS) / (rules + _FEW_VIOLATIONS))
+        score = np.exp((changes + HARM_PENALTY * changes.clip(0)).mean())
 
         scores = {"model": model.mean(), "rules": rules.mean()}
         for name, ours, theirs in zip(self._names, model, rules, strict=True):

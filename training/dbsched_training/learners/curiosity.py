@@ -15,9 +15,9 @@ def surprise(networks: Hdrl, sample: Sample) -> Tensor:
     It is both the ensemble's loss and, scaled, the intrinsic reward.
     """
     batch, scale = sample.batch, networks.encoder.scale_state
-    classes, rows = batch.size * RANKS, torch.arange(batch.size)
+    classes = batch.size * RANKS
     parts = [
-        batch.budgets[rows, sample.moves] - batch.budgets[:, 0],
+        networks.meta.log_moves[sample.moves],
         segment_mean(sample.actions.groups, batch.group_graph * RANKS + batch.group_rank, classes),
         segment_mean(sample.actions.nodes, batch.node_graph * RANKS + batch.node_rank, classes),
     ]

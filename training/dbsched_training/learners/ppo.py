@@ -21,21 +21,25 @@ class MetaLosses(NamedTuple):
         return torch.stack(self).sum()
 
 
-def ppo_losses(networks: Hdrl, steps: Sequence[MetaStep], config: Config) -> MetaLosses:
-    """Advantages are not normalised: where no move matters, the cost of moving must decide."""
+def ppo_losses(
+    networks: Hdrl, prior: Hdrl, steps: Sequence[MetaStep], config: Config
+) -> MetaLosses:
+    """Advantages are not normalised: where no move matters, the prior must decide."""
     device = networks.device
     batch = Batch.of([step.observation for step in steps], device)
     moves = torch.tensor([step.move for step in steps], device=device)
     old_log_probability, advantage, value_target = torch.tensor(
         [(step.log_probability, step.advantage, step.value_target) for step in steps], device=device
     ).T
-    log_probabilities, value = networks.meta(batch, networks.encoder(batch).whole)
+    whole = networks.encoder(batch).whole
+    log_probabilities, value = networks.meta(whole, batch.move_mask)
+    departure = networks.meta.aim(whole) - prior.meta.aim(prior.encoder(batch).whole)
 
     ratio = (log_probabilities[torch.arange(len(steps)), moves] - old_log_probability).exp()
     clipped = ratio.clamp(1 - config.ppo_clip, 1 + config.ppo_clip)
     surrogate = torch.minimum(ratio * advantage, clipped * advantage)
     probabilities = log_probabilities.exp()
-    cost = config.move_cost * (1 - probabilities[:, 0])
+    cost = config.move_cost * departure.square().sum(1)
     entropy = -(probabilities * log_probabilities).sum(1)
     return MetaLosses(
         policy=(cost - surrogate).mean(),

@@ -48,8 +48,8 @@ class Sample(NamedTuple):
         chosen = [stored[row] for row in rows]
         return cls(
             Batch.of([each.observation for each in chosen], device),
-            Actions.of([each.correction for each in chosen], device),
-            torch.tensor([each.correction.move for each in chosen], device=device),
+            Actions.of([each.answer for each in chosen], device),
+            torch.tensor([each.answer.move for each in chosen], device=device),
             floats([each.reward for each in chosen]),
             Batch.of([stored[row + stored[row].ahead].observation for row in rows], device),
             floats([each.ahead > 0 for each in chosen]),

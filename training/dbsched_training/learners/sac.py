@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from dbsched_control.model.answer import GROUP_ACTIONS
 from dbsched_training.batch import Actions, Batch
 from dbsched_training.config import Config
 from dbsched_training.learners.curiosity import surprise
@@ -48,6 +49,8 @@ class SoftActorCritic(nn.Module):
         super().__init__()
         self.networks, self._config = networks, config
         self.target = copy.deepcopy(networks).requires_grad_(False).eval()
+        self.prior = copy.deepcopy(self.target)
+        """What fine-tuning began from. Rewards are noisy, so leaving it has a cost."""
         self.log_temperature = nn.Parameter(
             torch.full((RANKS,), math.log(config.first_temperature))
         )
@@ -58,27 +61,22 @@ class SoftActorCritic(nn.Module):
         surprises = surprise(networks, sample)
 
         # y = r + curiosity + discount * E[min Q(s', a') - temperature * log pi(a'|s')]
-        with torch.no_grad():
-            encoding = self.target.encoder(sample.later)
-            appraisal = self.target.critic(sample.later, encoding)
-            gain, _ = self._soft_gain(self.target, sample.later, encoding, appraisal)
+        wanted = sample.rewards + schedule.curiosity * surprises.detach()
+        if sample.goes_on.any():
             discount = config.discount ** (config.hold_ticks * config.horizon_holds)
-            future = discount * sample.goes_on * (appraisal.value.amin(1) + gain)
-            wanted = sample.rewards + schedule.curiosity * surprises + future
+            wanted = wanted + discount * sample.goes_on * self._soft_value(sample.later)
 
         # The critics regress on y.
         encoding = networks.encoder(batch)
         appraisal = networks.critic(batch, encoding)
-        q = (
-            appraisal.value
-            + appraisal.moves[torch.arange(batch.size), sample.moves]
-            + _by_observation(batch, appraisal.advantages(batch, sample.actions))
-        )
+        usual = self._usual(batch)
+        advantages = appraisal.advantages(batch, sample.actions.minus(usual))
+        q = appraisal.value + _by_observation(batch, advantages)
         errors = q - wanted[:, None]
         misfit = 2 * functional.huber_loss(errors, 0 * errors, "none", config.outlier_reward)
 
         # The actors climb min Q - temperature * log pi.
-        gain, log_density = self._soft_gain(networks, batch, encoding, appraisal.detached())
+        gain, log_density = self._soft_gain(networks, batch, encoding, appraisal.detached(), usual)
 
         # Each temperature rises while its class's entropy is under the target.
         live, rank = influence(batch).flat(), _per_action(batch.group_rank, batch.node_rank)
@@ -94,23 +92,37 @@ class SoftActorCritic(nn.Module):
         )
         return losses, errors.detach().abs().mean(1)
 
+    @torch.no_grad()
+    def _usual(self, batch: Batch) -> Actions:
+        return self.prior.subs.best(batch, self.prior.encoder(batch))
+
+    @torch.no_grad()
+    def _soft_value(self, batch: Batch) -> Tensor:
+        encoding = self.target.encoder(batch)
+        appraisal: Appraisal = self.target.critic(batch, encoding)
+        gain, _ = self._soft_gain(self.target, batch, encoding, appraisal, self._usual(batch))
+        return appraisal.value.amin(1) + gain
+
     def _soft_gain(
-        self, networks: Hdrl, batch: Batch, encoding: Encoding, appraisal: Appraisal
+        self, networks: Hdrl, batch: Batch, encoding: Encoding, appraisal: Appraisal, usual: Actions
     ) -> tuple[Tensor, Tensor]:
-        """What a fresh draw from the actors gains over `rules`, and each action's log density."""
+        """What a fresh draw from the actors gains over the prior, and each action's log density."""
         parts = influence(batch)
         noise = Actions(*map(torch.randn_like, parts))
         actions, log_densities = networks.subs.sample(batch, encoding, noise)
-        means = networks.subs.means(batch, encoding)
-        intended = Actions(means.groups.abs(), means.nodes.square()).flat() * parts.flat()
+        departures, log_density = actions.minus(usual), log_densities.flat() * parts.flat()
         rank = _per_action(batch.group_rank, batch.node_rank)
-        log_density = log_densities.flat() * parts.flat()
         gains = (
-            appraisal.advantages(batch, actions).amin(1)
-            - self._config.correction_cost * intended
+            appraisal.advantages(batch, departures).amin(1)
+            - self._config.correction_cost * departures.flat().square() * parts.flat()
             - self.log_temperature.detach().exp()[rank] * log_density
         )
         return _by_observation(batch, gains), log_density
+
+    def begin(self) -> None:
+        """Take the networks as they are now for the prior."""
+        for each in (self.prior, self.target):
+            each.load_state_dict(self.networks.state_dict())
 
     @torch.no_grad()
     def move_target(self) -> None:
@@ -120,7 +132,7 @@ class SoftActorCritic(nn.Module):
 
 def _per_action(of_groups: Tensor, of_nodes: Tensor) -> Tensor:
     """In the order of `Actions.flat`."""
-    return torch.cat([of_groups.repeat_interleave(2), of_nodes])
+    return torch.cat([of_groups.repeat_interleave(len(GROUP_ACTIONS)), of_nodes])
 
 
 def _by_observation(batch: Batch, per_action: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from dbsched_api.classes import CLASSES
 
 
 class ByClass(nn.Module):
-    """y_i = W2[c_i] SiLU(W1[c_i] x_i). Starts out answering almost zero.
+    """y_i = W2[c_i] SiLU(W1[c_i] x_i) + b[c_i]. Starts out answering almost zero.
 
     With ReLU, a class's few hidden units can all die, and it would never learn again.
     """
@@ -17,6 +17,7 @@ class ByClass(nn.Module):
         self.first = nn.Linear(inputs, len(CLASSES) * hidden)
         self.second = nn.Linear(len(CLASSES) * hidden, outputs, bias=False)
         self.second.weight.data *= 0.01
+        self.bias = nn.Parameter(torch.zeros(len(CLASSES), outputs))
         self.hidden = hidden
 
     def forward(self, rows: Tensor, rank: Tensor) -> Tensor:
@@ -25,4 +26,4 @@ class ByClass(nn.Module):
         owner = torch.arange(len(CLASSES) * self.hidden, device=rank.device) // self.hidden
         hidden = nn.functional.silu(self.first(rows))
         outputs: Tensor = self.second(hidden * (owner == rank[:, None]))
-        return outputs
+        return outputs + self.bias.index_select(0, rank)

@@ -3,12 +3,13 @@
 import torch
 from torch import Tensor, nn
 
+from dbsched_control.model.answer import GROUP_ACTIONS
 from dbsched_control.model.observation import STATE_FEATURES
 from dbsched_training.networks.encoder import RANKS
 
 MEMBERS = 3
-ACTION_SUMMARY = 4 * RANKS
-"""For each class: the shift of its budget, and its mean share, cap and priority."""
+ACTION_SUMMARY = (len(GROUP_ACTIONS) + 2) * RANKS
+"""For each class: its gain, and the means of its groups' actions and of its priorities."""
 
 
 class Dynamics(nn.Module):

@@ -28,7 +28,7 @@ class Hdrl(nn.Module):
         width = config.width
         self.encoder = Encoder(width, config.layers, config.feature_noise)
         self.meta = MetaController(2 * width, width)
-        self.subs = SubControllers(2 * width, width // 2)
+        self.subs = SubControllers(2 * width, 3 * width // 4)
         self.critic = Critic(2 * width, width)
         self.dynamics = Dynamics(width // 2)
         self.novelty = Novelty(len(STATE_FEATURES))
@@ -41,9 +41,7 @@ class Hdrl(nn.Module):
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
     def load(self, weights: Weights) -> None:
-        """Bundles of release 0.1.0 have no `novelty`, which is fitted afresh for each anyway."""
-        given = {name: torch.tensor(array) for name, array in weights.items()}
-        self.load_state_dict(self.novelty.state_dict(prefix="novelty.") | given)
+        self.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
 
 
 def weights_to_bytes(weights: Weights) -> bytes:

@@ -7,7 +7,8 @@ import gymnasium
 import numpy as np
 
 from dbsched_control.controller import Controller
-from dbsched_control.model.observation import MOVES, Correction, Observation
+from dbsched_control.model.answer import GROUP_ACTIONS, MOVES, Answer
+from dbsched_control.model.observation import Observation
 from dbsched_control.model.observer import Observer
 from dbsched_control.plan import Decision
 from dbsched_control.policies.hdrl import Hdrl
@@ -30,31 +31,30 @@ class Observations(gymnasium.Space[Observation]):
         )
 
 
-class Corrections(gymnasium.Space[Correction | None]):
+class Answers(gymnasium.Space[Answer | None]):
     """The answers to the latest observation."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.sizes = (0, 0, 0)
-        """Of `share`, `cap` and `priority`."""
+        self.shapes: tuple[tuple[int, ...], ...] = ()
+        """Of `groups` and `priority`."""
 
-    def sample(self, mask: Any = None, probability: Any = None) -> Correction:
+    def sample(self, mask: Any = None, probability: Any = None) -> Answer:
         """`mask` may be an observation's `move_mask`."""
-        moves = len(MOVES) if mask is None else np.flatnonzero(mask)
-        arrays = [self.np_random.uniform(-1, 1, size).astype(np.float32) for size in self.sizes]
-        share, cap, priority = arrays
-        return Correction(int(self.np_random.choice(moves)), share, cap, priority)
+        random, moves = self.np_random, len(MOVES) if mask is None else np.flatnonzero(mask)
+        groups, priority = (random.uniform(-1, 1, each).astype(np.float32) for each in self.shapes)
+        return Answer(int(random.choice(moves)), groups, priority)
 
     def contains(self, x: Any) -> bool:
-        if not isinstance(x, Correction):
+        if not isinstance(x, Answer):
             return x is None
         return 0 <= x.move < len(MOVES) and all(
-            array.shape == (size,) and (np.abs(array) <= 1).all()
-            for array, size in zip((x.share, x.cap, x.priority), self.sizes, strict=True)
+            array.shape == shape and (np.abs(array) <= 1).all()
+            for array, shape in zip((x.groups, x.priority), self.shapes, strict=True)
         )
 
 
-class TwinEnv(gymnasium.Env[Observation, Correction | None]):
+class TwinEnv(gymnasium.Env[Observation, Answer | None]):
     """An episode is one scenario, and a step is one control tick. The action None is `rules`.
 
     `reset` draws from one of the families, unless `options` holds a "scenario". The `info` of a
@@ -62,7 +62,7 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
     are truncated, never terminated.
     """
 
-    action_space: Corrections
+    action_space: Answers
     simulator: Simulator
     controller: Controller
     policy: Hdrl
@@ -75,7 +75,7 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
         new_observer: Callable[[], Observer] = Observer,
     ) -> None:
         self.observation_space = Observations()
-        self.action_space = Corrections()
+        self.action_space = Answers()
         self._families = families
         self._weights = weights or RewardWeights()
         self._new_observer = new_observer
@@ -97,9 +97,9 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
         return self._observe(), {"scenario": scenario}
 
     def step(
-        self, action: Correction | None
+        self, action: Answer | None
     ) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
-        decision = self.controller.decide(self._signals, self.policy.correct(self._signals, action))
+        decision = self.controller.decide(self._signals, self.policy.apply(self._signals, action))
         self.simulator.apply(decision.plan)
         tally = self.simulator.tick(self.controller.react)
         earned = reward(tally, decision, self._decision, self._weights)
@@ -114,6 +114,6 @@ class TwinEnv(gymnasium.Env[Observation, Correction | None]):
     def _observe(self) -> Observation:
         self._signals = self.controller.sense(self.simulator.snapshot)
         observation = self.policy.observe(self._signals)
-        groups = len(observation.groups)
-        self.action_space.sizes = (groups, groups, len(observation.nodes))
+        groups, nodes = len(observation.groups), len(observation.nodes)
+        self.action_space.shapes = (groups, len(GROUP_ACTIONS)), (nodes,)
         return observation
