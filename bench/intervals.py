@@ -20,3 +20,10 @@ def change(ours: Samples, theirs: Samples) -> tuple[float, float]:
         return (np.inf if ours.any() else 0.0), 0.0
     ratio = ours.mean() / theirs.mean()
     return ratio - 1, interval(ours - ratio * theirs) / theirs.mean()
+
+
+def paired_ratio(ours: Samples, theirs: Samples) -> tuple[float, float, float]:
+    """The geometric mean of the pairs' ratios, which no one bad round can carry, and its bounds."""
+    logs = np.log(ours / theirs)
+    mean, half = logs.mean(), interval(logs)
+    return float(np.exp(mean)), float(np.exp(mean - half)), float(np.exp(mean + half))

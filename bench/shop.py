@@ -38,10 +38,11 @@ class Shop(Testbed):
     """
 
     def __init__(
-        self, limit_cores: float | None = None, tls: bool = False, real_time: bool = False
+        self, limit_cores: float | None = None, real_time: bool = False, **server: bool
     ) -> None:
+        """`server` has options of `Postgres`."""
         super().__init__()
-        self._limit_cores, self._tls, self._real_time = limit_cores, tls, real_time
+        self._limit_cores, self._real_time, self._server = limit_cores, real_time, server
 
     def populate(self) -> None:
         if self._real_time:
@@ -52,7 +53,7 @@ class Shop(Testbed):
         self.add_agent_pod()
         self.pod = self.node.add_pod("orders", self._limit_cores or 0.5, self._limit_cores)
         settings = {"shared_buffers": "512MB", "max_wal_size": "4GB", "max_connections": 600}
-        self.db = self.postgres(self.pod, scale=10, tls=self._tls, settings=settings)
+        self.db = self.postgres(self.pod, scale=10, settings=settings, **self._server)
 
     def add_neighbour(self, name: str) -> Pod:
         """A batch pod that would use every CPU."""

@@ -6,9 +6,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated, NamedTuple
 
+import numpy as np
 import typer
 from rich.console import Console
 from rich.table import Table
+
+from bench.intervals import paired_ratio
 
 Figures = dict[str, float]
 
@@ -40,10 +43,18 @@ def run(name: str, trials: Mapping[str, Trial], default_arms: str) -> None:
 
 
 def _table(title: str, figures: dict[str, list[Figures]]) -> Table:
-    table = Table("mean (least to most)", *figures, title=title, title_justify="left", box=None)
+    *others, last = figures
+    headings = "mean (least to most)", *figures, *(f"{last} / {arm} (95%)" for arm in others)
+    table = Table(*headings, title=title, title_justify="left", box=None)
     names = dict.fromkeys(name for rounds in figures.values() for each in rounds for name in each)
     for name in names:
-        columns = ([each[name] for each in rounds if name in each] for rounds in figures.values())
+        columns = [[each[name] for each in rounds if name in each] for rounds in figures.values()]
         cells = (f"{fmean(c):.4g} ({min(c):.3g} to {max(c):.3g})" if c else "" for c in columns)
-        table.add_row(name, *cells)
+        table.add_row(name, *cells, *(_ratio(columns[-1], other) for other in columns[:-1]))
     return table
+
+
+def _ratio(ours: list[float], theirs: list[float]) -> str:
+    if not (len(ours) == len(theirs) > 1 and min(ours + theirs) > 0):
+        return ""
+    return "{:.2f} ({:.2f} to {:.2f})".format(*paired_ratio(np.array(ours), np.array(theirs)))

@@ -40,9 +40,9 @@ class Janitor:
         if self._janitor.returncode:
             raise RuntimeError("the janitor left something behind; see its output")
 
-    def folder(self, prefix: str) -> Path:
+    def folder(self, prefix: str, parent: str | None = None) -> Path:
         """A new temporary folder."""
-        folder = tempfile.mkdtemp(prefix=prefix)
+        folder = tempfile.mkdtemp(prefix=prefix, dir=parent)
         self._tell("folder", folder)
         return Path(folder)
 

@@ -130,6 +130,9 @@ def read_log(
 ) -> Operations:
     """Read pgbench's log, in which latency already runs from the intended start."""
     rows = [line.split()[2:6] for line in log.read_text().splitlines()]
+    if not rate_per_s:
+        # A deadlock's victim has no latency in the log. In a closed loop it only costs throughput.
+        rows = [row for row in rows if row[0] != "failed"]
     latency_us, script, seconds, microseconds = np.array(rows, np.float64).reshape(-1, 4).T
     ended, latency_s = seconds + microseconds / 1e6, latency_us / 1e6
     began = ended - latency_s

@@ -51,6 +51,8 @@ class Postgres:
 
     With `tls`, `monitor` must use TLS and show the client certificate in `secret`, and a
     PgBouncer uses TLS on both of its sides.
+
+    With `in_memory` its files are on tmpfs. On a disk, writeback stalls commits even without fsync.
     """
 
     def __init__(
@@ -61,6 +63,7 @@ class Postgres:
         own_pids: bool = False,
         scale: int = 1,
         tls: bool = False,
+        in_memory: bool = False,
         settings: Mapping[str, object] | None = None,
         primary: "Postgres | None" = None,
     ) -> None:
@@ -72,7 +75,7 @@ class Postgres:
         self.secret = {"username": b"monitor", "password": self.password.encode()}
         with ExitStack() as undo:
             self._janitor = undo.enter_context(Janitor())
-            self.folder = self._janitor.folder("dbsched-postgres-")
+            self.folder = self._janitor.folder("dbsched-postgres-", "/dev/shm" if in_memory else None)
             self.data, self.log = self.folder / "data", self.folder / "server.log"
             _hand_over(self.folder)
             self._create(primary)

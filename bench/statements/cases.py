@@ -19,6 +19,8 @@ class Case:
     in_driver: bool = False
     """The pool is asyncpg's own instead, in the client's process."""
     neighbours: int = 0
+    wal_mib_per_s: int = 10
+    """More than its loads write."""
 
 
 _SHARED = {"oltp": PAYMENTS, "reports": DASHBOARDS}
@@ -50,6 +52,7 @@ HAZARDS = {
     "slow-writers": Case(
         "400 tps beside four slow writers",
         {"oltp": PAYMENTS, "reports": Load(((BULK_UPDATE.replace("500;", "20000;"), 1),), 4)},
+        wal_mib_per_s=200,
     ),
     "row-locks": Case(
         "400 tps beside six reports, and a batch that holds a row",

@@ -9,7 +9,7 @@ from typing import Any
 import psutil
 
 from bench.inside.cases import SCHEMA
-from bench.inside.trial import KERNEL, WARM_UP_S, in_turns
+from bench.inside.trial import KERNEL, in_turns
 from bench.shop import DRAIN_S, SLO_S, Shop
 from bench.statements.cases import Case
 from bench.statements.driver import Driver
@@ -17,6 +17,8 @@ from bench.trials import Figures
 from testbed.agent import Agent
 
 ALONE = "alone"
+WARM_UP_S = 3
+WAL_SEGMENT_MIB = 16
 
 
 def policy(
@@ -35,8 +37,9 @@ def try_case(
     figures: dict[str, list[Figures]] = {arm: [] for arm in arms}
     with pooled_shop() as shop:
         port = None if case.in_driver else shop.db.pgbouncer(case.pool_size, shop.client)
+        _reserve_wal(shop, case.wal_mib_per_s * (WARM_UP_S + duration_s + DRAIN_S))
         for arm in in_turns(arms, rounds):
-            shop.db.sql("VACUUM pgbench_branches, pgbench_tellers, staging")
+            shop.db.sql("VACUUM pgbench_branches, pgbench_tellers, staging; CHECKPOINT;")
             count = 0 if arm == ALONE else case.neighbours
             neighbours = [shop.add_neighbour(f"batch-{number}") for number in range(count)]
             with _agent(shop, arm) as agent:
@@ -56,7 +59,7 @@ def try_case(
 
 @contextmanager
 def pooled_shop() -> Iterator[Shop]:
-    with Shop(tls=True, real_time=True) as shop:
+    with Shop(real_time=True, tls=True, in_memory=True) as shop:
         shop.db.sql(SCHEMA)
         shop.db.trust_clients()
         yield shop
@@ -64,6 +67,17 @@ def pooled_shop() -> Iterator[Shop]:
 
 def await_sensor(agent: Agent) -> None:
     agent.wait_until(lambda: any(pod.sensed for pod in agent.live().pods), "the sensor")
+
+
+def _reserve_wal(shop: Shop, mib: int) -> None:
+    """Make the segments that a server in its steady state recycles, and leave no checkpoint due.
+
+    Creating one stalls every commit for tens of milliseconds, which would set any arm's p99.
+    """
+    sizes = (f"ALTER SYSTEM SET {end}_wal_size = '{4 * mib}MB';" for end in ("min", "max"))
+    shop.db.sql("".join(sizes) + "SELECT pg_reload_conf();")
+    switch = "SELECT pg_logical_emit_message(true, '', ''); SELECT pg_switch_wal();"
+    shop.db.sql(switch * (mib // WAL_SEGMENT_MIB))
 
 
 def _agent(shop: Shop, arm: str) -> AbstractContextManager[Agent | None]:
