@@ -88,6 +88,25 @@ async def counts(pod, expected, work_class=WorkClass.OLTP):
     assert pod.view.counts()[work_class] == expected
 
 
+async def test_reports_that_began_before_the_sensor_do_not_make_their_shape_fast(db):
+    gate, *sessions = [await asyncpg.connect(db.url()) for _ in range(4)]
+    await gate.execute("SELECT pg_advisory_lock(9)")
+    gated = (
+        "DO $$ BEGIN PERFORM pg_advisory_xact_lock_shared(9); "
+        "PERFORM FROM generate_series(1, 300000); END $$"
+    )
+    early = asyncio.gather(*(each.execute(gated) for each in sessions))
+    await asyncio.sleep(0.1)
+    async with watching(db, StatementSensor()) as pod:
+        await gate.close()
+        await early
+        await asyncio.sleep(0.6)
+        await sessions[0].execute(burn(1.5))  # All DO blocks have one shape.
+        await until(lambda: pod.view.counts()[WorkClass.OLAP][0], timeout_s=10)
+    for each in sessions:
+        await each.close()
+
+
 async def test_each_transaction_counts_once_however_it_is_sent(db, sensor):
     async with watching(db, sensor) as pod:
         secure = await asyncpg.connect(db.url(), ssl="require")

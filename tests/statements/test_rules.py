@@ -1,9 +1,11 @@
 """Rules on statements among rules on sessions, and the mark at which statements are looked at."""
 
 from dbsched_agent.engines.postgresql.sensing import MOST_IN_VAIN_PER_S, RELAX_AFTER_S, FirstMark
+from dbsched_agent.engines.postgresql.statements import Running
 from dbsched_agent.engines.postgresql.text import Text
+from dbsched_agent.engines.postgresql.verdicts import Judge
 from dbsched_agent.engines.rules import Identity, Rules
-from dbsched_control.shapes import EARLY_S
+from dbsched_control.shapes import EARLY_S, Shape
 from testbed.observed import entry
 
 APP = Identity("postgres", "postgres", "app", "shop", "web")
@@ -31,6 +33,17 @@ def test_a_statement_that_misses_a_rule_goes_on_to_the_next():
 def test_a_session_is_not_demoted_as_a_whole_if_some_of_its_statements_are_urgent():
     assert match([{"class": "oltp", "tags": {"route": "/pay"}}, BY_USER])[0] is None
     assert match([{"class": "background", "tags": {"job": "*"}}, BY_USER])[0] == "olap"
+
+
+def test_a_base_backup_is_listed_as_slow_and_a_standbys_endless_stream_is_not():
+    judge = Judge(entry("postgresql"), Rules((), set()))
+
+    def described(command):
+        running = Running(7, Text(command, b"", 0), Shape(), "standby", 1, 0.0, False, cpu_s=9.0)
+        return judge.describe(running, None, 60.0)
+
+    assert "never yield" in described(b"BASE_BACKUP (LABEL 'nightly')").cause
+    assert described(b'START_REPLICATION SLOT "standby" 0/3000000 TIMELINE 1') is None
 
 
 def test_the_first_mark_rises_at_once_under_events_in_vain_and_comes_back_slowly():

@@ -1,5 +1,6 @@
 """The statements that the sensor has told of. None of it depends on rules, so views share it."""
 
+import time
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,6 +10,8 @@ from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.linux.bpf.requests import COMMITTED, EXITED, HAS_XID, SAMPLED, WORKER, Event
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_control.shapes import Shape, Shapes
+
+POSTGRES_EPOCH_S = 946_684_800
 
 
 @dataclass(slots=True, eq=False)
@@ -20,6 +23,7 @@ class Running:
     shape: Shape
     application: str
     started_at: int
+    """In the server's time: microseconds since the year 2000."""
     began_s: float
     writes: bool
     """It may, or its transaction has."""
@@ -59,6 +63,7 @@ class Statements:
         self._met: set[int] = set()
         self._finished: list[Running] = []
         self._exited: list[int] = []
+        self._attached_s = time.monotonic()
 
     def mark(self, event: Event) -> Running | None:
         """A statement has got this far. None if its thread has ended since."""
@@ -108,8 +113,11 @@ class Statements:
         for tid, statement in self.running.items():
             statement.charge(tid, (self._threads.cpu_s(tid) or 0.0) - statement.threads[tid][0])
         finished, self._finished = self._finished, []
+        attached_at = 1e6 * (time.time() - (time.monotonic() - self._attached_s) - POSTGRES_EPOCH_S)
         for statement in finished:
-            if statement.alone or statement.cpu_s <= brief_s:
+            # The sensor saw only the end of such a run, for which a report would pass as fast.
+            partial = 0 < statement.started_at < attached_at
+            if not partial and (statement.alone or statement.cpu_s <= brief_s):
                 statement.shape.add(statement.cpu_s)
         return sum(each.cpu_s <= brief_s and not each.sampled for each in finished)
 

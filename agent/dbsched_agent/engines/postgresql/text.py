@@ -35,6 +35,7 @@ class Text:
         self.maintains = bool(_MAINTAINS.match(bare))
         self.may_write = self.maintains or bool(_WRITES.search(bare))
         self.searches = bool(_SEARCHES.match(bare))
+        self.replicates = bare.startswith(b"start_replication")
 
     @cached_property
     def tags(self) -> dict[str, str]:

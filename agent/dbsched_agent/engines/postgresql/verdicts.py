@@ -73,6 +73,8 @@ class Judge:
         self, statement: Running, client: Client | None, now_s: float
     ) -> SlowStatement | None:
         """If a person might expect it to yield, whether it does or not."""
+        if statement.text.replicates:
+            return None  # It lasts as long as its standby does.
         if client:
             work_class, _, cause, _ = self(statement, client)
         else:
