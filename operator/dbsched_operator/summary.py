@@ -20,6 +20,7 @@ from dbsched_operator.fleet import Fleet, Node
 from dbsched_operator.schedules import Order
 
 MAX_MESSAGE = 500
+_MODEL_PROBLEMS = ("ModelRefused", "ModelUnavailable")
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,9 +83,11 @@ def _unready(node: Node, report: ScheduleStatus | None, order: Order) -> Problem
     )
     if order.is_new_to(node.given) or not caught_up:
         return problem("Updating", "its agent has yet to take up the latest change")
-    if report.stable_revision != order.spec["stable"]["revision"]:
+    if report.stable_revision == order.spec["stable"]["revision"]:
+        return None
+    if any(each.reason in _MODEL_PROBLEMS for each in report.problems):
         return problem("AgentBehind", "its agent cannot run the stable revision; see its problems")
-    return None
+    return problem("Updating", "its agent is loading the stable revision's model")
 
 
 def _databases(spec: PolicySpec, reports: Sequence[ScheduleStatus]) -> tuple[DatabaseStatus, ...]:

@@ -230,6 +230,19 @@ def test_status_does_not_grow_with_the_fleet():
     assert sizes[1] - sizes[0] < 20
 
 
+@pytest.mark.parametrize(
+    ("problems", "reason"),
+    [((), "Updating"), ((Problem(reason="ModelRefused", message="corrupt"),), "AgentBehind")],
+)
+def test_an_agent_is_behind_only_if_its_model_fails_and_not_while_it_loads(problems, reason):
+    world = settled(policy())
+    behind = {"stable_revision": "older", "problems": problems}
+    world.reports["node1"] = world.reports["node1"].model_copy(update=behind)
+    world.reconcile()
+    assert world.condition("Ready").reason == reason
+    assert ("AgentBehind" in world.reasons()) == bool(problems)
+
+
 def test_a_refused_model_leaves_stable_in_force_and_the_off_switch_working():
     world = settled(policy())
     stable = world.revision()
