@@ -75,7 +75,9 @@ class Postgres:
         self.secret = {"username": b"monitor", "password": self.password.encode()}
         with ExitStack() as undo:
             self._janitor = undo.enter_context(Janitor())
-            self.folder = self._janitor.folder("dbsched-postgres-", "/dev/shm" if in_memory else None)
+            self.folder = self._janitor.folder(
+                "dbsched-postgres-", "/dev/shm" if in_memory else None
+            )
             self.data, self.log = self.folder / "data", self.folder / "server.log"
             _hand_over(self.folder)
             self._create(primary)

@@ -116,11 +116,23 @@ def test_the_shape_that_has_not_run_for_longest_makes_way():
 
 def test_slow_statements_yield_before_anything_has_waited():
     order = planned(pool(CALM)).standing["db"]
-    assert order.settings[SLOW_READER] == ThreadSetting(PriorityLevel.IDLE, None, Reason.YIELD)
-    assert order.settings[SLOW_WRITER].level is PriorityLevel.NICE_10
+    assert order.settings[SLOW_READER] == ThreadSetting(PriorityLevel.NICE_10, None, Reason.YIELD)
     assert not {OWN, Work(OLAP.rank, FIXED, True), Work(OLAP.rank, READER, False)} & {
         *order.settings
     }
+
+
+def test_slow_readers_go_lowest_only_in_a_backlog_and_for_a_while_after_it():
+    controller = Controller()
+
+    def levels(wait, time_s):
+        state = replace(snapshot(pool(CALM, slow(wait=wait, usage=0.2))), time_s=time_s)
+        order = controller.tick(state).plan.standing["db"].settings
+        assert order[SLOW_WRITER].level is PriorityLevel.NICE_10
+        return order[SLOW_READER].level.name
+
+    seen = [levels(*each) for each in ((0.3, 1), (0.8, 2), (0.3, 200), (0.3, 400))]
+    assert seen == ["NICE_10", "IDLE", "IDLE", "NICE_10"]
 
 
 def test_with_no_brief_work_there_is_nothing_to_yield_to():

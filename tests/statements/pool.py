@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager, suppress
 import asyncpg
 
 from dbsched_agent.linux.sched_attr import slice_ns
-from testbed.harness import Testbed
+from testbed.harness import CPUS, Testbed
 from tests.waiting import until
 
 ENDLESS = "SELECT count(*) FROM (SELECT generate_series(1, 100000000000)) AS endless"
 SLO = {"oltp": {"p99": "50ms"}}
-NORMAL, IDLE, WRITER = (os.SCHED_OTHER, 0), (os.SCHED_IDLE, 17), (os.SCHED_BATCH, 10)
+NORMAL, IDLE, NICE_10 = (os.SCHED_OTHER, 0), (os.SCHED_IDLE, 17), (os.SCHED_BATCH, 10)
 
 
 def priority(session):
@@ -68,6 +68,13 @@ class Pool(Testbed):
         session = session or await self.session()
         self.spawn(session.execute(sql))
         return session
+
+    async def backlog(self, lowest=IDLE):
+        """A wave of reports. For minutes after it, a statement that only reads goes lowest."""
+        wave = [await self.start() for _ in range(4 * CPUS)]
+        await until(lambda: all(priority(each) == lowest for each in wave))
+        for each in wave:
+            await self.cancel(each)
 
     async def cancel(self, session):
         self.db.sql(f"SELECT pg_cancel_backend({session.get_server_pid()})")

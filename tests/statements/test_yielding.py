@@ -11,7 +11,7 @@ import pytest
 
 from dbsched_agent.linux.bpf.requests import Requests, Unavailable
 from testbed.agent import Agent
-from tests.statements.pool import ENDLESS, IDLE, NORMAL, WRITER, priority, untouched
+from tests.statements.pool import ENDLESS, IDLE, NICE_10, NORMAL, priority, untouched
 from tests.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -35,7 +35,7 @@ async def test_a_slow_statement_yields_until_it_ends_and_the_journal_hears_of_it
         session, journals = await pool.session(), set()
         for round_ in range(6):
             await pool.start(session=session)
-            await until(lambda: priority(session) == IDLE)
+            await until(lambda: priority(session) == NICE_10)
             lines = (agent.state_dir / "journal.a").read_bytes().splitlines()
             own = f'"tid":{session.get_server_pid()},'.encode()
             journals |= {each for each in lines if own in each and b'"knob":"priority"' in each}
@@ -47,7 +47,7 @@ async def test_a_slow_statement_yields_until_it_ends_and_the_journal_hears_of_it
         assert agent.metric("dbsched_changes_total", knob="priority") >= 12
         assert sum(each["knob"] == "priority" for each in agent.audit()) < 8
         await pool.start(session=session)
-        await until(lambda: priority(session) == IDLE)
+        await until(lambda: priority(session) == NICE_10)
         assert agent.stop() == 0
         assert untouched(session)
 
@@ -58,8 +58,9 @@ async def test_what_has_written_goes_no_lower_than_nice_10_and_inherits_from_a_w
         f"$$ {ROWS.format(8_000_000)}; UPDATE pgbench_branches SET bbalance = 1; {ENDLESS} $$"
     )
     async with pool.running() as agent:
+        await pool.backlog()
         holder, reader = await pool.start("SELECT sly()"), await pool.start()
-        await until(lambda: (priority(holder), priority(reader)) == (WRITER, IDLE))
+        await until(lambda: (priority(holder), priority(reader)) == (NICE_10, IDLE))
         await pool.start("UPDATE pgbench_branches SET bbalance = 2")
         await until(lambda: priority(holder) == NORMAL)
         assert not (await told(agent, holder, "for a lock")).yields
@@ -86,7 +87,7 @@ async def test_parallel_workers_follow_their_leader(pool):
         )
         active = "SELECT pid FROM pg_stat_activity WHERE query LIKE '%b.aid = 0'"
         await until(
-            lambda: [priority(int(pid)) for pid in pool.db.sql(active).split()] == [IDLE] * 3
+            lambda: [priority(int(pid)) for pid in pool.db.sql(active).split()] == [NICE_10] * 3
         )
 
 
@@ -139,14 +140,14 @@ async def test_a_shape_that_is_always_slow_turns_early(pool):
         session = await pool.session()
         for _ in range(3):
             await pool.start(session=session)
-            await until(lambda: priority(session) == IDLE)
+            await until(lambda: priority(session) == NICE_10)
             await asyncio.sleep(0.3)
             await pool.cancel(session)
         await asyncio.sleep(2.5)
         process = psutil.Process(session.get_server_pid())
         before_s = sum(process.cpu_times()[:2])
         await pool.start(session=session)
-        await until(lambda: priority(session) == IDLE, every_s=0.002)
+        await until(lambda: priority(session) == NICE_10, every_s=0.002)
         assert sum(process.cpu_times()[:2]) - before_s < 0.25
 
 
@@ -168,6 +169,7 @@ async def test_without_a_connection_it_yields_less_far_and_any_long_wait_lifts_i
     policy = pool.policy()
     del policy["databases"][0]["connection"]
     async with pool.running(policy):
+        await pool.backlog(lowest=(os.SCHED_BATCH, 19))
         holder = await pool.start(f"SELECT pg_advisory_xact_lock(3); {ENDLESS}")
         await until(lambda: priority(holder) == (os.SCHED_BATCH, 19))
         await pool.start("SELECT pg_advisory_xact_lock(3)")
@@ -182,7 +184,7 @@ async def test_a_pooled_session_that_a_rule_classes_by_application_yields_by_sta
             await asyncio.sleep(0.7)
         await pool.start(session=session)
         assert (await told(agent, session, "rule 1")).work_class == "background"
-        await until(lambda: priority(session) == IDLE)
+        await until(lambda: priority(session) == NICE_10)
         await pool.cancel(session)
         await until(lambda: priority(session) == NORMAL)
 
@@ -190,7 +192,7 @@ async def test_a_pooled_session_that_a_rule_classes_by_application_yields_by_sta
 async def test_a_persons_renice_between_two_statements_is_kept(pool):
     async with pool.running() as agent:
         session = await pool.start()
-        await until(lambda: priority(session) == IDLE)
+        await until(lambda: priority(session) == NICE_10)
         await pool.cancel(session)
         await until(lambda: priority(session) == NORMAL)
         os.setpriority(os.PRIO_PROCESS, session.get_server_pid(), 4)
@@ -208,6 +210,7 @@ def bpf_descriptors(pid):
 
 async def test_an_agent_killed_in_mid_statement_leaves_nothing_behind(pool):
     async with pool.running() as agent:
+        await pool.backlog()
         ended, running = await pool.start(), await pool.start()
         await until(lambda: priority(ended) == priority(running) == IDLE)
         await pool.cancel(ended)
@@ -220,7 +223,7 @@ async def test_an_agent_killed_in_mid_statement_leaves_nothing_behind(pool):
         await until(lambda: not any(map(is_loaded, ids)))
         # A new agent finds the statement that is already running.
         agent.start()
-        await until(lambda: priority(running) == IDLE)
+        await until(lambda: priority(running) == NICE_10)
 
 
 def is_loaded(program_id):
@@ -235,7 +238,7 @@ async def test_the_sensor_follows_a_restart_of_the_server(pool):
         await pool.end_sessions()
         pool.spawn(pool.chatter(await pool.session()))
         session = await pool.start()
-        await until(lambda: priority(session) == IDLE)
+        await until(lambda: priority(session) == NICE_10)
 
 
 async def test_where_it_may_not_load_polling_goes_on_and_the_agent_says_why(pool):

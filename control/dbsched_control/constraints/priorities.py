@@ -180,7 +180,8 @@ def _place(
         [below.get(each.id, NO_RANK) for each in snapshot.containers]
         for below in (allocation.demote_below, allocation.statements_below)
     ]
-    lowest = np.where(may_move, _lowest_levels(snapshot, container, rank, limit), _NORMAL)
+    lowest = _lowest_levels(snapshot, signals, container, rank, limit, by_statement)
+    lowest = np.where(may_move, lowest, _NORMAL)
     asked = np.where(rank > np.array(favoured)[by_statement, container], lowest, _NORMAL)
     asked = np.clip(asked + offset, lowest, _NORMAL)
     least = lowest + may_move * _floor_boosts(snapshot, signals)[container, rank]
@@ -209,10 +210,16 @@ def _floor_boosts(snapshot: Snapshot, signals: Signals) -> Ints:
     return np.array([[int(boosts.get((entry, rank), 0)) for rank in RANKS] for entry in entries])
 
 
-def _lowest_levels(snapshot: Snapshot, container: Ints, rank: Ints, limit: Ints) -> Ints:
-    pods = snapshot.pods
+def _lowest_levels(snapshot: Snapshot, signals: Signals, *columns: Ints) -> Ints:
+    pods, (container, rank, limit, by_statement) = snapshot.pods, columns
     # An idle thread that holds a lock can hold it for ever, unless we can see that it does.
     sees_locks = [pods[each.pod].visibility is Visibility.LOCKS for each in snapshot.containers]
     readers = np.where(sees_locks, PriorityLevel.IDLE, PriorityLevel.NICE_19)
-    lowest = np.where(limit == DemotionLimit.READER, readers[container], PriorityLevel.NICE_10)
+    # Below nice 10 threads weigh too little for the load balancer, which leaves them uneven among
+    # the CPUs. A statement that is delayed by that keeps a pooled connection from urgent work. So
+    # statements go lower only when they are so many that together they would delay that work.
+    backlogged = {key for key, each in signals.contention.items() if each.backlogged}
+    few = np.array([each.id not in backlogged for each in snapshot.containers])
+    deep = (limit == DemotionLimit.READER) & ~(few[container] & (by_statement > 0))
+    lowest = np.where(deep, readers[container], PriorityLevel.NICE_10)
     return np.where(_LATENCY_BOUND[rank], PriorityLevel.NICE_5, lowest)

@@ -17,6 +17,8 @@ OTHER_WORK = 0.25
 """The share of the node that other work must take before a wait is put down to it."""
 CROWD = 8
 """Runnable threads for each CPU, at which a session of ours would wait too long for its turn."""
+BACKLOG = 2
+"""Less urgent threads that wait for each one that runs."""
 
 
 class Contention(NamedTuple):
@@ -29,6 +31,8 @@ class Contention(NamedTuple):
     delayed: bool
     """Whether its latency-bound work has had to wait while any other kind ran on the node."""
     crowded: bool
+    backlogged: bool
+    """Whether its less urgent work has lately had a `BACKLOG`."""
 
 
 class ContentionTracker:
@@ -36,9 +40,11 @@ class ContentionTracker:
         self._waiting = Hold[tuple[str, int]](CONTENDED_FOR_S)
         self._at_risk = BackoffHold[str](AT_RISK_FOR_S)
         self._delayed, self._crowded = Hold[str](CONTENDED_FOR_S), Hold[str](CONTENDED_FOR_S)
+        self._backlogged = Hold[str](CONTENDED_FOR_S)
 
     def update(self, stats: GroupStats) -> dict[str, Contention]:
-        for hold in (self._waiting, self._at_risk, self._delayed, self._crowded):
+        holds = self._at_risk, self._delayed, self._crowded, self._backlogged
+        for hold in (self._waiting, *holds):
             hold.advance(stats.snapshot.time_s)
         found = {}
         urgent_cores = sum(compress(stats.usage_cores, LATENCY_BOUND))
@@ -55,7 +61,8 @@ class ContentionTracker:
                 self._delayed.renew(container_id)
             if sum(group.wait_cores for group in groups) > CROWD * len(groups[0].container.cpus):
                 self._crowded.renew(container_id)
-            holds = self._at_risk, self._delayed, self._crowded
+            if _has_backlog([group for group in groups if not group.latency_bound]):
+                self._backlogged.renew(container_id)
             held = (container_id in hold for hold in holds)
             found[container_id] = Contention(groups, waiting_rank, *held)
         return found
@@ -67,6 +74,11 @@ class ContentionTracker:
             if rivals_cores > NOTICEABLE_CORES and (group.held_up or key in self._waiting):
                 self._waiting.renew(key)
         return next((key[1] for key in keys if key in self._waiting), NO_RANK)
+
+
+def _has_backlog(groups: list[Group]) -> bool:
+    usage_cores = max(sum(group.usage_cores for group in groups), NOTICEABLE_CORES)
+    return sum(group.wait_cores for group in groups) > BACKLOG * usage_cores
 
 
 def _at_risk(group: Group) -> bool:
