@@ -37,3 +37,9 @@ def test_only_the_first_script_is_measured(tmp_path):
 
 def test_a_database_that_answered_nothing_has_missed_everything(tmp_path):
     assert read_log(log_of(tmp_path), 100, 102, 10, gave_up_at=103).share_over(3600) == 1
+
+
+def test_a_deadlocks_victim_in_a_closed_loop_is_not_completed(tmp_path):
+    log = log_of(tmp_path, (100.1, 0.002, 0))
+    log.write_text(log.read_text() + "0 1 failed 0 101 200000\n")
+    assert read_log(log, 100, 102, None, gave_up_at=103).completed == 1
