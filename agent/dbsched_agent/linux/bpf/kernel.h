@@ -12,6 +12,8 @@ typedef unsigned long long u64;
 #define OPAQUE(counter) ({ asm volatile("" : "+r"(counter)); counter; })
 #define HAS(field) __builtin_preserve_field_info(field, 2)
 #define READ(field) ({ typeof(field) value = 0; read_kernel(&value, sizeof value, &(field)); value; })
+/* A pointer whose type the verifier knows can be followed without a call. */
+#define LOAD(typed, field) ((typed) ? (field) : READ(field))
 
 enum { HASH = 1, ARRAY = 2, PERCPU_ARRAY = 6, RINGBUF = 27 };
 enum { NO_PREALLOC = 1, NO_WAKEUP = 1, FORCE_WAKEUP = 2 };

@@ -50,8 +50,10 @@ struct clock { u64 elapsed, cpu, run_queue, locked; };
 struct thread {
 	struct clock now, woke, sent, arrived, began;
 	u64 since, statement_cpu, counted_at;
+	u64 statement, status; /* As in its container, which saves a lookup. 0 in a plain server. */
+	u64 own_status; /* What `status` points to. */
 	struct sock *client;
-	u32 container, tid, wait_class;
+	u32 container, tid, own_pid, descriptor, wait_class;
 	u8 state, serving, replied, idle, in_transaction, waits_for_lock, holds_lwlock;
 	u8 next_mark, statement_told, transaction_told, ever_told, xid_told;
 };
@@ -122,9 +124,10 @@ INLINE u32 tid_for_agent(struct task_struct *task, struct node *here)
 	return 0;
 }
 
-INLINE struct thread *enrol(struct task_struct *task, struct container *container)
+/* `thread` is what the map has for the task: perhaps nothing, or one from an earlier watch. */
+INLINE struct thread *enrol(struct task_struct *task, struct thread *thread,
+			    struct container *container)
 {
-	struct thread *thread = thread_of(task);
 	if (thread && thread->container == container->id)
 		return thread;
 	struct node *here = lookup(&node, &only);
@@ -136,14 +139,16 @@ INLINE struct thread *enrol(struct task_struct *task, struct container *containe
 		return 0;
 	}
 	thread->container = container->id;
+	thread->statement = container->statement;
+	thread->status = container->status;
 	thread->tid = tid_for_agent(task, here);
 	thread->since = monotonic_ns();
 	return thread;
 }
 
-INLINE void advance(struct thread *thread, u8 state)
+INLINE void advance(struct thread *thread, u8 state, u64 now)
 {
-	u64 now = monotonic_ns(), span = now > thread->since ? now - thread->since : 0;
+	u64 span = now > thread->since ? now - thread->since : 0;
 	if (thread->state == RUNNING)
 		thread->now.cpu += span;
 	else if (thread->state == RUNNABLE)
@@ -273,14 +278,15 @@ INLINE void inspect(struct thread *thread, struct container *container, int may_
 }
 
 /* A socket that a listener gave the thread, and not one on which it is itself a client. */
-INLINE int is_accepted(struct sock *socket)
+INLINE int is_accepted(struct sock *socket, int typed)
 {
-	if (READ(socket->__sk_common.skc_family) == AF_UNIX)
-		return READ(socket->sk_type) == SOCK_STREAM && READ(((struct unix_sock *)socket)->addr);
-	return READ(socket->sk_max_ack_backlog);
+	if (LOAD(typed, socket->__sk_common.skc_family) == AF_UNIX)
+		return LOAD(typed, socket->sk_type) == SOCK_STREAM &&
+		       READ(((struct unix_sock *)socket)->addr);
+	return LOAD(typed, socket->sk_max_ack_backlog);
 }
 
-INLINE void received(struct thread *thread, struct container *container, struct sock *socket, long size)
+INLINE void received(struct thread *thread, struct sock *socket, long size)
 {
 	if (thread->replied) {
 		finish(thread, 1);
@@ -297,48 +303,78 @@ INLINE void received(struct thread *thread, struct container *container, struct 
 	thread->serving = 1;
 }
 
-INLINE void sent(struct thread *thread, struct container *container)
+INLINE void sent(struct thread *thread)
 {
-	if (container->end_code && word_at(container->statement))
+	if (thread->statement && word_at(thread->statement))
 		return; /* It streams its result. */
-	advance(thread, RUNNING);
+	advance(thread, RUNNING, monotonic_ns());
 	thread->sent = thread->now;
-	if (!container->end_code) {
+	if (!thread->statement) {
 		thread->replied = thread->serving;
 		return;
 	}
-	/* A notification leaves the last statement's time as it was. A login or an exit has none. */
 	struct status status = {};
-	read_user(&status, sizeof status, word_at(container->status));
+	thread->own_status = thread->own_status ?: word_at(thread->status);
+	read_user(&status, sizeof status, thread->own_status);
+	thread->own_pid = thread->own_pid ?: status.pid;
+	int is_own = status.pid && status.pid == thread->own_pid; /* An exit leaves it to another. */
+	/* A notification leaves the last statement's time as it was. A login or an exit has none. */
 	int is_new = thread->client && status.statement_at && status.statement_at != thread->counted_at;
 	int commits = !status.transaction_at;
 	thread->counted_at = status.statement_at;
-	if (status.pid && (is_new || thread->statement_told || (thread->in_transaction && commits)))
+	if (is_own && (is_new || thread->statement_told || (thread->in_transaction && commits)))
 		finish(thread, commits);
 	thread->statement_cpu = thread->now.cpu;
 	thread->serving = 0;
 }
 
-INLINE int transferred(struct container *container, int direction, struct sock *socket, long size)
+/* Of a known thread, only the arrival of bytes asks whether its container is still watched. */
+INLINE struct thread *transferred(struct thread *thread, int direction, struct sock *socket, long size)
 {
-	struct thread *thread = is_accepted(socket) ? enrol(current_task(), container) : 0;
+	if (!thread || (direction == RECEIVE && size > 0)) {
+		struct task_struct *task = current_task();
+		struct container *container = container_of(task);
+		u32 key = task->pid;
+		if (thread && !container)
+			delete(&threads, &key);
+		thread = container ? enrol(task, thread, container) : 0;
+	}
 	if (thread && direction == RECEIVE)
-		received(thread, container, socket, size);
+		received(thread, socket, size);
 	else if (thread && size > 0)
-		sent(thread, container);
+		sent(thread);
+	return thread;
+}
+
+INLINE int on_socket(int direction, struct sock *socket, int size)
+{
+	if (is_accepted(socket, 1))
+		transferred(thread_of(current_task()), direction, socket, size);
 	return 0;
 }
 
 SECTION("tp_btf/sock_recv_length") int on_receive(u64 *arguments)
 {
-	struct container *container = container_of(current_task());
-	return container ? transferred(container, RECEIVE, (void *)arguments[0], (int)arguments[1]) : 0;
+	return on_socket(RECEIVE, (void *)arguments[0], arguments[1]);
 }
 
 SECTION("tp_btf/sock_send_length") int on_send(u64 *arguments)
 {
-	struct container *container = container_of(current_task());
-	return container ? transferred(container, SEND, (void *)arguments[0], (int)arguments[1]) : 0;
+	return on_socket(SEND, (void *)arguments[0], arguments[1]);
+}
+
+INLINE struct sock *accepted_socket(struct task_struct *task, u32 descriptor)
+{
+	struct fdtable *table = task->files->fdt;
+	if (descriptor >= table->max_fds)
+		return 0;
+	struct file **files = READ(table->fd), *file = READ(files[descriptor]);
+	struct inode *inode = READ(file->f_inode);
+	if ((READ(inode->i_mode) & S_IFMT) != S_IFSOCK)
+		return 0;
+	struct socket *opened = READ(file->private_data);
+	struct sock *socket = READ(opened->sk);
+	return is_accepted(socket, 0) ? socket : 0;
 }
 
 /* In the place of those two, before Linux 6.3. */
@@ -351,26 +387,28 @@ SECTION("tp_btf/sys_exit") int on_system_call(u64 *arguments)
 	if (!here || number >= sizeof here->direction || !here->direction[number])
 		return 0;
 	struct task_struct *task = current_task();
-	struct container *container = container_of(task);
+	struct thread *thread = thread_of(task);
+	if (!thread && !container_of(task))
+		return 0;
 	u32 descriptor = HAS(amd64->orig_ax) ? amd64->di : arm64->orig_x0;
-	struct fdtable *table = task->files->fdt;
-	if (!container || descriptor >= table->max_fds)
+	/* A PostgreSQL process has one client for all its life. */
+	int is_known = thread && thread->statement && thread->client && thread->descriptor == descriptor;
+	struct sock *socket = is_known ? thread->client : accepted_socket(task, descriptor);
+	if (!socket)
 		return 0;
-	struct file **files = READ(table->fd), *file = READ(files[descriptor]);
-	struct inode *inode = READ(file->f_inode);
-	struct socket *socket = READ(file->private_data);
-	if ((READ(inode->i_mode) & S_IFMT) != S_IFSOCK)
-		return 0;
-	return transferred(container, here->direction[number], READ(socket->sk), arguments[1]);
+	thread = transferred(thread, here->direction[number], socket, arguments[1]);
+	if (thread && thread->client == socket)
+		thread->descriptor = descriptor;
+	return 0;
 }
 
-INLINE void woken(struct thread *thread, struct task_struct *task)
+INLINE void woken(struct thread *thread, struct task_struct *task, u64 now)
 {
 	u32 key = task->pid;
 	struct container *container = thread->wait_class == LWLOCK ? container_of(task) : 0;
 	if (container && container->lwlock_wait_at == thread->since)
 		container->lwlock_wait_at = 0;
-	advance(thread, RUNNABLE);
+	advance(thread, RUNNABLE, now);
 	thread->woke = thread->now;
 	if (thread->waits_for_lock)
 		delete(&lock_waits, &key);
@@ -398,10 +436,16 @@ INLINE void falls_asleep(struct thread *thread, struct container *container, u32
 	}
 }
 
+/* It is demoted, or has been lifted and may still have the lock for which it was. */
+INLINE int may_hold_up(struct thread *thread)
+{
+	return current_task()->policy != SCHED_NORMAL || thread->holds_lwlock;
+}
+
 /* PostgreSQL holds off interrupts from when it asks for a lightweight lock until it lets go. */
 INLINE void note_lwlock(struct thread *thread, struct container *container, u32 key)
 {
-	if (!container->end_code || (current_task()->policy == SCHED_NORMAL && !thread->holds_lwlock))
+	if (!container->end_code || !may_hold_up(thread))
 		return;
 	struct lock_wait hold = {thread->since, thread->container, thread->tid};
 	thread->holds_lwlock = (u32)word_at(container->holdoffs) != 0;
@@ -409,39 +453,54 @@ INLINE void note_lwlock(struct thread *thread, struct container *container, u32 
 		update(&holders, &key, &hold, 0);
 }
 
+INLINE void takes_cpu(struct thread *thread, struct task_struct *task, u64 now)
+{
+	u32 key = task->pid;
+	if (thread->state == ASLEEP)
+		woken(thread, task, now);
+	if (thread->holds_lwlock)
+		delete(&holders, &key);
+	advance(thread, RUNNING, now);
+}
+
+INLINE void leaves_cpu(struct thread *thread, struct task_struct *task, int sleeps, u64 now)
+{
+	u32 key = task->pid;
+	advance(thread, sleeps ? ASLEEP : RUNNABLE, now);
+	/* Most switches are of a thread that waits for its next request, with nothing to look at. */
+	if (sleeps && thread->idle && !thread->serving && !may_hold_up(thread)) {
+		thread->wait_class = CLIENT;
+		return;
+	}
+	struct container *container = container_of(task);
+	if (!container || container->id != thread->container) {
+		delete(&threads, &key);
+		return;
+	}
+	if (sleeps)
+		falls_asleep(thread, container, key);
+	note_lwlock(thread, container, key);
+	inspect(thread, container, 0);
+}
+
 SECTION("tp_btf/sched_wakeup") int on_wake_up(u64 *arguments)
 {
 	struct task_struct *task = (void *)arguments[0];
 	struct thread *thread = thread_of(task);
 	if (thread && thread->state == ASLEEP)
-		woken(thread, task);
+		woken(thread, task, monotonic_ns());
 	return 0;
 }
 
 SECTION("tp_btf/sched_switch") int on_switch(u64 *arguments)
 {
 	struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
-	struct thread *thread = thread_of(next);
-	if (thread && thread->state == ASLEEP)
-		woken(thread, next);
-	u32 key = next->pid;
-	if (thread && thread->holds_lwlock)
-		delete(&holders, &key);
-	if (thread)
-		advance(thread, RUNNING);
-	if (!(thread = thread_of(previous)))
-		return 0;
-	key = previous->pid;
-	struct container *container = container_of(previous);
-	if (!container || container->id != thread->container) {
-		delete(&threads, &key);
-		return 0;
-	}
-	advance(thread, !(u8)arguments[0] && previous->__state ? ASLEEP : RUNNABLE);
-	if (thread->state == ASLEEP)
-		falls_asleep(thread, container, key);
-	note_lwlock(thread, container, key);
-	inspect(thread, container, 0);
+	struct thread *leaving = thread_of(previous), *coming = thread_of(next);
+	u64 now = leaving || coming ? monotonic_ns() : 0;
+	if (coming)
+		takes_cpu(coming, next, now);
+	if (leaving)
+		leaves_cpu(leaving, previous, !(u8)arguments[0] && previous->__state, now);
 	return 0;
 }
 
@@ -452,10 +511,12 @@ SECTION("tp_btf/sched_stat_runtime") int on_tick(u64 *arguments)
 	if (arguments[1] < TICK_NS || task->pid != current_task()->pid)
 		return 0;
 	struct container *container = container_of(task);
-	struct thread *thread = container && container->end_code ? enrol(task, container) : 0;
+	if (!container || !container->end_code)
+		return 0;
+	struct thread *thread = enrol(task, thread_of(task), container);
 	if (!thread)
 		return 0;
-	advance(thread, thread->state);
+	advance(thread, thread->state, monotonic_ns());
 	inspect(thread, container, 1);
 	/* Short waits for lightweight locks are too many to tell of, so a tick looks for a long one. */
 	u64 wait_at = container->lwlock_wait_at;
@@ -475,7 +536,7 @@ SECTION("tp_btf/sched_process_exit") int on_exit(u64 *arguments)
 	u32 key = task->pid;
 	if (!thread)
 		return 0;
-	advance(thread, RUNNING);
+	advance(thread, RUNNING, monotonic_ns());
 	if (thread->replied)
 		finish(thread, 1);
 	if (thread->ever_told)
