@@ -5,6 +5,7 @@ counts. An operation that never got to start counts as over any SLO.
 """
 
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -101,6 +102,10 @@ class Pgbench:
             stderr=subprocess.PIPE,
             text=True,
         )
+
+    def finish(self) -> None:
+        """End the run now. pgbench takes the signal for its own timer's, and writes its log out."""
+        self._process.send_signal(signal.SIGALRM)
 
     def operations(self, start: float, end: float) -> Operations:
         """Wait for the run to end, and read the part between two Unix times."""

@@ -6,6 +6,8 @@ from contextlib import ExitStack, closing
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
+from scipy import stats
 
 from bench.inside.cases import PAYMENTS
 from bench.inside.trial import KERNEL, WARM_UP_S, in_turns
@@ -67,16 +69,21 @@ def try_lookups(_: Sequence[str], rounds: int, duration_s: int) -> dict[str, lis
     turns = list(in_turns(list(_HOOKS), round(rounds * duration_s / TURN_S)))
     with Shop() as shop:
         load = Load(((LOOKUP, 1),), clients=8)
-        client = Pgbench(load, shop.db, shop.client, WARM_UP_S + round(1.6 * TURN_S * len(turns)))
+        client = Pgbench(load, shop.db, shop.client, WARM_UP_S + round(3 * TURN_S * len(turns)))
         time.sleep(WARM_UP_S)
         starts = [_take_turn(shop, _HOOKS[name]) for name in turns]
+        client.finish()
         ended = client.endings()
     counts = np.searchsorted(ended, np.add(starts, TURN_S)) - np.searchsorted(ended, starts)
     rates = {name: counts[np.array(turns) == name] / TURN_S for name in _HOOKS}
-    return {
-        name: [{"per_s": each.mean(), "cost": 1 - float(np.median(each / rates["none"]))}]
-        for name, each in rates.items()
-    }
+    return {name: [_cost(each, rates["none"])] for name, each in rates.items()}
+
+
+def _cost(rates: NDArray[np.float64], without: NDArray[np.float64]) -> Figures:
+    """The median over the pairs of turns, with its 95% interval."""
+    costs = 1 - rates / without
+    low, high = stats.quantile_test(costs).confidence_interval(0.95)
+    return {"per_s": rates.mean(), "cost": np.median(costs), "cost_from": low, "cost_to": high}
 
 
 def _take_turn(shop: Shop, by_system_calls: bool | None) -> float:
