@@ -30,3 +30,10 @@ def geometric_change(ours: Samples, theirs: Samples) -> tuple[float, float, floa
     reach = interval((ours / our_means - theirs / their_means).mean(axis=0))
     mean, low, high = np.expm1([middle, middle - reach, middle + reach]).tolist()
     return mean, low, high
+
+
+def paired_ratio(ours: Samples, theirs: Samples) -> tuple[float, float, float]:
+    """The geometric mean of the pairs' ratios, which no one bad round can carry, and its bounds."""
+    logs = np.log(ours / theirs)
+    mean, half = logs.mean(), interval(logs)
+    return float(np.exp(mean)), float(np.exp(mean - half)), float(np.exp(mean + half))

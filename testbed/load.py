@@ -5,6 +5,7 @@ counts. An operation that never got to start counts as over any SLO.
 """
 
 import os
+import signal
 import subprocess
 import tempfile
 import time
@@ -102,6 +103,10 @@ class Pgbench:
             text=True,
         )
 
+    def finish(self) -> None:
+        """End the run now. pgbench takes the signal for its own timer's, and writes its log out."""
+        self._process.send_signal(signal.SIGALRM)
+
     def operations(self, start: float, end: float) -> Operations:
         """Wait for the run to end, and read the part between two Unix times."""
         return read_log(self._log(), start, end, self._load.rate_per_s, self._ends_at)
@@ -130,6 +135,9 @@ def read_log(
 ) -> Operations:
     """Read pgbench's log, in which latency already runs from the intended start."""
     rows = [line.split()[2:6] for line in log.read_text().splitlines()]
+    if not rate_per_s:
+        # A deadlock's victim has no latency in the log. In a closed loop it only costs throughput.
+        rows = [row for row in rows if row[0] != "failed"]
     latency_us, script, seconds, microseconds = np.array(rows, np.float64).reshape(-1, 4).T
     ended, latency_s = seconds + microseconds / 1e6, latency_us / 1e6
     began = ended - latency_s

@@ -40,7 +40,9 @@ def rates(name: str, split: Split, seed: int) -> dict[str, float]:
 
 def _cell(ours: Samples, theirs: Samples) -> str:
     cell = f"{ours.mean():.2%}"
-    return "{} ({:+.0%} ± {:.0%})".format(cell, *change(ours, theirs)) if ours is not theirs else cell
+    return (
+        "{} ({:+.0%} ± {:.0%})".format(cell, *change(ours, theirs)) if ours is not theirs else cell
+    )
 
 
 def main() -> None:
@@ -60,7 +62,9 @@ def main() -> None:
     for family, rules in tables[0].items():
         print(f"| `{family}` |", " | ".join(_cell(each[family], rules) for each in tables), "|")
     means = [np.mean(list(table.values()), axis=0) for table in tables]
-    print("| Mean |", " | ".join(f"{each.mean():.2%} ± {interval(each):.2%}" for each in means), "|")
+    print(
+        "| Mean |", " | ".join(f"{each.mean():.2%} ± {interval(each):.2%}" for each in means), "|"
+    )
     contended = [np.array([t[key] for key in t if key != UNCONTENDED]) for t in tables]
     for at, name in enumerate(names):
         for other in range(at):

@@ -109,7 +109,7 @@ class Work(NamedTuple):
     rank: int
     demotion_limit: int
     by_statement: bool
-    """It runs one of its pod's `Statements.running`."""
+    """Its statement has another class than its session, or has a place in an order."""
 
 
 class StandingOrder(NamedTuple):

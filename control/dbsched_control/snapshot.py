@@ -99,6 +99,8 @@ class Statement(NamedTuple):
     """How much those differ; see `Shape.spread`."""
     workers: tuple[int, ...] = ()
     """The tids of its parallel workers."""
+    reclassed: bool = True
+    """Whether its class is another than its session's."""
 
 
 class Split(NamedTuple):

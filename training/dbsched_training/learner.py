@@ -61,7 +61,9 @@ class Learner:
     ) -> Curves:
         history = []
         self._set_rates(IMITATION_RATE, IMITATION_RATE, progress)
-        for rows in random.integers(len(lessons), size=(self.config.imitation_updates, self.config.batch)):
+        for rows in random.integers(
+            len(lessons), size=(self.config.imitation_updates, self.config.batch)
+        ):
             losses = imitation_losses(self.networks, [lessons[row] for row in rows])
             self._descend(losses.total())
             history.append({f"imitation/{name}": x.item() for name, x in losses._asdict().items()})

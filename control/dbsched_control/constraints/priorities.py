@@ -97,14 +97,20 @@ class PriorityConstraints:
             for index, (pod, container) in enumerate(zip(pods, containers, strict=True))
             if pod.statements and _threads_may_change(pod) and container.id in signals.contention
         ]
-        running = [tid for pod in snapshot.pods if pod.statements for tid in pod.statements.running]
+        rankings = grant_rankings(snapshot, signals, allocation.rankings, sensed)
+        ordered = {(group.pod.uid, group.rank) for group, _ in rankings.values()}
+        running = [
+            tid
+            for pod in snapshot.pods
+            for tid, each in (pod.statements.running.items() if pod.statements else ())
+            if each.reclassed or (pod.uid, each.rank) in ordered
+        ]
         by_statement, rows = np.zeros(len(tasks), np.bool_), tasks.rows(running)
         by_statement[rows[rows >= 0]] = True
         by_statement |= (tasks.leader >= 0) & by_statement[tasks.leader]
         # The kinds of work go through the same constraints as the tasks, as if they were tasks.
         actual = tasks.container, tasks.rank, tasks.demotion_limit, by_statement
         possible = np.repeat(np.array(sensed, np.int64), len(KINDS)), *np.tile(_KINDS, len(sensed))
-        rankings = grant_rankings(snapshot, signals, allocation.rankings, sensed)
         # A statement's level is its order's, or the tick and the next event would undo each other.
         lifts = np.where(by_statement, 0, allocation.lifts.of(tasks.tid)), 0 * possible[0]
         pairs = *zip(actual, possible, strict=True), lifts
@@ -192,7 +198,7 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: I
         depths[cell] = ranking.lift
     yields = may_move & (rank > favoured[by_statement, container])
     depth = depths[container, rank] * by_statement * (limit > DemotionLimit.FIXED)
-    lowest = _lowest_levels(snapshot, container, rank, limit)
+    lowest = _lowest_levels(snapshot, signals, container, rank, limit, by_statement * (depth == 0))
     # In a class that yields to none, the first statements stay where they are and the last go down.
     asked = np.where(yields, lowest, np.maximum(-depth, lowest))
     last = np.maximum(asked, lowest + _floor_boosts(snapshot, signals)[container, rank])
@@ -223,10 +229,16 @@ def _floor_boosts(snapshot: Snapshot, signals: Signals) -> Ints:
     return np.array([[int(boosts.get((entry, rank), 0)) for rank in RANKS] for entry in entries])
 
 
-def _lowest_levels(snapshot: Snapshot, container: Ints, rank: Ints, limit: Ints) -> Ints:
-    pods = snapshot.pods
+def _lowest_levels(snapshot: Snapshot, signals: Signals, *columns: Ints) -> Ints:
+    pods, (container, rank, limit, unordered_statement) = snapshot.pods, columns
     # An idle thread that holds a lock can hold it for ever, unless we can see that it does.
     sees_locks = [pods[each.pod].visibility is Visibility.LOCKS for each in snapshot.containers]
     readers = np.where(sees_locks, PriorityLevel.IDLE, PriorityLevel.NICE_19)
-    lowest = np.where(limit == DemotionLimit.READER, readers[container], PriorityLevel.NICE_10)
+    # Below nice 10 threads weigh too little for the load balancer, which leaves them uneven among
+    # the CPUs. A statement that is delayed by that keeps a pooled connection from urgent work. So
+    # statements go lower only when they are so many that together they would delay that work.
+    backlogged = {key for key, each in signals.contention.items() if each.backlogged}
+    few = np.array([each.id not in backlogged for each in snapshot.containers])
+    deep = (limit == DemotionLimit.READER) & ~(few[container] & (unordered_statement > 0))
+    lowest = np.where(deep, readers[container], PriorityLevel.NICE_10)
     return np.where(_LATENCY_BOUND[rank], PriorityLevel.NICE_5, lowest)

@@ -18,6 +18,8 @@ OTHER_WORK = 0.25
 """The share of the node that other work must take before a wait is put down to it."""
 CROWD = 8
 """Runnable threads for each CPU, at which a session of ours would wait too long for its turn."""
+BACKLOG = 2
+"""Less urgent threads that wait for each one that runs."""
 
 
 class Contention(NamedTuple):
@@ -30,6 +32,8 @@ class Contention(NamedTuple):
     delayed: bool
     """Whether its latency-bound work has had to wait while any other kind ran on the node."""
     crowded: bool
+    backlogged: bool
+    """Whether its less urgent work has lately had a `BACKLOG`."""
     near_slo: frozenset[int]
     """The ranks of the classes that have lately come near an SLO, and may be lifted for it."""
 
@@ -47,9 +51,11 @@ class ContentionTracker:
         self._near_slo = Hold[tuple[str, int]](CONTENDED_FOR_S)
         self._at_risk = BackoffHold[str](AT_RISK_FOR_S)
         self._delayed, self._crowded = Hold[str](CONTENDED_FOR_S), Hold[str](CONTENDED_FOR_S)
+        self._backlogged = Hold[str](CONTENDED_FOR_S)
 
     def update(self, stats: GroupStats) -> dict[str, Contention]:
-        for hold in (self._waiting, self._near_slo, self._at_risk, self._delayed, self._crowded):
+        holds = self._at_risk, self._delayed, self._crowded, self._backlogged
+        for hold in (self._waiting, self._near_slo, *holds):
             hold.advance(stats.snapshot.time_s)
         found = {}
         urgent_cores = sum(compress(stats.usage_cores, LATENCY_BOUND))
@@ -66,11 +72,12 @@ class ContentionTracker:
                 self._delayed.renew(container_id)
             if sum(group.wait_cores for group in groups) > CROWD * len(groups[0].container.cpus):
                 self._crowded.renew(container_id)
-            holds = self._at_risk, self._delayed, self._crowded
-            at_risk, delayed, crowded = (container_id in hold for hold in holds)
+            if _has_backlog([group for group in groups if not group.latency_bound]):
+                self._backlogged.renew(container_id)
+            at_risk, delayed, crowded, backlogged = (container_id in hold for hold in holds)
             near_slo = frozenset(group.rank for group in groups if self._is_near_slo(group))
             found[container_id] = Contention(
-                groups, waiting_rank, at_risk, delayed, crowded, near_slo
+                groups, waiting_rank, at_risk, delayed, crowded, backlogged, near_slo
             )
         return found
 
@@ -87,6 +94,11 @@ class ContentionTracker:
             if rivals_cores > NOTICEABLE_CORES and (group.held_up or key in self._waiting):
                 self._waiting.renew(key)
         return next((key[1] for key in keys if key in self._waiting), NO_RANK)
+
+
+def _has_backlog(groups: list[Group]) -> bool:
+    usage_cores = max(sum(group.usage_cores for group in groups), NOTICEABLE_CORES)
+    return sum(group.wait_cores for group in groups) > BACKLOG * usage_cores
 
 
 def _at_risk(group: Group) -> bool:

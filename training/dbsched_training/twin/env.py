@@ -96,9 +96,7 @@ class TwinEnv(gymnasium.Env[Observation, Answer | None]):
         self.simulator.tick()
         return self._observe(), {"scenario": scenario}
 
-    def step(
-        self, action: Answer | None
-    ) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: Answer | None) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
         decision = self.controller.decide(self._signals, self.policy.apply(self._signals, action))
         self.simulator.apply(decision.plan)
         tally = self.simulator.tick(self.controller.react)

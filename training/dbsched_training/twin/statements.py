@@ -35,13 +35,13 @@ class StatementSensor:
         """Empty the core's queue of events, and tell it what now follows from the shapes."""
         queued, events, changed = world.node["queued_events"], [], {}
         rows, queued[0] = world.queue[: queued[0]].tolist(), 0
-        for kind, pod, tid, rank, demotion_limit, index, workers, cpu_s, begun_s in rows:
+        for kind, pod, tid, rank, demotion_limit, slow, index, workers, cpu_s, begun_s in rows:
             shape = self._shapes[pod][str(index)]
             if kind != core.TURNED:
                 shape.add(cpu_s)
                 changed[index] = shape
             if kind != core.SAMPLED:
-                work = Work(rank, demotion_limit, kind == core.TURNED)
+                work = Work(rank, demotion_limit, bool(slow))
                 events.append(Event(pod, tid, work, _workers(world, tid, workers), shape, begun_s))
             if kind == core.TURNED:
                 self.listed[pod][tid] = events[-1]
@@ -61,8 +61,8 @@ class StatementSensor:
         for _, tid, work, workers, shape, begun_s in listed.values():
             first = tid // core.TID_STRIDE
             cpu_s = sum(ran_s[first : first + 1 + len(workers)])
-            history = shape.expected_s, shape.spread
-            running[tid] = Statement(*work[:2], cpu_s, now_s - begun_s, *history, workers)
+            times = cpu_s, now_s - begun_s, shape.expected_s, shape.spread
+            running[tid] = Statement(*work[:2], *times, workers, work.by_statement)
         return running
 
 

@@ -113,7 +113,7 @@ def _emit(world: World, index: int, kind: int) -> None:
         event.kind, event.pod, event.tid = kind, task.pod, index * TID_STRIDE + task.generation
         event.rank, event.demotion_limit = seen_rank(world, index), demotion_limit(world, index)
         event.shape, event.cpu_s = task.shape, statement_cpu_s(world, index)
-        event.begun_s = task.begun_s
+        event.slow, event.begun_s = task.slow, task.begun_s
         event.workers = world.streams[task.stream].workers if kind == TURNED else 0
         node.queued_events += 1
     if 2 * node.queued_events >= len(world.queue):

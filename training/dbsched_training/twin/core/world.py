@@ -92,7 +92,7 @@ SHAPE = _record(
     "was_fast",
     "slow_after_s slow_at_s",
 )
-EVENT = _record("kind pod tid rank demotion_limit shape workers", "cpu_s begun_s")
+EVENT = _record("kind pod tid rank demotion_limit slow shape workers", "cpu_s begun_s")
 POD = _record(
     # Its tasks run from `first` to before `end`. `latch` is a task, and `latched` heads a list.
     # `waits` is a digest of those that the agent last saw. `brief` counts a tick's fast operations.
