@@ -7,9 +7,10 @@ model runs between ticks, and an event's cost is known.
 import math
 from collections.abc import Collection, Mapping, Sequence
 from operator import mul
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from dbsched_control.snapshot import Statement
+if TYPE_CHECKING:
+    from dbsched_control.snapshot import Statement
 
 STATEMENT_FEATURES = ("size", "need", "age", "urgency", "risk", "late", "cpu", "new", "waiters")
 STARVED_AFTER_S = 60.0
@@ -50,7 +51,7 @@ class Order(NamedTuple):
     """By session: how many others wait for its locks."""
     blocked: Collection[int] = ()
 
-    def places(self, statements: Mapping[int, Statement]) -> dict[int, Place]:
+    def places(self, statements: Mapping[int, "Statement"]) -> dict[int, Place]:
         """By tid, for sessions and their workers.
 
         Run queues are per CPU, so a priority ranks only threads that share one. While there are
@@ -63,7 +64,7 @@ class Order(NamedTuple):
         if sum(len(threads[tid]) for tid in running) <= room:
             return places | {each: Place(lift, None) for tid in running for each in threads[tid]}
         running.sort(key=lambda tid: -sum(map(mul, weights, self.features(tid, statements[tid]))))
-        starved_s, first, ahead = max(STARVED_AFTER_S, 4 * self.slo_s), [], 0
+        starved_s, first, ahead = max(STARVED_AFTER_S, 4 * self.slo_s), list[int](), 0
         for tid in running:
             if tid in self.waiters:
                 place = Place(lift, None)
@@ -78,7 +79,7 @@ class Order(NamedTuple):
             ahead += len(threads[tid])
         return places | {tid: Place(lift, (cpu,)) for tid, cpu in _spread(first, self.cpus).items()}
 
-    def features(self, tid: int, statement: Statement) -> tuple[float, ...]:
+    def features(self, tid: int, statement: "Statement") -> tuple[float, ...]:
         """Times are in SLOs. `need` is the time that it would take if it went first."""
         size = cpu_left_s(statement) / self.slo_s
         need = size * max(len(self.cpus) / (1 + len(statement.workers)), 1.0) / self.cores
@@ -102,7 +103,7 @@ def weighing(**weights: float) -> tuple[float, ...]:
     return tuple(weights.get(name, 0.0) for name in STATEMENT_FEATURES)
 
 
-def cpu_left_s(statement: Statement) -> float:
+def cpu_left_s(statement: "Statement") -> float:
     """Run times are about log-normal: one past its mean goes on in proportion to its past."""
     expected_s = _NEW_SHAPE_S if math.isnan(statement.expected_s) else statement.expected_s
     return max(expected_s - statement.cpu_s, 0.7 * statement.spread * statement.cpu_s, _LEAST_CPU_S)

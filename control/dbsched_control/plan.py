@@ -4,11 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dbsched_api.classes import WorkClass
 from dbsched_control.ordering import Order, Place
-from dbsched_control.snapshot import Statement
+
+if TYPE_CHECKING:
+    # The agent restores before it imports numpy, whose threads would also take its stop signals.
+    from dbsched_control.snapshot import Statement
 
 SHORT_SLICE_S = 0.0003
 """EEVDF lets a thread that wakes preempt one with a longer slice. Its share stays the same."""
@@ -124,7 +127,7 @@ class StandingOrder(NamedTuple):
     unordered: Collection[int] = ()
     """The threads that have inherited a priority, which their places must not undo."""
 
-    def arrange(self, running: Mapping[int, Statement]) -> dict[int, ThreadSetting | None]:
+    def arrange(self, running: Mapping[int, "Statement"]) -> dict[int, ThreadSetting | None]:
         """By tid, for the sessions and workers of ordered statements. None is the baseline."""
         arranged: dict[int, ThreadSetting | None] = {}
         for rank, order in self.orders.items():
@@ -134,7 +137,8 @@ class StandingOrder(NamedTuple):
                 last = self.settings.get(Work(rank, statement.demotion_limit, True))
                 if last and session not in self.inheriting and session not in self.unordered:
                     for tid in (session, *statement.workers):
-                        arranged[tid] = _in_place(last, places[tid])
+                        if tid not in self.unordered:
+                            arranged[tid] = _in_place(last, places[tid])
         return arranged
 
 
