@@ -7,9 +7,11 @@ from bench.statements.cases import CASES
 from bench.statements.costs import try_events, try_lookups
 from bench.statements.inheritance import CROWDS, try_inheritance, try_sight
 from bench.statements.trial import ALONE, try_case
+from bench.statements.waves import WAVES, try_waves
 from bench.trials import Trial, run
 
 TRIALS = {name: Trial(case.about, partial(try_case, case)) for name, case in CASES.items()}
+TRIALS |= {name: Trial(each.about, partial(try_waves, each)) for name, each in WAVES.items()}
 TRIALS |= {
     "inheritance": Trial("until a slow lock holder inherits", partial(try_inheritance, None)),
     **{
