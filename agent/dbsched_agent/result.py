@@ -49,6 +49,8 @@ class RevisionResult:
     set_aside: Fallback | None = None
     """Why the model's last answer was of no use, even on a node too quiet to have used it."""
     model_error: str | None = None
+    contended: bool = False
+    """Whether any work waited for CPU. Otherwise `rules` decides, whatever the model."""
     preview: "RevisionResult | None" = None
     """What would be done if every pod were enforced, where only some are."""
 
@@ -62,6 +64,10 @@ class RevisionResult:
         if self.set_aside is Fallback.UNCERTAIN:
             return self.model != builtin_digest()
         return self.set_aside is not None
+
+    @property
+    def by_model(self) -> bool:
+        return self.contended and self.model != NO_MODEL and self.decision.fallback is None
 
     def for_pod(self, uid: str) -> "RevisionResult":
         """What is done to a pod if it is enforced, and otherwise what would be."""

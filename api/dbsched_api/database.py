@@ -257,7 +257,8 @@ class Database(Spec):
     """Opts in to keeping each container on the CPUs next to its memory."""
     slow_statements: Annotated[SlowStatements, _NO_CRD_DEFAULT] = SlowStatements.YIELD
     """Under Yield, the default, a statement of an oltp or vector session is olap from when it has
-    used more CPU than its class's SLO until it ends. Only postgresql is affected."""
+    used more CPU than its class's SLO until it ends, and slow statements whose class has an SLO
+    run in order. Only postgresql is affected."""
     short_slices: Annotated[StrictBool, _NO_CRD_DEFAULT] = True
     """Whether oltp and vector threads get short time slices while other work makes them wait, and
     idle threads long ones. True by default. These take Linux 6.12 and 6.17."""

@@ -43,10 +43,10 @@ class Entry(Database):
         fields = {name: getattr(entry, name) for name in cls.model_fields} | changes
         new = cls.model_construct(**fields)
         if not new.has_latency_bound_work:
-            return new.without_new_defaults()
-        if new.engine is not Engine.POSTGRESQL:
-            return new.model_copy(update={"slow_statements": SlowStatements.IGNORE})
-        return new
+            new = new.model_copy(update={"short_slices": False})
+        if new.engine is Engine.POSTGRESQL and (new.has_latency_bound_work or new.slo.p99_s()):
+            return new
+        return new.model_copy(update={"slow_statements": SlowStatements.IGNORE})
 
     def without_new_defaults(self) -> Self:
         off = {"slow_statements": SlowStatements.IGNORE, "short_slices": False}

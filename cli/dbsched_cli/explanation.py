@@ -13,6 +13,7 @@ REASONS = {
     "Boost": "an SLO was being breached",
     "Overload": "latency-bound work alone filled the node",
     "Yield": "it yields to more urgent work in its container",
+    "Order": "it is its statement's place among those of its class",
     "Floor": "its class was getting less than its floor",
     "Lend": "it held a lock that more urgent work waited for",
     "SloAtRisk": "no weight could rank it against a pod whose SLO was at risk",

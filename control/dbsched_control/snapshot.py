@@ -124,6 +124,8 @@ class Statements(NamedTuple):
     """Latency-bound operations with no slow statement in them: what yielding is for."""
     running: Mapping[int, Statement] = {}
     splits: Mapping[int, Split] = {}
+    may_order: bool = True
+    """False under `slowStatements: Ignore`, where only rules class statements."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -105,7 +105,7 @@ def _problems(reports: Mapping[str, ScheduleStatus]) -> tuple[Problem, ...]:
         for problem in report.problems:
             kinds.setdefault((problem.reason, problem.database or ""), []).append((node, problem))
         if report.fallback:
-            message = f"the guard overrules the model for now: {report.fallback}"
+            message = f"`rules` decides in the model's place for now: {report.fallback}"
             problem = Problem(reason="Fallback", message=message)
             kinds.setdefault((problem.reason, ""), []).append((node, problem))
     examples = []

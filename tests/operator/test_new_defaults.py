@@ -55,6 +55,7 @@ def settings(resolved):
         (ORDERS | {"slowStatements": "Ignore"}, ("Ignore", True)),
         (ORDERS | {"engine": "clickhouse"}, ("Ignore", True)),
         (WAREHOUSE, ("Ignore", False)),
+        (WAREHOUSE | {"slo": {"olap": {"p99": "30s"}}}, ("Yield", False)),
         (WAREHOUSE | DASHBOARD, ("Yield", True)),
         (WAREHOUSE | {"slo": {"vector": {"p99": "50ms"}}}, ("Yield", True)),
         (ETL, ("Ignore", False)),

@@ -15,6 +15,7 @@ from dbsched_control.snapshot import (
     Floats,
     Ints,
     Latency,
+    Statement,
     Statements,
     Visibility,
 )
@@ -105,6 +106,8 @@ class EngineReport(NamedTuple):
     statements: Statements | None = None
     work_of: Callable[[int], Work | None] = lambda _: None
     """Where there are `statements`: what a client's thread does at the moment of the call."""
+    running: Callable[[], Mapping[int, Statement]] = dict
+    """Likewise: `statements.running` at the moment of the call."""
     slow: Sequence[SlowStatement] = ()
     regressed: Mapping[str, tuple[float, float]] = {}
     """The shapes that were fast and are slow, each with its CPU time then and now."""

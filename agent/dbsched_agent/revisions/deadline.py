@@ -23,12 +23,14 @@ QUIET_PERIOD_S = 10.0
 """On a quiet node the policy is asked only often enough to know that it works."""
 LOGGED_AFTER = 10
 """Late or uncertain answers in a row that are worth a line in the log."""
+_BY_THE_GUARD = Fallback.BOOST, Fallback.OVERLOAD
+"""The model has answered well enough to be judged, so these are no fault of its running."""
 
 
 class TimedPolicy:
     def __init__(self, policy: Policy) -> None:
         self.set_aside: Fallback | None = None
-        """Why its last answer was of no use."""
+        """Why its last answer was of no use, unless the guard only disagreed with it."""
         self._policy = policy
         # A thread of its own, so that a slow candidate cannot make the stable model late.
         self._worker = ThreadPoolExecutor(1, "model")
@@ -43,7 +45,7 @@ class TimedPolicy:
             return Rules().allocate(signals)
         self._asked_s = now_s
         allocation = await self._ask(signals, hurry)
-        self.set_aside = allocation.fallback
+        self.set_aside = None if allocation.fallback in _BY_THE_GUARD else allocation.fallback
         self._failures = self._failures + 1 if self.set_aside else 0
         if self.set_aside and self.set_aside not in self._logged:
             if allocation.error:

@@ -81,6 +81,7 @@ class Runner:
             decision=decision,
             set_aside=policy.set_aside if policy else None,
             model_error=allocation.error,
+            contended=not signals.classes.quiet,
         )
 
     async def with_preview(self, result: RevisionResult) -> RevisionResult:

@@ -26,6 +26,7 @@ HELP = {
     "last_tick_timestamp_seconds": "When the last whole tick began.",
     "fallback": "1 while the model is set aside for this reason.",
     "fallback_ticks_total": "Ticks for which the model was set aside.",
+    "contended_ticks_total": "Ticks in which work waited for CPU, by what decided them.",
     "guard_overrides_total": "Ticks in which the guard changed what the model asked for.",
     "stopped": "1 while this off switch holds.",
     "problems": "How many problems there are now.",
@@ -106,6 +107,8 @@ def _agent(reporter: Reporter) -> Iterator[Series]:
     )
     for fallback in Fallback:
         yield "fallback_ticks_total", {"reason": fallback}, reporter.fallbacks[fallback]
+    for name, by_model in (("model", True), ("rules", False)):
+        yield "contended_ticks_total", {"decided_by": name}, reporter.contended_ticks[by_model]
     for override in Override:
         yield "guard_overrides_total", {"kind": override}, reporter.overrides[override]
     for knob in Knob:

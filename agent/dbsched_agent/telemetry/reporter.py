@@ -42,6 +42,8 @@ class Reporter:
             registry=None,
         )
         self.fallbacks: Counter[Fallback | None] = Counter()
+        self.contended_ticks: Counter[bool] = Counter()
+        """By whether the model decided them."""
         self.overrides: Counter[Override] = Counter()
         self.counters = Totals()
         """Of each watched pod, since it was first watched."""
@@ -69,6 +71,7 @@ class Reporter:
         self.trace.add(sample, revision, result.time_s)
         if result.in_force:
             self.fallbacks[result.fallback] += 1
+            self.contended_ticks[result.in_force.by_model] += result.in_force.contended
             self.overrides.update(result.in_force.decision.overrides)
         self._events.update(before, result, now_s)
         self._status.update(result, evidence, now_s)

@@ -1,4 +1,4 @@
-"""Which slow statements yield, and why any does not. Their shapes and text are not told."""
+"""Which slow statements yield or go first, and why. Their shapes and text are not told."""
 
 from dbsched_agent.engines.report import SlowStatement
 from dbsched_agent.result import RevisionResult
@@ -18,12 +18,16 @@ def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
     """Those with most CPU time."""
     if (report := decided.reports.get(pod.uid)) is None:
         return []
-    states, threads = [], decided.for_pod(pod.uid).decision.plan.threads
+    planned = decided.for_pod(pod.uid)
+    states, threads, places = [], planned.decision.plan.threads, _places(planned, pod.uid)
     for each in sorted(report.slow, key=lambda each: -each.cpu_s)[:MOST_STATEMENTS]:
         setting, thread = threads.get(each.tid), report.threads.get(each.tid)
         level = setting.level if setting else PriorityLevel.NORMAL
         yields = level < PriorityLevel.NORMAL
         obstacle = None if yields else _obstacle(each, setting, pod)
+        why = f"{each.cause}, but {obstacle}" if obstacle else each.cause
+        if each.tid in places and not (setting and setting.reason is Reason.INHERITANCE):
+            why = f"{each.cause}; {places[each.tid]}"
         state = StatementState(
             pid=thread.ns_tid if thread else None,
             work_class=each.work_class,
@@ -31,10 +35,28 @@ def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
             age_s=round(each.age_s, 4),
             priority=level.name.lower(),
             yields=yields,
-            why=f"{each.cause}, but {obstacle}" if obstacle else each.cause,
+            why=why,
         )
         states.append(state)
     return states
+
+
+def _places(planned: RevisionResult, uid: str) -> dict[int, str]:
+    """In words, by session, for the statements that are ordered."""
+    report, found = planned.reports.get(uid), dict[int, str]()
+    if not (report and report.statements):
+        return found
+    for container in planned.pods[uid].info.containers:
+        standing = planned.decision.plan.standing.get(container.id)
+        for rank, order in standing.orders.items() if standing else ():
+            own = {t: each for t, each in report.statements.running.items() if each.rank == rank}
+            words = {0: "it waits its turn in its class", order.ranking.lift: "it goes first"}
+            for tid, place in order.places(own).items():
+                thread = report.threads.get(tid)
+                here = thread and thread.container == container.name
+                if here and tid in own and own[tid].demotion_limit:
+                    found[tid] = words.get(place.lift, "it goes next")
+    return found
 
 
 def _obstacle(statement: SlowStatement, setting: ThreadSetting | None, pod: Pod) -> str | None:

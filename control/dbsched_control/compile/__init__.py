@@ -58,9 +58,13 @@ class Compiler:
         threads: dict[int, ThreadSetting | None] = {
             **thread_settings(snapshot, priorities, confined_to, sliced)
         }
-        for container in (snapshot.containers[index] for index in orders):
+        for index in orders:
+            container = snapshot.containers[index]
             if statements := snapshot.pods[container.pod].statements:
-                threads |= standing[container.id].arrange(statements.running)
+                # A sidecar has an order too, and a worker may be newer than the list of tasks.
+                own = set(snapshot.tasks.tid[snapshot.tasks.container == index].tolist())
+                arranged = standing[container.id].arrange(statements.running)
+                threads |= {tid: each for tid, each in arranged.items() if tid in own}
         threads |= monitor_settings(snapshot, signals)
         changed = {tid: setting for tid, setting in threads.items() if setting}
         return replace(plan, threads=changed, standing=standing)

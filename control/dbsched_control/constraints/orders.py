@@ -11,7 +11,8 @@ from dbsched_control.snapshot import Snapshot
 def may_order(group: Group, signals: Signals) -> bool:
     contention = signals.contention.get(group.container.id)
     near_slo = contention is not None and group.rank in contention.near_slo
-    return near_slo and group.pod.statements is not None and not group.latency_bound
+    allowed = group.pod.statements is not None and group.pod.statements.may_order
+    return near_slo and allowed and not group.latency_bound
 
 
 def grant_rankings(

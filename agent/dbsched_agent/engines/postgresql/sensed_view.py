@@ -54,23 +54,39 @@ class SensedView(PostgresView):
     def work_of(self, tid: int) -> Work | None:
         """On the path of every event, so it makes no label."""
         work = self._work_unless_suspect(tid)
-        yields = work and work.demotion_limit and work.rank > self.entry.work_class.rank
-        if work and yields and self._engine.suspects.include(tid, work.demotion_limit):
-            return SUSPECT
+        if work and work.demotion_limit and self._engine.suspects.include(tid, work.demotion_limit):
+            may_be_ordered = work.by_statement and not CLASSES[work.rank].latency_bound
+            if may_be_ordered or work.rank > self.entry.work_class.rank:
+                return SUSPECT
         return work
 
     def _work_unless_suspect(self, tid: int) -> Work | None:
         statement = self._statements.running.get(tid) if self._statements else None
         if (client := self._client(statement.session if statement else tid)) is None:
             return None
-        if (
-            statement
-            and (rank := self.judge(statement, client).work_class.rank) != client.work.rank
-        ):
-            return Work(
-                rank, DemotionLimit.WRITER if statement.writes else DemotionLimit.READER, True
-            )
-        return client.work
+        return self.judge.work(statement, client) if statement else client.work
+
+    def running(self) -> dict[int, Statement]:
+        """By session: those that are scheduled by themselves, with their CPU times as of now."""
+        found, now_s, suspects = {}, time.monotonic(), self._engine.suspects
+        for tid, each in self._statements.running.items() if self._statements else ():
+            if (
+                tid == each.session
+                and (work := self._work_unless_suspect(tid))
+                and work.by_statement
+            ):
+                each.catch_up()
+                spared = any(suspects.include(one, work.demotion_limit) for one in each.threads)
+                found[tid] = Statement(
+                    work.rank,
+                    DemotionLimit.FIXED if spared else work.demotion_limit,
+                    each.cpu_s,
+                    max(now_s - each.began_s, 0.0),
+                    each.shape.expected_s,
+                    each.shape.spread,
+                    tuple(one for one in each.threads if one != tid),
+                )
+        return found
 
     def count(self, operations: Operations) -> None:
         assert self._statements
@@ -92,14 +108,13 @@ class SensedView(PostgresView):
         report = report._replace(slow=spared, regressed=dict(totals.regressed))
         if self.by_poll:
             return report
-        reclassed = {
-            tid: Statement(each.cpu_s, each.shape.expected_s)
-            for tid, each in running.items()
-            if (work := self._work_unless_suspect(tid)) and work.by_statement
-        }
+        brief_per_s = round(totals.brief_per_s, 2)
         return report._replace(
-            statements=snapshot.Statements(round(totals.brief_per_s, 2), reclassed, totals.splits),
+            statements=snapshot.Statements(
+                brief_per_s, self.running(), totals.splits, self.judge.yields
+            ),
             work_of=self.work_of,
+            running=self.running,
             monitor_tid=self._engine.monitor_tid,
         )
 

@@ -7,7 +7,7 @@ from dbsched_agent.engines.postgresql import text
 from dbsched_agent.engines.postgresql.text import Text
 from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.linux.bpf.requests import COMMITTED, EXITED, HAS_XID, SAMPLED, WORKER, Event
-from dbsched_agent.linux.threads import PodThreads
+from dbsched_agent.linux.threads import PodThreads, process_cpu_s
 from dbsched_control.shapes import Shape, Shapes
 
 
@@ -36,6 +36,11 @@ class Running:
         if so_far_s > charged_s:
             self.cpu_s += so_far_s - charged_s
             self.threads[tid] = before_s, so_far_s
+
+    def catch_up(self) -> None:
+        """Between its events, only its processes' clocks show how far it has got."""
+        for tid, (before_s, _) in self.threads.items():
+            self.charge(tid, (process_cpu_s(tid) or 0.0) - before_s)
 
 
 class Ended(NamedTuple):
@@ -105,8 +110,8 @@ class Statements:
 
     def settle(self, brief_s: float) -> int:
         """Each tick, do what no event need wait for. Returns how many passed a mark in vain."""
-        for tid, statement in self.running.items():
-            statement.charge(tid, (self._threads.cpu_s(tid) or 0.0) - statement.threads[tid][0])
+        for statement in self.running.values():
+            statement.catch_up()
         finished, self._finished = self._finished, []
         for statement in finished:
             if statement.alone or statement.cpu_s <= brief_s:

@@ -9,6 +9,7 @@ from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.database import Database, SlowStatements
 from dbsched_control.plan import Work
 from dbsched_control.shapes import slow_after_s
+from dbsched_control.snapshot import DemotionLimit
 
 _OLAP, _BACKGROUND = WorkClass.OLAP, WorkClass.BACKGROUND
 
@@ -31,8 +32,8 @@ class Verdict(NamedTuple):
 class Judge:
     def __init__(self, entry: Database, rules: Rules) -> None:
         self._entry, self._rules = entry, rules
-        self._yields = entry.slow_statements is SlowStatements.YIELD
-        self.schedules = self._yields or any(rule.needs_sensor for rule in entry.rules)
+        self.yields = entry.slow_statements is SlowStatements.YIELD
+        self.schedules = self.yields or any(rule.needs_sensor for rule in entry.rules)
         """Otherwise its verdicts only class operations, and polls class threads."""
         slo_s = entry.slo.p99_s()
         self.slow_s = {each: slow_after_s(slo_s.get(each)) for each in CLASSES}
@@ -61,13 +62,22 @@ class Judge:
             return Verdict(own, own, "that is its entry's class")
         if not shape.is_slow(cpu_s, after_s):
             return Verdict(own, own, "it is a search" if said.searches else "it is brief", after_s)
-        if not self._yields:
+        if not self.yields:
             return Verdict(own, own, "its entry has slowStatements: Ignore", after_s)
         if shape.was_fast(after_s):
             return Verdict(_OLAP, own, "it is slow, though its shape was fast", after_s)
         if cpu_s <= after_s:
             return Verdict(_OLAP, own, "its shape is always slow", after_s)
         return Verdict(_OLAP, _OLAP, "it has used too much CPU to be on time", after_s)
+
+    def work(self, statement: Running, client: Client) -> Work:
+        """It is scheduled by itself if it has a class of its own, or may have a place in one."""
+        work_class = self(statement, client).work_class
+        may_be_ordered = self.yields and not (work_class.latency_bound or statement.sampled)
+        if work_class.rank == client.work.rank and not may_be_ordered:
+            return client.work
+        limit = DemotionLimit.WRITER if statement.writes else DemotionLimit.READER
+        return Work(work_class.rank, limit, True)
 
     def describe(
         self, statement: Running, client: Client | None, now_s: float
@@ -78,8 +88,8 @@ class Judge:
         else:
             work_class = self._entry.work_class
             cause = "replication, failover agents and the server's own workers never yield"
-        reclassed = client and work_class.rank != client.work.rank
-        if not (reclassed or statement.cpu_s > self.slow_s[work_class]):
+        by_statement = client and self.work(statement, client).by_statement
+        if not (by_statement or statement.cpu_s > self.slow_s[work_class]):
             return None
         age_s = max(now_s - statement.began_s, 0.0)
         return SlowStatement(statement.session, work_class, statement.cpu_s, age_s, cause)
