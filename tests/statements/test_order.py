@@ -1,4 +1,4 @@
-"""The order of slow statements, under the real agent on the real kernel. `rules` is oldest first."""
+"""The order of slow statements, under the real agent and kernel. `rules` takes the oldest first."""
 
 import asyncio
 import os
@@ -65,9 +65,9 @@ async def test_in_a_wave_the_next_takes_the_place_of_one_that_ends_without_a_tic
         for _ in range(3 * len(queue)):
             await pool.cancel(ended := queue.pop(0))
             slow += not go_first(queue[:CPUS], queue[CPUS:])
-            await until(lambda: (priority(ended), cpus(ended)) == (NORMAL, EVERY_CPU))  # noqa: B023
+            await until(lambda: (priority(ended), cpus(ended)) == (NORMAL, EVERY_CPU))
             queue.append(await pool.start(session=ended))
-            await until(lambda: priority(ended) != NORMAL)  # noqa: B023
+            await until(lambda: priority(ended) != NORMAL)
         assert slow < len(queue)
         assert agent.metric("dbsched_changes_total", knob="affinity") > 5 * len(queue)
         assert agent.metric("dbsched_contended_ticks_total", decided_by="rules")
