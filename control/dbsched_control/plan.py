@@ -4,11 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from dbsched_api.classes import WorkClass
 from dbsched_control.ordering import Order, Place
-from dbsched_control.snapshot import Statement
+
+if TYPE_CHECKING:
+    # The agent restores before it imports numpy, whose threads would also take its stop signals.
+    from dbsched_control.snapshot import Statement
 
 SHORT_SLICE_S = 0.0003
 """EEVDF lets a thread that wakes preempt one with a longer slice. Its share stays the same."""
@@ -27,6 +30,10 @@ class PriorityLevel(IntEnum):
     NORMAL = 0
     RAISED = 1
     HIGHEST = 2
+
+
+HIGHEST_LIFTED = PriorityLevel.NICE_5
+"""However far a policy lifts slow work that yields, it still yields."""
 
 
 class Attributes(NamedTuple):
@@ -125,7 +132,7 @@ class StandingOrder(NamedTuple):
     """The threads whose settings no place may undo: those that have inherited a priority, and
     workers that may not be demoted as their leaders are."""
 
-    def arrange(self, running: Mapping[int, Statement]) -> dict[int, ThreadSetting | None]:
+    def arrange(self, running: Mapping[int, "Statement"]) -> dict[int, ThreadSetting | None]:
         """By tid, for the sessions and workers of ordered statements. None is the baseline."""
         arranged: dict[int, ThreadSetting | None] = {}
         for rank, order in self.orders.items():
@@ -134,15 +141,16 @@ class StandingOrder(NamedTuple):
             for session, statement in own.items():
                 last = self.settings.get(Work(rank, statement.demotion_limit, True))
                 if last and session not in self.inheriting and session not in self.unordered:
-                    threads = (session, *statement.workers)
-                    for tid in (each for each in threads if each not in self.unordered):
-                        arranged[tid] = _in_place(last, places[tid])
+                    for tid in (session, *statement.workers):
+                        if tid not in self.unordered:
+                            arranged[tid] = _in_place(last, places[tid], order.yields)
         return arranged
 
 
 @lru_cache(maxsize=1024)
-def _in_place(last: ThreadSetting, place: Place) -> ThreadSetting | None:
-    level = PriorityLevel(max(min(last.level + place.lift, PriorityLevel.NORMAL), last.level))
+def _in_place(last: ThreadSetting, place: Place, yields: bool) -> ThreadSetting | None:
+    highest = HIGHEST_LIFTED if yields else PriorityLevel.NORMAL
+    level = PriorityLevel(max(min(last.level + place.lift, highest), last.level))
     cpus, long_slice = place.cpus or last.cpus, last.long_slice and level < PriorityLevel.NORMAL
     return last._replace(level=level, cpus=cpus, long_slice=long_slice) if level or cpus else None
 

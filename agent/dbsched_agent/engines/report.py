@@ -1,6 +1,6 @@
 """What an engine tells the rest of the agent. None of it holds query text or a password."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from dataclasses import dataclass
 from math import nan
 from typing import Literal, NamedTuple
@@ -15,6 +15,7 @@ from dbsched_control.snapshot import (
     Floats,
     Ints,
     Latency,
+    Statement,
     Statements,
     Visibility,
 )
@@ -103,8 +104,11 @@ class EngineReport(NamedTuple):
     sensed: bool = False
     """Whether the statement sensor times its requests."""
     statements: Statements | None = None
-    work_of: Callable[[int], Work | None] = lambda _: None
-    """Where there are `statements`: what a client's thread does at the moment of the call."""
+    work_of: Callable[[int, Container[int]], Work | None] = lambda *_: None
+    """Where there are `statements`: what a client's thread does at the moment of the call, given
+    the ranks that are ordered."""
+    running: Callable[[], Mapping[int, Statement]] = dict
+    """Likewise: `statements.running` at the moment of the call."""
     slow: Sequence[SlowStatement] = ()
     regressed: Mapping[str, tuple[float, float]] = {}
     """The shapes that were fast and are slow, each with its CPU time then and now."""

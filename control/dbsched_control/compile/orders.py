@@ -67,6 +67,7 @@ def statement_orders(
         cpus = confined_to.get(container.id, cpus) if group.shares_weight else cpus
         crowd_cpus = cpus if len(cpus) < len(allowed) else None
         assert group.slo_s
-        order = Order(ranking, group.slo_s, cpus, cores, crowd_cpus, waiters, blocked)
+        known = cores, crowd_cpus, waiters, blocked, group.shares_weight
+        order = Order(ranking, group.slo_s, cpus, *known)
         orders.setdefault(index, {})[rank] = order
     return orders

@@ -14,7 +14,7 @@ from dbsched_control.allocation import Allocation, ByThread
 from dbsched_control.constraints.orders import grant_rankings
 from dbsched_control.hysteresis import Hold
 from dbsched_control.ordering import Ranking
-from dbsched_control.plan import PriorityLevel, Work
+from dbsched_control.plan import HIGHEST_LIFTED, PriorityLevel, Work
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
 from dbsched_control.signals.groups import LATENCY_BOUND, RANKS, Group
@@ -204,7 +204,8 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: I
     last = np.maximum(asked, lowest + _floor_boosts(snapshot, signals)[container, rank])
     last = np.minimum(last, np.where(may_move, PriorityLevel.HIGHEST, _NORMAL))
     # A lift costs urgent work some of its slack, which only a class near its own SLO is worth.
-    level = np.maximum(np.minimum(last + lift * near_slo[container, rank], _NORMAL), last)
+    highest = np.where(_LATENCY_BOUND[rank], _NORMAL, HIGHEST_LIFTED)
+    level = np.maximum(np.minimum(last + lift * near_slo[container, rank], highest), last)
     return Placement(
         container, rank, level, yields, depth > 0, last > asked, np.zeros_like(may_move)
     )
