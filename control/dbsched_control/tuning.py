@@ -29,5 +29,5 @@ class Tuning:
     """The p99, as a share of its SLO, at which rivals that no weight can rank are capped."""
     squeeze_per_s: float = 0.025
     release_per_s: float = 0.071
-    lift: int = 2
+    lift: int = 3
     """The priority levels between the oldest statements and the last."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from dbsched_api.classes import CLASSES
 from dbsched_control.model.graph import CANDIDATE_VERTICES, NEIGHBOURS
-from dbsched_control.model.observation import EDGE_FEATURES, MOVES
+from dbsched_control.model.observation import EDGE_FEATURES
 from dbsched_control.model.onnx import blank_observation
 
 
@@ -32,5 +32,4 @@ def random_observation(random, groups, nodes, neighbours=NEIGHBOURS):
         edge_index=edge_index,
         edges=features(edge_index.shape[1], len(EDGE_FEATURES)),
         candidates=np.concatenate([pairs, pairs[::-1]], 1),
-        budgets=MOVES + np.float32(0.25),
     )

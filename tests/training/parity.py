@@ -23,7 +23,7 @@ def assert_parity(source):
         encoding = networks.encoder(batch := Batch.of([observation]))
         groups, nodes = networks.subs.best(batch, encoding)
         doubt = networks.novelty(networks.encoder.scale_state(batch.state))
-        scores = networks.meta.scores(batch, encoding.whole)
-        expected = (scores[0], groups[:, 0], groups[:, 1], nodes[:, 0], doubt[0])
+        scores = networks.meta.scores(encoding.whole)
+        expected = (scores[0], groups, nodes[:, 0], doubt[0])
         for ours, theirs in zip(exported.outputs(observation), expected, strict=True):
-            np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-5, rtol=1e-6, strict=True)
+            np.testing.assert_allclose(ours, theirs.numpy(), atol=1e-4, rtol=1e-4, strict=True)

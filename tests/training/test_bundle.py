@@ -146,3 +146,11 @@ def test_the_built_in_model_doubts_strange_nodes_and_seldom_others():
 
     assert uncertain_share(load("hdrl"), families("validation")[:4], draws=1) < 0.05
     assert uncertain_share(load("hdrl"), list(STRANGE.values()), draws=1) > 0.5
+
+
+@pytest.mark.slow
+def test_the_built_in_model_has_fewer_violations_than_rules():
+    from bench.twin.compare import rates
+
+    ours, theirs = (rates(name, "validation", seed=0) for name in ("hdrl", "rules"))
+    assert sum(ours.values()) < 0.9 * sum(theirs.values())

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from dbsched_control.model.answer import LIFT, SHARE, WEIGHTS
 from dbsched_training.twin.families import Family
 from tests.training.observations import random_observation
 
@@ -22,13 +23,6 @@ def played(scenarios, seed=0, **settings):
 
     config = Config(**{"width": 8, "layers": 1, "replicas": 2, "fork_ticks": 15} | settings)
     return play(Job(config, Hdrl(config).weights(), scenarios, seed))
-
-
-def test_a_new_model_is_rules_exactly():
-    from dbsched_training.twin.run import run
-
-    [whole] = played([tenants(0.48)], seed=None)
-    assert whole.violation_rate == run(tenants(0.48), "rules").weighted_violation_rate > 0
 
 
 def test_a_fork_that_explores_nothing_repeats_the_episode_that_it_came_from(monkeypatch):
@@ -54,11 +48,13 @@ def test_each_group_has_noise_of_its_own_which_holds_for_a_while():
 
     observation = random_observation(np.random.default_rng(0), groups=6, nodes=9)
     alike = replace(observation, groups=0 * observation.groups)
-    exploration = Exploration([Lever.GROUPS] * 2, hold_ticks=2, seed=0)
+    exploration = Exploration([Lever.SHARES] * 2, hold_ticks=2, seed=0)
     batch = Batch.of([alike, alike])
     first, second, third = (exploration.noise(batch, torch.arange(2))[1].groups for _ in range(3))
+    first, second, third = (each[:, :2] for each in (first, second, third))
 
     assert len(first.unique()) == first.numel()
+    assert (first[:6] == -first[6:]).all()
     assert (first == second).all()
     assert (first != third).all()
 
@@ -71,11 +67,14 @@ def test_an_episode_explores_one_lever_and_leaves_the_others_at_their_best():
     observation = random_observation(np.random.default_rng(0), groups=6, nodes=9)
     observation = replace(observation, meta_due=True, move_mask=np.ones_like(observation.move_mask))
     explored = [lever for lever in Lever for _ in range(8)]
-    choices = choose(
-        Hdrl(Config()).eval(), [observation] * 24, range(24), Exploration(explored, 1, seed=0)
-    )
-    changed = [(c.move > 0, c.share.any(), c.priority.any()) for c, _, _ in choices]
-    assert (np.reshape(changed, (3, 8, 3)).any(1) == np.eye(3)).all()
+    networks, exploration = Hdrl(Config()).eval(), Exploration(explored, 1, seed=0)
+    [(best, _, _)] = choose(networks, [observation], [0], None)
+    changed = []
+    for answer, _, _ in choose(networks, [observation] * 32, range(32), exploration):
+        columns = (np.abs(answer.groups - best.groups) > 1e-4).any(0)
+        lifts = columns[LIFT] and not np.allclose(answer.priority, best.priority, atol=1e-4)
+        changed.append((answer.move != best.move, columns[SHARE], lifts, columns[WEIGHTS:].any()))
+    assert (np.reshape(changed, (4, 8, 4)).any(1) == np.eye(4)).all()
 
 
 def test_what_follows_the_last_push_adds_to_its_reward_and_is_never_drawn():

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from dbsched_control.model.observation import GROUP_FEATURES, MOVES, Correction
+from dbsched_control.model.answer import MOVES, Answer
+from dbsched_control.model.observation import GROUP_FEATURES
 from dbsched_control.model.onnx import blank_observation
 
 pytestmark = pytest.mark.slow
@@ -33,35 +34,34 @@ def new_learner(**settings):
 
 
 def situation(sign=0.0, ranks=(0,)):
-    """One group and one node of each of these classes; `sign` is the way that threads can move."""
+    """One group and one node of each of these classes, in a state that `sign` tells apart."""
     ranks = np.array(ranks)
     blank = blank_observation(len(ranks), len(ranks))
     blank.state[:8] = blank.nodes[:, :8] = sign
-    blank.groups[:, GROUP_FEATURES.index("yielding")] = sign >= 0
+    blank.groups[:, GROUP_FEATURES.index("may_lift")] = 1
     return replace(
         blank,
         group_rank=ranks,
         node_rank=ranks,
         node_group=np.arange(len(ranks)),
-        budgets=MOVES + np.float32(0.25),
     )
 
 
 def tried(random, observation):
-    zero = Correction.zero(len(observation.groups), len(observation.nodes))
+    zero = Answer.zero(len(observation.groups), len(observation.nodes))
     return replace(zero, priority=random.uniform(-1, 1, len(zero.priority)).astype(np.float32))
 
 
-def transition(observation, correction, reward, ahead=0, violated=False, task=0):
+def transition(observation, answer, reward, ahead=0, violated=False, task=0):
     from dbsched_training.experience import Transition
 
-    return Transition(observation, correction, reward, ahead, bool(ahead), violated, task)
+    return Transition(observation, answer, reward, ahead, bool(ahead), violated, task)
 
 
 def best_answer(learner, observation):
     from dbsched_training.acting import choose
 
-    return choose(learner.networks, [observation], [0], None)[0].correction
+    return choose(learner.networks, [observation], [0], None)[0].answer
 
 
 def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
@@ -69,7 +69,7 @@ def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
 
     from dbsched_training.batch import Batch
 
-    optimum = np.array([0.85, 0.0, 0.65, 0.75])
+    optimum = np.array([0.7, 0.0, -0.4, 0.5])
     learner = new_learner(
         sac_updates=130,
         correction_cost=0,
@@ -82,12 +82,11 @@ def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
     stored = []
     for _ in range(2000):
         sign, ranks = random.choice([-1, 1]), random.integers(4, size=random.integers(1, 5))
-        correction = tried(random, observation := situation(sign, ranks))
-        # As in training, the reward is the gain over no correction, by the levels moved.
-        best, moved = (each * abs(each) for each in (sign * optimum[ranks], correction.priority))
-        moved = moved * (sign * moved > 0)
-        reward = (4 * best**3 * moved - moved**4).sum() - 0.1 * abs(moved[best == 0]).sum()
-        stored.append(transition(observation, correction, reward))
+        answer = tried(random, observation := situation(sign, ranks))
+        # As in training, the reward is the gain over the prior, which answers about zero.
+        best, moved = sign * optimum[ranks], answer.priority
+        reward = (2 * best * moved - moved**2).sum()
+        stored.append(transition(observation, answer, reward))
     learner.replay.add(stored)
     for progress in (0, 0.3, 0.9):
         learner.anneal(progress)
@@ -99,8 +98,8 @@ def test_sac_finds_each_class_its_own_optimum_in_sets_of_any_size(random):
         batch = Batch.of([situation(sign, ranks)])
         _, gaussian = networks.subs(batch, networks.encoder(batch))
         draws, _ = gaussian.squashed(torch.randn(2000, 1, 1))
-        the_free_way = (sign * draws).relu().mean(0)[:, 0].detach().numpy()
-        assert the_free_way == pytest.approx(optimum[ranks], abs=0.15)
+        means = draws.mean(0)[:, 0].detach().numpy()
+        assert means == pytest.approx(sign * optimum[ranks], abs=0.15)
 
 
 def test_sac_pays_now_for_a_larger_reward_later_and_keeps_its_entropy_on_target(random):
@@ -110,18 +109,19 @@ def test_sac_pays_now_for_a_larger_reward_later_and_keeps_its_entropy_on_target(
 
     learner = new_learner(
         sac_updates=40,
+        correction_cost=0,
         discount=0.9999,
         first_entropy=-0.5,
         target_smoothing=0.1,
-        first_temperature=0.15,
+        first_temperature=0.05,
     )
     stored = []
     for _ in range(500):
         first = tried(random, situation())
-        moved = max(first.priority[0], 0) ** 2
+        moved = (1 + first.priority[0]) / 2
         later = replace(situation(moved), node_movable=np.zeros(1, np.bool_))
         stored.append(transition(situation(), first, -0.5 * moved, ahead=1))
-        stored.append(transition(later, Correction.zero(1, 1), moved))
+        stored.append(transition(later, Answer.zero(1, 1), moved))
     learner.replay.add(stored)
     batch, entropies = Batch.of([situation()]), []
     for _ in range(14):
@@ -138,8 +138,8 @@ def test_ppo_finds_the_best_move_for_each_state_among_those_not_masked(random):
     from dbsched_training.acting import Exploration, Lever, choose
     from dbsched_training.experience import MetaStep
 
-    learner = new_learner(ppo_epochs=2)
-    mask = MOVES.max(1) < 0.15
+    learner = new_learner(ppo_epochs=2, move_cost=0)
+    mask = MOVES[:, 0] < 10
     observations = [replace(situation(sign), move_mask=mask) for sign in (-1, 1)] * 64
     for seed in range(20):
         exploration = Exploration([Lever.MOVE] * len(observations), 1, seed)
@@ -147,13 +147,39 @@ def test_ppo_finds_the_best_move_for_each_state_among_those_not_masked(random):
         steps = []
         for observation, (answer, odds, value) in zip(observations, choices, strict=True):
             assert mask[answer.move]
-            reward = 5 * observation.state[0] * (MOVES[answer.move, 0] - MOVES[answer.move, 3])
+            reward = observation.state[0] * np.log(MOVES[answer.move, 0] / MOVES[answer.move, 3])
             steps.append(MetaStep(observation, answer.move, odds, reward - value, reward))
         learner.train_meta_controller(steps, random)
 
-    for observation, sign in zip(observations, (-1, 1), strict=False):
-        shift = MOVES[best_answer(learner, observation).move]
-        assert shift == pytest.approx([0.1 * sign, 0, 0, -0.1 * sign])
+    for observation, gains in zip(observations, ([0.4, 2.5], [6, 0.06]), strict=False):
+        assert MOVES[best_answer(learner, observation).move, [0, 3]] == pytest.approx(gains)
+
+
+def test_fine_tuning_leaves_the_prior_only_as_far_as_the_gain_pays_for(random):
+    learner = new_learner(sac_updates=150, correction_cost=0.5, first_temperature=1e-3)
+    answers = [tried(random, situation()) for _ in range(1000)]
+    learner.replay.add([transition(situation(), each, 0.3 * each.priority[0]) for each in answers])
+    learner.train_sub_controllers(random)
+    assert best_answer(learner, situation()).priority[0] == pytest.approx(0.3, abs=0.1)
+
+
+def test_imitation_brings_a_new_model_to_the_teachers_answers(random):
+    from dbsched_training.learners.imitation import Lesson
+    from dbsched_training.teacher import Teacher
+
+    learner, teacher = new_learner(imitation_updates=200), Teacher()
+    seen = [situation(ranks=(0, 2, 2, 3)) for _ in range(2)]
+    for each, load in zip(seen, (-1, 1), strict=True):
+        each.groups[:, GROUP_FEATURES.index("may_order")] = 1
+        each.groups[:, GROUP_FEATURES.index("entitlement")] = 0.25
+        each.groups[1, GROUP_FEATURES.index("log_load")] = load
+    for progress in (0, 0.9):
+        learner.imitate([Lesson.of(teacher, each) for each in seen], progress, random)
+    for each in seen:
+        ours, theirs = best_answer(learner, each), teacher.act(each)
+        assert ours.groups[1:3, 2:] == pytest.approx(theirs.groups[1:3, 2:], abs=0.1)
+        assert ours.groups[1:3, 0] == pytest.approx(theirs.groups[1:3, 0], abs=0.05)
+        assert np.log(MOVES[ours.move]) == pytest.approx(teacher.log_gains(each), abs=0.6)
 
 
 def test_each_phase_leaves_the_other_tier_alone_and_both_train_the_encoder(random):
@@ -210,7 +236,7 @@ def test_curiosity_fades_on_familiar_states(random):
 
     def flipping(observation):
         flipped = replace(observation, state=-observation.state)
-        zero = Correction.zero(1, 1)
+        zero = Answer.zero(1, 1)
         return [transition(observation, zero, 0.0, ahead=1), transition(flipped, zero, 0.0)]
 
     networks = new_learner().networks
@@ -243,7 +269,7 @@ def test_novelty_notices_an_unseen_combination_of_ordinary_values(random):
 def test_replay_favours_violations_and_its_weights_undo_the_bias(random):
     from dbsched_training.learners.replay import Replay
 
-    replay, zero = Replay(capacity=2), Correction.zero(1, 1)
+    replay, zero = Replay(capacity=2), Answer.zero(1, 1)
     replay.add([transition(situation(), zero, 0.0, violated=bad) for bad in (True, False, True)])
     replay.reprioritise(np.array([0, 1]), [1.0, 1.0])
     rows, importance = replay.draw(20_000, 1.0, random)

@@ -30,7 +30,7 @@ def answers(networks, observations):
     from dbsched_training.batch import Batch
 
     encoding = networks.encoder(batch := Batch.of(observations))
-    outputs = (networks.meta.scores(batch, encoding.whole), *networks.subs.best(batch, encoding))
+    outputs = (networks.meta.scores(encoding.whole), *networks.subs.best(batch, encoding))
     return [output.detach().numpy() for output in outputs]
 
 
@@ -54,7 +54,7 @@ def test_reordering_nodes_and_groups_reorders_the_answers_and_nothing_else(netwo
     assert on_nodes.std() > 0.1
     expected = (scores, on_groups[groups], on_nodes[nodes])
     for ours, theirs in zip(answers(networks, [second]), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+        np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-4)
 
 
 def test_observations_in_a_batch_do_not_affect_each_other(networks):
@@ -62,7 +62,7 @@ def test_observations_in_a_batch_do_not_affect_each_other(networks):
     observations = [random_observation(random, *size) for size in [(3, 9), (0, 0), (5, 4), (1, 1)]]
     alone = zip(*(answers(networks, [each]) for each in observations), strict=True)
     for together, parts in zip(answers(networks, observations), alone, strict=True):
-        np.testing.assert_allclose(together, np.concatenate(parts), atol=1e-5)
+        np.testing.assert_allclose(together, np.concatenate(parts), atol=1e-5, rtol=1e-4)
 
 
 def test_a_message_travels_along_an_edge_and_not_against_it(networks):

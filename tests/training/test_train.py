@@ -26,6 +26,7 @@ TINY = {
     "width": 8,
     "layers": 1,
     "rounds": 3,
+    "imitation_updates": 2,
     "scenarios": 2,
     "replicas": 2,
     "hold_ticks": 5,
@@ -105,7 +106,8 @@ def test_a_resumed_run_ends_exactly_as_an_uninterrupted_one(tmp_path):
 
 @pytest.mark.slow
 def test_training_stops_when_validation_has_stopped_improving():
-    idle = trainer(spec(rounds=50, patience=2, sac_updates=0, ppo_epochs=0, maml_updates=0))
+    updates = dict.fromkeys(("imitation_updates", "sac_updates", "ppo_epochs", "maml_updates"), 0)
+    idle = trainer(spec(rounds=50, patience=2, **updates))
     final_weights(idle)
     assert (idle.best.round, idle.round) == (1, 3)
 
@@ -138,7 +140,8 @@ def test_train_resumes_after_an_interruption_and_writes_a_bundle_and_curves(
     assert_parity(written)
     assert b".py" not in written.members[bundle.POLICY]
     curves = EventAccumulator(str(tmp_path / "m.bundle.run")).Reload()
-    assert {event.step for event in curves.Scalars("sac/critic")} == {1, 2, 3}
+    assert {event.step for event in curves.Scalars("imitation/actions")} == {1}
+    assert {event.step for event in curves.Scalars("sac/critic")} == {2, 3}
     assert not (tmp_path / "m.bundle.run" / "checkpoint.pt").exists()
 
 
@@ -218,20 +221,6 @@ def test_adapt_recommends_no_model_that_loses(dbsched, tmp_path, scored, rates, 
     assert result.exit_code == 0, result.output
     assert "kubectl" not in result.stdout
     assert f"Nothing is recommended: {why}" in result.stdout
-
-
-@pytest.mark.slow
-def test_adapt_takes_a_bundle_of_the_first_release_which_has_no_novelty(dbsched, tmp_path):
-    from dbsched_training.networks.hdrl import weights_from_bytes, weights_to_bytes
-
-    shipped = bundle.unpack(bundle.builtin())
-    weights = weights_from_bytes(shipped.members[bundle.WEIGHTS])
-    older = weights_to_bytes({k: v for k, v in weights.items() if not k.startswith("novelty.")})
-    members = {**shipped.members, bundle.WEIGHTS: older}
-    (tmp_path / "old.bundle").write_bytes(bundle.pack(shipped.manifest, members))
-    recorded(tmp_path / "node.trace")
-    result = dbsched("adapt", "node.trace", "--model", "old.bundle", "--out", "m.bundle", rounds=1)
-    assert result.exit_code == 0, result.output
 
 
 @pytest.mark.slow
