@@ -37,8 +37,13 @@ DRAIN_S = 2
 """A report that is unfinished this long after the window is late, with its age as its latency."""
 MEDIAN_S, BETWEEN_SHAPES, BETWEEN_RUNS = 0.09, 0.9, 0.25
 """A report's CPU time is log-normal. The last two are deviations of its logarithm."""
-PROBE_ROWS = 20_000
+PROBE_ROWS = 50_000
 
+_TOUCH_EVERY_PAGE = """
+SET LOCAL enable_seqscan = off; SELECT pg_sleep(1);
+SELECT sum(abalance) FROM pgbench_accounts WHERE aid % 50 = 0 AND aid > 0
+"""
+"""A backend's first use of a shared buffer is a page fault, which would slow the first arms."""
 _SHAPES = [
     f"SELECT {total}({term}) FROM pgbench_accounts "
     "WHERE aid BETWEEN {} AND {} AND md5(md5(aid || filler)) > '1'"
@@ -97,8 +102,7 @@ def waves_shop() -> Iterator[tuple[Shop, int]]:
         shop.db.sql("ALTER ROLE app SET max_parallel_workers_per_gather = 0")
         shop.db.sql("ALTER ROLE app SET jit = off")
         port = shop.db.pgbouncer(POOL_SIZE, shop.client)
-        _run(shop, port, [Report(0, "SELECT pg_sleep(1)")] * POOL_SIZE, POOL_SIZE)
-        _run(shop, port, [Report(0, "SELECT sum(abalance) FROM pgbench_accounts")], 1)
+        _run(shop, port, [Report(0, _TOUCH_EVERY_PAGE)] * POOL_SIZE, POOL_SIZE)
         yield shop, port
 
 
