@@ -10,9 +10,9 @@ from dbsched_training.teacher import Constants, Teacher
 from dbsched_training.twin.run import run
 from dbsched_training.twin.scenario import Scenario
 
-PUSH = 0.2
+PUSH = 0.25
 WIDER = {"oltp": 0.6, "vector": 0.6, "background": 0.6, "no_slo": 0.6, "shares_weight": 0.6}
-WIDER |= {"urgent_queue": 0.4, "cap": 0.5, "squeeze": 0.5}
+WIDER |= {"urgent_queue": 0.4, "slow_queue": 0.4, "cap": 0.5, "squeeze": 0.5}
 
 
 def _play(constants: Samples, scenario: Scenario) -> float:

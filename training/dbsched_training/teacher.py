@@ -21,9 +21,13 @@ from dbsched_control.model.answer import (
 )
 from dbsched_control.model.observation import GROUP_FEATURES, Observation
 from dbsched_control.ordering import STATEMENT_FEATURES
+from dbsched_control.signals.groups import LATENCY_BOUND
 from dbsched_control.snapshot import Floats
 
 _LOG_MOVES = np.log(MOVES)
+_LATENCY_BOUND = np.array(LATENCY_BOUND)
+_LONG_QUEUE = 0.6
+"""The feature `wait` of a group whose queue alone would fill half of the node."""
 
 
 class Constants(NamedTuple):
@@ -31,24 +35,31 @@ class Constants(NamedTuple):
     oltp: float = 2.0
     vector: float = 1.5
     background: float = -1.3
-    urgent_load: float = 0.2
-    urgent_slo_ratio: float = 0.3
-    urgent_queue: float = -0.5
-    slow_load: float = 0.3
-    slow_slo_ratio: float = 0.3
     no_slo: float = -0.3
     shares_weight: float = 0.0
+    # What adds to that for latency-bound work, and for the rest.
+    urgent_load: float = 0.2
+    urgent_entitlement: float = 0.0
+    urgent_slo_ratio: float = 0.3
+    urgent_queue: float = -0.5
+    urgent_violations: float = 0.0
+    slow_load: float = 0.3
+    slow_entitlement: float = 0.0
+    slow_slo_ratio: float = 0.3
+    slow_queue: float = 0.0
+    slow_violations: float = 0.0
     # How tightly a rival is capped.
     cap: float = -1.0
     squeeze: float = 2.0
     # How far the first statements are lifted, and threads with no known statement.
-    lift: float = 0.7
+    lift: float = 0.85
     lift_alone: float = 0.2
-    lift_urgent_slo_ratio: float = -0.2
+    lift_urgent_slo_ratio: float = -0.15
     lift_over_others: float = 0.1
-    thread_lift: float = 0.2
-    thread_lift_slo_ratio: float = 0.1
-    thread_lift_background: float = -0.3
+    vector_lift: float = 0.2
+    olap_lift: float = 0.2
+    background_lift: float = -0.1
+    lift_slo_ratio: float = 0.1
     # The weights of `STATEMENT_FEATURES`.
     size: float = -0.6
     need: float = 0.1
@@ -64,28 +75,27 @@ class Constants(NamedTuple):
 class Teacher:
     def __init__(self, constants: Constants | None = None) -> None:
         self._constants = constants = constants or Constants()
-        self._weights = [getattr(constants, name) for name in STATEMENT_FEATURES]
+        weights = np.array([getattr(constants, name) for name in STATEMENT_FEATURES])
+        self._weights = weights / max(np.abs(weights).max(), 1.0)
 
     def act(self, observation: Observation) -> Answer:
         k, rank = self._constants, observation.group_rank
         seen = dict(zip(GROUP_FEATURES, observation.groups.T, strict=True))
         claims = self._log_claims(observation)
         gains = _by_class(observation, claims)
+        misses = np.square(_LOG_MOVES - _aim(observation, gains)).sum(axis=1)
+        move = int(np.where(observation.move_mask, misses, np.inf).argmin())
+
+        room = k.lift_urgent_slo_ratio * seen["urgent_slo_ratio"]
+        room += k.lift_over_others * seen["less_urgent_usage"]
         actions = np.empty((len(rank), len(GROUP_ACTIONS)), np.float32)
         actions[:, SHARE] = (claims - gains[rank]) / np.log(SHARE_RANGE)
         actions[:, CAP] = k.cap + k.squeeze * seen["squeeze"]
-        room = (
-            k.lift_urgent_slo_ratio * seen["urgent_slo_ratio"]
-            + k.lift_over_others * seen["less_urgent_usage"]
-        )
         actions[:, LIFT] = k.lift + k.lift_alone * (1 - seen["shares_weight"]) + room
         actions[:, WEIGHTS:] = self._weights
-        lifts = k.thread_lift + room + k.thread_lift_slo_ratio * np.minimum(seen["slo_ratio"], 1)
-        lifts += k.thread_lift_background * (rank == len(CLASSES) - 1)
-        misses = np.square(_LOG_MOVES - _aim(observation, gains)).sum(axis=1)
-        move = int(np.where(observation.move_mask, misses, np.inf).argmin())
-        priority = lifts[observation.node_group].clip(-1, 1).astype(np.float32)
-        return Answer(move, actions.clip(-1, 1), priority)
+        lifts = np.array([0.0, k.vector_lift, k.olap_lift, k.background_lift], np.float32)[rank]
+        lifts += room + k.lift_slo_ratio * np.minimum(seen["slo_ratio"], 1)
+        return Answer(move, actions.clip(-1, 1), lifts[observation.node_group].clip(-1, 1))
 
     def log_gains(self, observation: Observation) -> Floats:
         """By class: what the move should come as near to as it can."""
@@ -94,13 +104,19 @@ class Teacher:
     def _log_claims(self, observation: Observation) -> Floats:
         k, rank = self._constants, observation.group_rank
         seen = dict(zip(GROUP_FEATURES, observation.groups.T, strict=True))
-        load, slo_ratio = 2 * seen["log_load"], 3 * np.minimum(seen["slo_ratio"], 1)
-        queue = 3 * np.maximum(seen["wait"] - 0.6, 0)
-        urgent = k.urgent_load * load + k.urgent_slo_ratio * slo_ratio + k.urgent_queue * queue
-        slow = k.slow_load * load + k.slow_slo_ratio * slo_ratio + k.no_slo * (1 - seen["has_slo"])
-        by_class = np.array([k.oltp, k.vector, 0.0, k.background])[rank]
-        claims: Floats = by_class + np.where(rank < 2, urgent, slow)
-        return claims + k.shares_weight * seen["shares_weight"]
+        symptoms = [
+            2 * seen["log_load"],
+            2 * seen["log_entitlement"] + 1.5,
+            3 * np.minimum(seen["slo_ratio"], 1),
+            3 * np.maximum(seen["wait"] - _LONG_QUEUE, 0),
+            3 * seen["violation_rate"],
+        ]
+        urgent = [k.urgent_load, k.urgent_entitlement, k.urgent_slo_ratio, k.urgent_queue]
+        slow = [k.slow_load, k.slow_entitlement, k.slow_slo_ratio, k.slow_queue]
+        weights = [[*urgent, k.urgent_violations], [*slow, k.slow_violations]]
+        claims: Floats = np.where(_LATENCY_BOUND[rank], *np.dot(weights, symptoms))
+        claims += np.array([k.oltp, k.vector, 0.0, k.background])[rank]
+        return claims + k.no_slo * (1 - seen["has_slo"]) + k.shares_weight * seen["shares_weight"]
 
 
 def _by_class(observation: Observation, log_claims: Floats) -> Floats:
