@@ -11,23 +11,23 @@ from dataclasses import dataclass
 class Tuning:
     """An SLO ratio is how near a group is to its SLO, where 1 is a breach."""
 
-    priority: tuple[float, float, float, float] = (44.0, 28.0, 8.3, 1.0)
+    priority: tuple[float, float, float, float] = (100.0, 59.0, 12.0, 1.0)
     """By class: what its entitlement is multiplied by at full protection."""
     protect_above: float = 0.37
     """The SLO ratio at which a class's protection rises."""
-    relax_below: float = 0.087
+    relax_below: float = 0.075
     """The SLO ratio under which it falls."""
-    protect_per_s: float = 0.88
-    relax_per_s: float = 0.0079
-    blind_wait_ratio: float = 0.82
+    protect_per_s: float = 0.78
+    relax_per_s: float = 0.0052
+    blind_wait_ratio: float = 0.98
     """Run-queue wait over run time that counts as an SLO ratio of 1, where latency is unknown."""
-    sighted_wait_ratio: float = 7.2
+    sighted_wait_ratio: float = 6.6
     """The same for latency-bound work whose latency is known: the wait warns earlier."""
-    fairness: float = 0.18
+    fairness: float = 0.19
     """How hard a tenant that uses more than its part of its class is held back."""
-    cap_above: float = 1.2
+    cap_above: float = 1.5
     """The p99, as a share of its SLO, at which rivals that no weight can rank are capped."""
-    squeeze_per_s: float = 0.025
-    release_per_s: float = 0.071
+    squeeze_per_s: float = 0.027
+    release_per_s: float = 0.066
     lift: int = 3
     """The priority levels between the oldest statements and the last."""
