@@ -11,7 +11,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from bench.intervals import paired_ratio
+from bench.intervals import change, paired_ratio
 
 Figures = dict[str, float]
 
@@ -20,14 +20,17 @@ class Trial(NamedTuple):
     about: str
     play: Callable[[Sequence[str], int, int], dict[str, list[Figures]]]
     """From the arms, the rounds and the seconds of each, to each round's figures by arm."""
+    arms: str | None = None
+    """Its own defaults, like the next."""
+    seconds: int = 12
 
 
 def run(name: str, trials: Mapping[str, Trial], default_arms: str) -> None:
     def main(
         cases: Annotated[list[str] | None, typer.Argument(help=", ".join(trials))] = None,
-        arms: Annotated[str, typer.Option(help="Of these, and rules.")] = default_arms,
+        arms: Annotated[str | None, typer.Option(help=f"Of {default_arms},rules.")] = None,
         rounds: int = 3,
-        seconds: Annotated[int, typer.Option(help="Measured in each round, after a warm-up.")] = 12,
+        seconds: Annotated[int | None, typer.Option(help="Measured, after a warm-up.")] = None,
         out: Annotated[Path, typer.Option(help="A folder for the figures.")] = Path("runs", name),
     ) -> None:
         """Measure at the client what dbsched changes inside one real PostgreSQL."""
@@ -35,9 +38,11 @@ def run(name: str, trials: Mapping[str, Trial], default_arms: str) -> None:
             raise typer.BadParameter(f"no such case: {', '.join(sorted(unknown))}")
         out.mkdir(parents=True, exist_ok=True)
         for case in cases or trials:
-            figures = trials[case].play(arms.split(","), rounds, seconds)
+            trial = trials[case]
+            chosen = (arms or trial.arms or default_arms).split(",")
+            figures = trial.play(chosen, rounds, seconds or trial.seconds)
             (out / f"{case}.json").write_text(json.dumps(figures, indent=1))
-            Console().print(_table(trials[case].about, figures))
+            Console().print(_table(trial.about, figures))
 
     typer.run(main)
 
@@ -55,6 +60,10 @@ def _table(title: str, figures: dict[str, list[Figures]]) -> Table:
 
 
 def _ratio(ours: list[float], theirs: list[float]) -> str:
-    if not (len(ours) == len(theirs) > 1 and min(ours + theirs) > 0):
+    if not (len(ours) == len(theirs) > 1 and any(theirs)):
         return ""
+    if min(ours + theirs) <= 0:
+        # A round with nothing late has no logarithm, so this is the ratio of the means.
+        less_one, half = change(np.array(ours), np.array(theirs))
+        return f"{1 + less_one:.2f} ± {half:.2f}"
     return "{:.2f} ({:.2f} to {:.2f})".format(*paired_ratio(np.array(ours), np.array(theirs)))

@@ -11,7 +11,10 @@ from bench.statements.waves import WAVES, try_waves
 from bench.trials import Trial, run
 
 TRIALS = {name: Trial(case.about, partial(try_case, case)) for name, case in CASES.items()}
-TRIALS |= {name: Trial(each.about, partial(try_waves, each)) for name, each in WAVES.items()}
+TRIALS |= {
+    name: Trial(each.about, partial(try_waves, each), f"{KERNEL},rules,hdrl", seconds=20)
+    for name, each in WAVES.items()
+}
 TRIALS |= {
     "inheritance": Trial("until a slow lock holder inherits", partial(try_inheritance, None)),
     **{

@@ -37,7 +37,7 @@ def try_case(
     figures: dict[str, list[Figures]] = {arm: [] for arm in arms}
     with pooled_shop() as shop:
         port = None if case.in_driver else shop.db.pgbouncer(case.pool_size, shop.client)
-        _reserve_wal(shop, case.wal_mib_per_s * (WARM_UP_S + duration_s + DRAIN_S))
+        reserve_wal(shop, case.wal_mib_per_s * (WARM_UP_S + duration_s + DRAIN_S))
         for arm in in_turns(arms, rounds):
             shop.db.sql("VACUUM pgbench_branches, pgbench_tellers, staging; CHECKPOINT;")
             count = 0 if arm == ALONE else case.neighbours
@@ -69,7 +69,7 @@ def await_sensor(agent: Agent) -> None:
     agent.wait_until(lambda: any(pod.sensed for pod in agent.live().pods), "the sensor")
 
 
-def _reserve_wal(shop: Shop, mib: int) -> None:
+def reserve_wal(shop: Shop, mib: int) -> None:
     """Make the segments that a server in its steady state recycles, and leave no checkpoint due.
 
     Creating one stalls every commit for tens of milliseconds, which would set any arm's p99.

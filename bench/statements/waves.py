@@ -23,7 +23,7 @@ from bench.inside.cases import PAYMENTS
 from bench.inside.trial import KERNEL, in_turns
 from bench.shop import SLO_S, Shop
 from bench.statements.driver import ACCOUNTS
-from bench.statements.trial import ALONE, await_sensor, policy, pooled_shop
+from bench.statements.trial import await_sensor, policy, pooled_shop, reserve_wal
 from bench.trials import Figures
 from dbsched_control.shapes import ENOUGH_RUNS
 from testbed.agent import Agent
@@ -38,6 +38,7 @@ DRAIN_S = 2
 MEDIAN_S, BETWEEN_SHAPES, BETWEEN_RUNS = 0.09, 0.9, 0.25
 """A report's CPU time is log-normal. The last two are deviations of its logarithm."""
 PROBE_ROWS = 50_000
+WAL_MIB_PER_S = 10
 
 _TOUCH_EVERY_PAGE = """
 SET LOCAL enable_seqscan = off; SELECT pg_sleep(1);
@@ -78,8 +79,9 @@ class Report(NamedTuple):
 def try_waves(
     waves: Waves, arms: Sequence[str], rounds: int, duration_s: int
 ) -> dict[str, list[Figures]]:
-    figures = {arm: list[Figures]() for arm in arms if arm != ALONE}
+    figures = {arm: list[Figures]() for arm in arms}
     with waves_shop() as (shop, port):
+        reserve_wal(shop, WAL_MIB_PER_S * (duration_s + DRAIN_S))
         rows_per_s: dict[int, float] = {}
         for arm in in_turns(list(figures), rounds):
             shop.db.sql("VACUUM pgbench_branches, pgbench_tellers; CHECKPOINT;")
