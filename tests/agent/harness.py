@@ -68,6 +68,7 @@ class Actor:
     source: str = "script"
     broken: bool = False
     qos_class: QosClass = QosClass.BURSTABLE
+    slow_runs: list = field(default_factory=list)
     engine: "ScriptedEngine | None" = None
 
 
@@ -112,7 +113,8 @@ class ScriptedView:
 
     def report(self, instance):
         figures = self.latency(), instance, self.counts(), id(self), self.stale()
-        return EngineReport(self.labels(), *figures, frozenset(self.matched_rules))
+        matched, runs = frozenset(self.matched_rules), self.actor.slow_runs
+        return EngineReport(self.labels(), *figures, matched, slow_runs=runs)
 
     def labels(self):
         if self.actor.broken:

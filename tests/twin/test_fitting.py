@@ -1,11 +1,37 @@
+import gzip
+import json
+
 import pytest
 
 from dbsched_api.classes import WorkClass
-from dbsched_api.trace import ClassLoad, Frame, PodLoad
+from dbsched_api.trace import ClassLoad, Frame, PodLoad, StatementLoad, read_trace
+from dbsched_control.controller import Controller
 from dbsched_training.twin.fitting import fit
 from dbsched_training.twin.run import run
+from dbsched_training.twin.simulator import Simulator
 
 OLTP, OLAP = WorkClass.OLTP, WorkClass.OLAP
+
+RELEASED_FRAME = (
+    b'{"version":1,"timeS":%d.0,"durationS":10.0,"cores":4.0,"busyCores":3.6,"pods":[{"id":'
+    b'"1c168adb","database":"orders","engine":"postgresql","workClass":"oltp","tier":"Burstable",'
+    b'"requestCores":1.0,"limitCores":null,"throttledShare":0.0,"enforced":false,"classes":{"oltp":'
+    b'{"tasks":16.0,"usageCores":3.5,"waitCores":0.3,"peakDemandCores":3.9,"lockWaiters":0.0,'
+    b'"ioWaiters":0.0,"operationsPerS":700.0,"meanS":0.0105,"p99S":0.03,"sloS":0.05}}}]}\n'
+)
+WAVES = StatementLoad(
+    runs=50,
+    cpu_s=0.4,
+    typical_cpu_s=0.25,
+    spread=1.0,
+    shapes=30,
+    repeats=45,
+    repeat_spread=0.3,
+    companions=20.5,
+    workers=0,
+    pooled_share=1,
+    writing_share=0,
+)
 
 
 def load(usage_cores, **fields):
@@ -79,3 +105,67 @@ def test_any_rate_on_any_node_fits_within_the_twins_limits(operations_per_s):
 def test_a_trace_with_nothing_to_fit_is_refused(usage_cores, count, cause):
     with pytest.raises(ValueError, match=cause):
         fit(trace(lambda _: {OLTP: load(usage_cores)}, count))
+
+
+def pooled(statements=WAVES, tasks=60, **fields):
+    brief = load(0.8, tasks=tasks, operations_per_s=300, slo_s=0.05)
+    return trace(lambda _: {OLTP: brief, OLAP: load(2, slo_s=3, statements=statements)}, **fields)
+
+
+def released(count):
+    return gzip.compress(b"".join(RELEASED_FRAME % (-10 * at) for at in range(count, 0, -1)))
+
+
+def test_a_trace_of_the_first_release_is_fitted():
+    [family] = fit(read_trace(released(12)))
+    [workload] = family.draw(0).pods[0].workloads
+    assert (workload.load, workload.cpu_s) == pytest.approx((3.5 / 4, 0.005), rel=0.21)
+
+
+def test_after_an_upgrade_the_few_frames_with_statements_count_beside_many_busier_ones():
+    newer = "".join(f"{frame.model_dump_json()}\n" for frame in pooled(count=18))
+    frames = read_trace(released(246) + gzip.compress(newer.encode()))
+    pools = [bool(family.draw(0).pods[0].pools) for family in fit(frames)]
+    assert pools == [False] * 4 + [True]
+
+
+def test_a_stretch_that_spans_an_upgrade_takes_its_statements_from_the_newer_frames():
+    older = [each.model_copy(update={"version": 1}) for each in pooled(None, count=9)]
+    reports = fit([*older, *pooled(count=3)])[0].draw(0).pods[0].workloads[1]
+    assert (reports.shapes, reports.batch) == (30, 20)
+
+
+@pytest.mark.slow
+def test_the_statements_of_a_fitted_pool_are_ordered():
+    simulator, controller = Simulator(fit(pooled())[0].draw(0)), Controller()
+    for _ in range(60):
+        simulator.tick()
+        simulator.apply(plan := controller.tick(simulator.snapshot).plan)
+        if any(each.reason == "Order" and each.cpus for each in plan.threads.values()):
+            return
+    pytest.fail("no statement went first")
+
+
+def test_reports_with_sessions_of_their_own_get_shapes_and_no_pool():
+    [pod] = fit(pooled(WAVES.model_copy(update={"pooled_share": 0})))[0].draw(0).pods
+    assert (pod.pools, pod.workloads[1].shapes) == ({}, 30)
+    assert pod.workloads[1].sessions(4) >= pod.workloads[1].batch == 20
+
+
+def test_a_few_statements_do_not_stand_for_a_class_whose_cpu_went_elsewhere():
+    few = WAVES.model_copy(update={"runs": 2, "cpu_s": 0.06})
+    reports = fit(pooled(few))[0].draw(0).pods[0].workloads[1]
+    assert (reports.shapes, reports.batch) == (1, 1)
+
+
+def test_a_huge_pool_with_many_workers_fits_within_the_twins_limits():
+    wide = WAVES.model_copy(update={"workers": 32, "shapes": 2048})
+    assert fit(pooled(wide, tasks=5000, cores=64))[0].draw(0).pods[0].workloads[1].workers >= 1
+
+
+@pytest.mark.parametrize(("field", "value"), [("runs", 0), ("typicalCpuS", 0), ("spread", -1)])
+def test_impossible_statements_are_refused_by_name(field, value):
+    frame = pooled()[0].model_dump(mode="json")
+    frame["pods"][0]["classes"]["olap"]["statements"][field] = value
+    with pytest.raises(ValueError, match=f"line 1: pods.0.classes.olap.statements.{field}"):
+        read_trace(gzip.compress(json.dumps(frame).encode()))

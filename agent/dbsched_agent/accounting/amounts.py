@@ -46,6 +46,17 @@ class Measure(IntEnum):
     WOULD_CHANGE_S = auto()
     RESTARTS = auto()
     FAILED_PROBES = auto()
+    RUNS = auto()
+    """Slow statements that have ended. The next nine are sums over them: see `SlowRuns`."""
+    RUN_CPU_S = auto()
+    RUN_LOG = auto()
+    RUN_LOG_SQUARED = auto()
+    RUN_WORKER_CPU_S = auto()
+    POOLED_RUNS = auto()
+    WRITING_RUNS = auto()
+    RUN_COMPANIONS = auto()
+    REPEATS = auto()
+    REPEAT_VARIANCE = auto()
 
     PEAK_DEMAND_CORES = auto()
     """From here on the greatest is kept, not the sum."""
@@ -53,6 +64,7 @@ class Measure(IntEnum):
     SLO_S = auto()
     STALE = auto()
     LIMIT_CORES = auto()
+    SHAPES = auto()
     REPLICATION_LAG_S = auto()
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dbsched_agent.accounting.amounts import Amounts, Measure, PodKey, Sample
 from dbsched_agent.accounting.cpu import cpu_amounts
+from dbsched_agent.accounting.slow_runs import SlowRuns
 from dbsched_agent.engines.report import Counts, EngineReport, Instance
 from dbsched_agent.pods import STATUS_LAG_S, PodInfo
 from dbsched_agent.registry import ManagedPod
@@ -34,6 +35,7 @@ class _Past:
     started_at: float | None = None
     counted_by: int | None = None
     counts: Mapping[WorkClass, Counts] = field(default_factory=dict)
+    slow_runs: SlowRuns = field(default_factory=SlowRuns)
 
     @classmethod
     def first(cls, info: PodInfo, now_s: float, settled_s: float) -> "_Past":
@@ -98,6 +100,8 @@ class Meter:
                 sample.discarded[key] = why
             if pod:
                 _count_operations(managed, report, past, own)
+                if report and report.slow_runs:
+                    past.slow_runs.count(report.slow_runs, now_s, own)
                 _note_latency(pod, key.database, own, sample)
                 _note_control(pod, before.in_force or before.stable, own, length_s)
         return sample

@@ -86,6 +86,19 @@ class SlowStatement(NamedTuple):
     """It may hold a lock that urgent work waits for."""
 
 
+class SlowRun(NamedTuple):
+    """An operation that has ended in a class that is not latency-bound: its heaviest statement."""
+
+    rank: int
+    shape: str
+    began_s: float
+    cpu_s: float
+    workers: int
+    pooled: bool
+    """Its session has another class."""
+    writes: bool
+
+
 class EngineReport(NamedTuple):
     """What an engine says of its pod at one moment, under one entry's rules and SLOs."""
 
@@ -110,6 +123,8 @@ class EngineReport(NamedTuple):
     running: Callable[[], Mapping[int, Statement]] = dict
     """Likewise: `statements.running` at the moment of the call."""
     slow: Sequence[SlowStatement] = ()
+    slow_runs: Sequence[SlowRun] = ()
+    """Those of the last tick that was counted: the same object until another is."""
     regressed: Mapping[str, tuple[float, float]] = {}
     """The shapes that were fast and are slow, each with its CPU time then and now."""
     monitor_tid: int | None = None

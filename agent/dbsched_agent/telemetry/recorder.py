@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from datetime import UTC, datetime
 from hashlib import sha256
+from math import exp, sqrt
 
 from dbsched_agent.accounting.amounts import (
     Amounts,
@@ -18,7 +19,7 @@ from dbsched_agent.accounting.amounts import (
 from dbsched_agent.state import StateDir
 from dbsched_agent.telemetry.archive import Archive
 from dbsched_api.live import ClassTime, DatabaseTime, Interval, Record
-from dbsched_api.trace import ClassLoad, Frame, PodLoad
+from dbsched_api.trace import ClassLoad, Frame, PodLoad, StatementLoad
 from dbsched_control.snapshot import QosClass
 
 log = logging.getLogger(__name__)
@@ -164,7 +165,32 @@ def _pod_load(pod: PodKey, qos_class: QosClass, amounts: Amounts, length_s: floa
                 mean_s=known(row[Measure.MEAN_TIMES_OPERATIONS], row[Measure.OPERATIONS]),
                 p99_s=known(row[Measure.P99_TIMES_OPERATIONS], row[Measure.OPERATIONS]),
                 slo_s=known(row[Measure.SLO_S]),
+                statements=_statement_load(row) if row[Measure.RUNS] > 0 else None,
             )
             for work_class, row in by_class(amounts)
         },
+    )
+
+
+def _statement_load(row: list[float]) -> StatementLoad:
+    def mean(measure: Measure, per: Measure = Measure.RUNS) -> float:
+        return known(row[measure], row[per]) or 0.0
+
+    def root(variance: float) -> float:
+        return round(sqrt(max(variance, 0.0)), 3)
+
+    runs = row[Measure.RUNS]
+    mean_log = row[Measure.RUN_LOG] / runs
+    return StatementLoad(
+        runs=int(runs),
+        cpu_s=mean(Measure.RUN_CPU_S),
+        typical_cpu_s=known(exp(mean_log)),
+        spread=root(row[Measure.RUN_LOG_SQUARED] / runs - mean_log**2),
+        shapes=int(row[Measure.SHAPES]),
+        repeats=int(known(row[Measure.REPEATS]) or 0),
+        repeat_spread=root(mean(Measure.REPEAT_VARIANCE, Measure.REPEATS)),
+        companions=mean(Measure.RUN_COMPANIONS),
+        workers=mean(Measure.RUN_WORKER_CPU_S, Measure.RUN_CPU_S),
+        pooled_share=mean(Measure.POOLED_RUNS),
+        writing_share=mean(Measure.WRITING_RUNS),
     )

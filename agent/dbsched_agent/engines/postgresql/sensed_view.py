@@ -108,7 +108,9 @@ class SensedView(PostgresView):
             if tid == each.session
         )
         spared = [each._replace(suspect=self.work_of(each.tid) is SUSPECT) for each in slow if each]
-        report = report._replace(slow=spared, regressed=dict(totals.regressed))
+        report = report._replace(
+            slow=spared, regressed=dict(totals.regressed), slow_runs=totals.slow_runs
+        )
         if self.by_poll:
             return report
         brief_per_s = round(totals.brief_per_s, 2)

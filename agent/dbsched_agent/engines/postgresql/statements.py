@@ -32,6 +32,7 @@ class Running:
     alone: bool = False
     """All of the request's CPU time is its own, which in a pipeline it need not be."""
     cpu_s: float = 0.0
+    most_workers: int = 0
     threads: dict[int, tuple[float, float]] = field(default_factory=dict)
     """For each thread now at work on it: the CPU time that it had had before, and has since."""
 
@@ -85,6 +86,8 @@ class Statements:
             statement = self.running[tid] = statement or self._begin(session, event)
             before_s = (event.thread_cpu_ns - event.statement_cpu_ns) / 1e9
             statement.threads.setdefault(tid, (before_s, 0.0))
+            workers = len(statement.threads) - (session in statement.threads)
+            statement.most_workers = max(statement.most_workers, workers)
         else:
             statement.alone = True
         statement.charge(tid, event.statement_cpu_ns / 1e9)

@@ -9,6 +9,7 @@ from dbsched_agent.engines.latency import Distribution
 from dbsched_agent.engines.operations import Operations
 from dbsched_agent.engines.postgresql.statements import Running, Statements
 from dbsched_agent.engines.postgresql.verdicts import Client, Judge
+from dbsched_agent.engines.report import SlowRun
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_control.snapshot import Ints, Split
 
@@ -25,6 +26,7 @@ class Totals:
         self.brief_per_s = 0.0
         self.splits: dict[int, Split] = {}
         self.regressed: dict[str, tuple[float, float]] = {}
+        self.slow_runs: list[SlowRun] = []
         self._judge, self._client_of = judge, client_of
 
     def add(
@@ -36,6 +38,7 @@ class Totals:
         ended_s = defaultdict[WorkClass, list[float]](list)
         own_ns = defaultdict[int, list[tuple[int, int]]](list)
         reclassed: dict[int, tuple[int, int]] = {}
+        self.slow_runs = []
         unfinished = [*statements.heaviest.values(), *statements.running.values()]
         for statement, event in (*statements.ended, *((each, None) for each in unfinished)):
             if (client := self._client_of(statement.session)) is None:
@@ -50,6 +53,8 @@ class Totals:
                 brief += work_class.latency_bound and statement.cpu_s <= judge.slow_s[work_class]
                 if after_s and statement.shape.has_regressed(after_s):
                     self._note_regressed(statement)
+                if not (counted_as.latency_bound or statement.sampled):
+                    self.slow_runs.append(_slow_run(statement, counted_as.rank, client))
 
         keep = BRIEF_MEMORY**span_s
         self.brief_per_s = keep * self.brief_per_s + (1 - keep) * brief / span_s
@@ -70,3 +75,8 @@ class Totals:
         self.regressed[statement.text.shape] = statement.shape.best_s, statement.shape.usual_s
         if len(self.regressed) > MOST_REGRESSED:
             del self.regressed[next(iter(self.regressed))]
+
+
+def _slow_run(statement: Running, rank: int, client: Client) -> SlowRun:
+    size, pooled = (statement.cpu_s, statement.most_workers), rank != client.work.rank
+    return SlowRun(rank, statement.text.shape, statement.began_s, *size, pooled, statement.writes)
