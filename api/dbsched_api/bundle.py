@@ -28,12 +28,19 @@ POLICY = "policy.onnx"
 WEIGHTS = "weights.npz"
 """Every network's parameters, critics included, so that training can go on. Agents ignore it."""
 
+EARLIER_BUILTINS = {"sha256:44fb4bb4b1d7bf7d346205b5355e6075b38e8493dc3c3833c490b8b41089f21c"}
+"""The `hdrl` of each release that had other features. Stored revisions still name them."""
+
 FeatureSchema = Mapping[str, Sequence[str]]
 """The names of the columns of each of a model's inputs and outputs, in order."""
 
 
 class BundleError(ValueError):
     """A bundle cannot be used. The message names the cause."""
+
+
+class OtherFeatures(BundleError):
+    """A whole bundle, which only another release can run."""
 
 
 class Manifest(BaseModel):
@@ -72,9 +79,10 @@ class Bundle:
             columns = zip_longest(self.manifest.features.get(table, ()), features.get(table, ()))
             for position, (theirs, ours) in enumerate(columns):
                 if theirs != ours:
-                    raise BundleError(
-                        f"the bundle was made for other features: {table}[{position}] is "
-                        f"{theirs!r} there and {ours!r} here; train it again with this release"
+                    raise OtherFeatures(
+                        f"the bundle was made for other features ({table}[{position}] is "
+                        f"{theirs!r:.60} there and {ours!r} here). Make a new one with this "
+                        "release: run dbsched adapt again on the same traces, without --model"
                     )
 
 

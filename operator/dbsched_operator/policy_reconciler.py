@@ -7,6 +7,7 @@ from http import HTTPStatus
 from dbsched_api.kube.client import ApiError, Client
 from dbsched_api.policy import Metadata, SchedulingPolicy
 from dbsched_api.policy_status import PolicyStatus
+from dbsched_api.revision import KERNEL
 from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import Problem
 from dbsched_operator import status
@@ -44,7 +45,8 @@ class PolicyReconciler:
         """Returns the orders for its nodes, which follow from a status that is on record."""
         revisions = self._revisions.of(policy.metadata, fleet.now_s)
         try:
-            model = self._models.find(policy.spec.model)
+            stable = revisions.get(policy.status.stable_revision or KERNEL)
+            model = self._models.find(policy.spec.model, stable.model_digest if stable else None)
             promql = self._read_checks(policy, fleet)
             planned = plan(
                 Inputs(

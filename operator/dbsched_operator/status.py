@@ -15,6 +15,8 @@ from dbsched_operator.rollout.steps import Transition
 from dbsched_operator.summary import Summary
 
 _WARNING_WHEN = {"Ready": "False", "Degraded": "True", "Conflict": "True", "Stopped": "True"}
+_TRANSIENT = ("Fallback", "BuiltinReplaced")
+"""The guard at work, and an upgrade's model on its way through a rollout. Both end unaided."""
 
 
 class Aspect(NamedTuple):
@@ -159,8 +161,7 @@ def _ready(summary: Summary) -> Aspect:
 def _degraded(
     spec: PolicySpec, summary: Summary, ready: Aspect, obstacle: Problem | None
 ) -> Aspect:
-    # A fallback is the guard at work, and ends by itself.
-    problems = (problem for problem in summary.problems if problem.reason != "Fallback")
+    problems = (problem for problem in summary.problems if problem.reason not in _TRANSIENT)
     if problem := obstacle or next(problems, None):
         return Aspect(True, problem.reason, f"{problem.pod or ''} {problem.message}".strip())
     empty = [

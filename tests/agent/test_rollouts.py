@@ -298,12 +298,11 @@ async def test_a_stored_bundle_that_is_repaired_is_taken_up(harness, monkeypatch
     assert harness.reporter.result.stable.model == digest_of(good)
 
 
-@pytest.mark.parametrize("fault", ["corrupt", "other features", "another digest"])
+@pytest.mark.parametrize("fault", ["corrupt", "another digest"])
 async def test_a_refused_bundle_leaves_the_last_good_model_running(harness, fault):
     good = harness.store(constant_bundle())
     bad = {
         "corrupt": good[:-99],
-        "other features": constant_bundle(features={"state": ["weather"]}),
         "another digest": constant_bundle(seed=1),
     }[fault]
     harness.bundles[digest_of(bad)] = constant_bundle(seed=2) if fault == "another digest" else bad

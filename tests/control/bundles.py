@@ -24,6 +24,12 @@ def constant_bundle(
     return bundle.pack(manifest, {bundle.POLICY: policy})
 
 
+def first_release_bundle():
+    """Whole, and with the first release's version of the features, whose state began the same."""
+    state = ("oltp.present", "oltp.usage", "oltp.usage_rate")
+    return constant_bundle(features={"state": state, "version": ("f1aaa8d965f5bf30",)})
+
+
 def harmful_bundle():
     """Takes as much budget from OLTP as the guard lets it, and lifts every thread that it may."""
     return constant_bundle(move=MOVES[:, -1] / MOVES[:, 0], cap=-1.0, priority=1.0)

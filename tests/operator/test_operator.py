@@ -6,7 +6,7 @@ import pytest
 
 from dbsched_api import bundle, labels
 from dbsched_api.kube.client import POLICIES, SCHEDULES
-from tests.control.bundles import constant_bundle
+from tests.control.bundles import constant_bundle, first_release_bundle
 from tests.operator.builders import ORDERS, PAUSE, canary, policy, shadow
 
 pytestmark = pytest.mark.slow
@@ -136,6 +136,10 @@ def test_a_models_copy_outlives_its_config_map_and_a_corrupt_one_is_refused(rig)
     upload(constant_bundle()[:-30])
     assert "corrupt" in rig.until_phase("Paused")["message"]
     assert rig.schedule("a").stable.model_digest == copy_of(good) == good
+
+    upload(first_release_bundle())
+    rig.until(lambda: "dbsched adapt again" in rig.status().get("message", ""), "a refusal")
+    assert rig.schedule("a").stable.model_digest == good
 
     other = upload(constant_bundle(seed=1))
     rig.apply(policy(model={"configMap": {"name": "mine", "digest": "sha256:" + "0" * 64}}))

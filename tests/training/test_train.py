@@ -17,7 +17,7 @@ from dbsched_api.classes import WorkClass
 from dbsched_cli.main import app
 from dbsched_control.model.onnx import load
 from dbsched_training.twin.families import Family, families
-from tests.control.bundles import constant_bundle
+from tests.control.bundles import constant_bundle, first_release_bundle
 from tests.training.parity import assert_parity
 from tests.twin.test_fitting import load as class_load
 from tests.twin.test_fitting import trace
@@ -230,11 +230,13 @@ def test_adapt_recommends_no_model_that_loses(dbsched, tmp_path, scored, rates, 
         (["tiny.yaml"], "tiny.yaml: not a whole gzip file"),
         (["node.trace", "--model", "node.trace"], "the bundle is corrupt"),
         (["node.trace", "--model", "bare.bundle"], "cannot be adapted: it has no weights.npz"),
+        (["node.trace", "--model", "first.bundle"], "on the same traces, without --model"),
     ],
 )
 def test_adapt_refuses_what_it_cannot_learn_from(dbsched, tmp_path, arguments, cause):
     recorded(tmp_path / "node.trace")
     (tmp_path / "bare.bundle").write_bytes(constant_bundle())
+    (tmp_path / "first.bundle").write_bytes(first_release_bundle())
     result = dbsched("adapt", *arguments, "--out", "m.bundle")
     assert result.exit_code == 1
     assert cause in result.stderr

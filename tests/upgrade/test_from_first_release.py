@@ -1,9 +1,13 @@
 """What the first release has stored survives an upgrade to this checkout, and stays in force."""
 
+import json
+import zipfile
+
 import pytest
 
 from dbsched_agent.inputs.last_stable import LastStable
 from dbsched_agent.state import StateDir
+from dbsched_api.bundle import EARLIER_BUILTINS, builtin_digest
 from dbsched_api.live import read_history
 from dbsched_api.trace import read_trace
 from testbed.cgroups import Node, why_unavailable
@@ -72,7 +76,7 @@ def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(si
     site.apply(**spec("20ms", steps=[{"pause": {}}]))
     site.until_enforcing(stable)
     before = site.until_phase("Paused")
-    model = eventually(lambda: site.live()["model"], "the model")
+    eventually(lambda: site.live()["model"] in EARLIER_BUILTINS, "the model")
     # The last record is still being summed up, and dies with the agent.
     filed = {
         path: eventually(lambda path=path: (r := site.records(path))[2:] and r[:-1], path)
@@ -89,7 +93,7 @@ def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(si
     assert not any(entry.short_slices for entry in remembered.databases)
     site.start_agent(api_server_away=True)
     site.until_enforcing(stable)
-    eventually(lambda: runs_or_says_why_not(site.live(), model), "the stored model")
+    until_rules_stands_in(site, "BuiltinReplaced")
     stop(site.agent)
     assert workload.settings() == workload.baseline
 
@@ -111,9 +115,28 @@ def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(si
         read = ARCHIVES[path](site.get(path))[: len(records)]
         assert [each.model_dump(mode="json", exclude_unset=True) for each in read] == records
     assert stable in site.dbsched("status")
+    eventually(lambda: {each["version"] for each in site.records("/trace")} == {1, 2}, "a frame")
+
+    def shadowed():
+        assert site.live()["revision"] == stable
+        status = site.status()
+        return status.get("phase") == "Paused" and status.get("shadow", {}).get("ticks")
+
+    steps = [{"shadow": {"duration": "1s"}}, {"pause": {}}]
+    site.plane.patch("schedulingpolicy", POLICY, {"spec": {"rollout": {"steps": steps}}})
+    eventually(shadowed, "the new built-in model to pass its shadow")
+    site.dbsched("promote")
+
+    def promoted():
+        live = site.live()
+        assert live["revision"] in (stable, after["candidateRevision"])
+        return live["model"] == builtin_digest() and not model_problems(live)
+
+    eventually(promoted, "the new built-in model to be in force")
 
     site.dbsched("rollback", "--to", earlier, "--timeout=2m")
     site.until_enforcing(earlier)
+    until_rules_stands_in(site, "BuiltinReplaced")
     assert site.plane.get("nodeschedule", NODE)["status"]["stableRevision"] == earlier
     stop(site.agent)
     assert workload.settings() == workload.baseline
@@ -183,6 +206,51 @@ def test_new_defaults_come_by_a_rollout_and_the_old_agent_enforces_until_it_is_r
     assert "Traceback" not in site.logs()
 
 
-def runs_or_says_why_not(live, model):
-    """A release with other features cannot run the stored model, and must say so."""
-    return live["model"] == model or any("Model" in each["reason"] for each in live["problems"])
+def test_a_users_own_bundle_gives_way_to_rules_and_the_policy_can_still_be_edited(site, tmp_path):
+    release = releases.install(FIRST_RELEASE, tmp_path)
+    site.install(release)
+    # With a comment it has another digest, as an adapted one has.
+    own = release.source / "api/dbsched_api/hdrl.bundle"
+    with zipfile.ZipFile(own, "a") as archive:
+        archive.comment = b"adapted"
+    site.plane.kubectl("create", "configmap", "own", "-n", HOME, f"--from-file={own}")
+    site.start_operator()
+    policy = spec("100ms", steps=[]) | {"model": {"configMap": {"name": "own"}}}
+    site.apply(**policy)
+    site.start_agent()
+    old = site.until_phase("Healthy")["stableRevision"]
+    site.until_enforcing(old)
+    stop(site.agent)
+    stop(site.operator)
+
+    site.install(releases.checkout())
+    site.start_agent(api_server_away=True)
+    site.until_enforcing(old)
+    until_rules_stands_in(site, "ModelOutdated")
+    stop(site.agent)
+
+    site.start_operator()
+    site.start_agent()
+    site.apply(**policy | spec("50ms", steps=[{"shadow": {"duration": "1s"}}]))
+    status = site.until_phase("Healthy")
+    assert status["stableRevision"] != old
+    site.until_enforcing(status["stableRevision"])
+    until_rules_stands_in(site, "ModelOutdated")
+    [degraded] = (each for each in status["conditions"] if each["type"] == "Degraded")
+    assert degraded["reason"] == "ModelOutdated"
+    assert "run dbsched adapt again on the same traces" in degraded["message"]
+    checks = json.loads(site.doctor())["checks"]
+    assert {each["level"] for each in checks if "Model" in each["reason"]} == {"warning"}
+    assert "Traceback" not in site.logs()
+
+
+def model_problems(live):
+    reasons = (each["reason"] for each in live["problems"])
+    return [each for each in reasons if each.startswith(("Model", "Builtin"))]
+
+
+def until_rules_stands_in(site, reason):
+    def stands_in():
+        return (live := site.live())["model"] == "rules" and model_problems(live) == [reason]
+
+    eventually(stands_in, f"rules to decide, with {reason}")

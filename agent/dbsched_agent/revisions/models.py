@@ -36,13 +36,26 @@ class Refused(NamedTuple):
     cause: str
 
 
+class Outdated(NamedTuple):
+    """It was made for another release's features, so `rules` stands for it."""
+
+    reason: str
+    cause: str
+
+
+State = Loaded | Pending | Refused | Outdated
 RULES = Loaded(None, None)
+_REPLACED = Outdated(
+    "BuiltinReplaced",
+    "it is the built-in model of an earlier release. With model.builtin: hdrl, this release's "
+    "takes over when its rollout has passed",
+)
 
 
 class Models:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._states: dict[str, Loaded | Pending | Refused] = {}
+        self._states: dict[str, State] = {}
         self._loading: dict[str, asyncio.Task[None]] = {}
 
     def want(self, digests: Collection[str]) -> None:
@@ -55,7 +68,7 @@ class Models:
                 self._states[digest] = Pending()
                 self._loading[digest] = asyncio.create_task(self._load(digest))
 
-    def get(self, digest: str | None) -> Loaded | Pending | Refused:
+    def get(self, digest: str | None) -> State:
         return self._states[digest] if digest else RULES
 
     @property
@@ -64,11 +77,17 @@ class Models:
         return Pending() in self._states.values()
 
     async def _load(self, digest: str) -> None:
+        if digest in bundle.EARLIER_BUILTINS:
+            # No agent kept a copy of its own built-in one, and the API server may be away.
+            self._states[digest] = _REPLACED
+            return
         try:
             content = await self._fetch(digest)
             model = await asyncio.to_thread(load, content, isolated=True)
             self._states[digest] = Loaded(digest, model)
             log.info("loaded a model", extra={"model": digest})
+        except bundle.OtherFeatures as error:
+            self._states[digest] = Outdated("ModelOutdated", str(error))
         except bundle.BundleError as error:
             self._states[digest] = Refused(str(error))
         except Exception as error:

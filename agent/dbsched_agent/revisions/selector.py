@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from dbsched_agent.engines.pool import EnginePool
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult
-from dbsched_agent.revisions.models import RULES, Loaded, Models, Pending, Refused
+from dbsched_agent.revisions.models import RULES, Loaded, Models, Outdated, Pending, Refused
 from dbsched_agent.revisions.runner import Runner
 from dbsched_agent.sensors.sensor import Sensor
 from dbsched_agent.state import StateDir, write_whole
@@ -47,7 +47,7 @@ class Selector:
         """The terms on which `candidate` is held."""
         self.arm = Arm.STABLE
         self.revision_with_model: str | None = None
-        """The last stable revision that ran with its own model."""
+        """The last stable revision that ran with its own model, or `rules` for an outdated one."""
         self.abandoned: Abandoned | None = None
         self.problems: list[Problem] = []
         self._sensor, self._engines, self._models = sensor, engines, models
@@ -84,7 +84,7 @@ class Selector:
             return
         self.stable = self._runner(spec.stable, self._stable_model(spec.stable, last_good), spare)
         writing = {self.stable: writes}
-        if spec.candidate and (model := self._admit(spec.candidate, time_s)):
+        if spec.candidate and (model := self._admit(spec.candidate, spec.stable, time_s)):
             self.trial = spec.candidate
             self.candidate = self._runner(self.trial.policy, model, spare)
             writing[self.candidate] = writes and self.trial.role is not Role.SHADOW
@@ -129,13 +129,18 @@ class Selector:
             case Loaded() as loaded:
                 self.revision_with_model = policy.revision
                 return loaded
+            case Outdated(reason, cause):
+                # Not the last good model: this may be a rollback from it.
+                self.revision_with_model = policy.revision
+                self._model_problem(reason, f"rules decides in the model's place: {cause}")
+                return RULES
             case Refused(cause):
                 self._model_problem("ModelRefused", f"{cause}; {last_good.name} keeps running")
             case Pending(str(delay)):
                 self._model_problem("ModelUnavailable", f"{delay}; {last_good.name} keeps running")
         return last_good
 
-    def _admit(self, candidate: Candidate, time_s: float) -> Loaded | None:
+    def _admit(self, candidate: Candidate, stable: Resolved, time_s: float) -> Loaded | None:
         if self.abandoned and self.abandoned.trial == candidate.trial:
             return None
         if not candidate.held_at(time_s):
@@ -148,7 +153,9 @@ class Selector:
         match self._models.get(candidate.policy.model_digest):
             case Loaded() as loaded:
                 return loaded
-            case Refused(cause):
+            case Outdated() if candidate.policy.model_digest == stable.model_digest:
+                return RULES
+            case Outdated(cause=cause) | Refused(cause):
                 self.abandon(candidate.trial, f"its model was refused: {cause}")
             case Pending(str(delay)):
                 self._model_problem("ModelUnavailable", f"{delay}; the candidate waits for it")

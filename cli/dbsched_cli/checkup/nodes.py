@@ -16,6 +16,7 @@ _SILENT_WINDOWS = 6
 """An agent with no candidate reports every third window."""
 _MIN_SILENCE_S = 30
 _ADVISORY = {"LimitBound", "ShareUnreachable", "OutsideWrite", "LeaseExpired", "StatementsPolled"}
+_ADVISORY |= {"ModelOutdated", "BuiltinReplaced"}
 """Problems with which dbsched still protects the pod as far as it can."""
 _SIGHTS = {"locks": "sessions and locks", "names": "names only", "blind": "nothing inside"}
 

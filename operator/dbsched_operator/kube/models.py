@@ -25,6 +25,8 @@ class Found:
     digest: str | None = None
     data: bytes = b""
     problem: Problem | None = None
+    outdated: str | None = None
+    """Why this release cannot run it, though it is whole."""
 
 
 class Models:
@@ -33,17 +35,15 @@ class Models:
         self._path = f"/api/v1/namespaces/{namespace}/configmaps"
         self._found: dict[tuple[str, str | None], tuple[str | None, Found]] = {}
 
-    def find(self, source: ModelSource) -> Found:
+    def find(self, source: ModelSource, stable_digest: str | None = None) -> Found:
+        """An outdated bundle is refused unless it is the stable revision's. Agents run `rules` for
+        that one, and the policy's other edits must still roll out."""
         if (wanted := source.config_map) is None:
             return self._builtin if source.builtin == "hdrl" else Found()
-        found = self._look_up(wanted.name, wanted.key)
-        if wanted.digest in (None, found.digest):
-            return found
-        assert wanted.digest
-        kept = self._look_up(labels.model_config_map(wanted.digest), labels.MODEL_KEY)
-        if kept.digest == wanted.digest:
-            return kept
-        return found if found.problem else _refused(wanted, f"its digest is {found.digest}")
+        found = self._pinned(wanted)
+        if found.outdated and found.digest != stable_digest:
+            return _refused(wanted, found.outdated)
+        return found
 
     def keep(self, found: Found, policy: Metadata) -> None:
         if found.digest is None:
@@ -84,6 +84,16 @@ class Models:
         data = bundle.builtin()
         return Found(bundle.digest_of(data), data)
 
+    def _pinned(self, wanted: ModelConfigMap) -> Found:
+        found = self._look_up(wanted.name, wanted.key)
+        if wanted.digest in (None, found.digest):
+            return found
+        assert wanted.digest
+        kept = self._look_up(labels.model_config_map(wanted.digest), labels.MODEL_KEY)
+        if kept.digest == wanted.digest:
+            return kept
+        return found if found.problem else _refused(wanted, f"its digest is {found.digest}")
+
     def _look_up(self, name: str, key: str | None) -> Found:
         """Bundles are large, so one is fetched and checked only when its ConfigMap changes."""
         version = self._config_maps.items.get(name, {}).get("resourceVersion")
@@ -105,6 +115,8 @@ class Models:
         data = base64.b64decode(files[key])
         try:
             return Found(bundle.check(data).digest, data)
+        except bundle.OtherFeatures as error:
+            return Found(bundle.digest_of(data), data, outdated=str(error)[:500])
         except bundle.BundleError as error:
             return _refused(source, str(error)[:500])
 
