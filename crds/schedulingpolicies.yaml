@@ -492,7 +492,8 @@ spec:
                       - Ignore
                       type: string
                       description: Under Yield, the default, a statement of an oltp or vector session is olap from when it
-                        has used more CPU than its class's SLO until it ends. Only postgresql is affected.
+                        has used more CPU than its class's SLO until it ends, and slow statements whose class has an SLO run
+                        in order. Only postgresql is affected.
                     shortSlices:
                       description: Whether oltp and vector threads get short time slices while other work makes them wait,
                         and idle threads long ones. True by default. These take Linux 6.12 and 6.17.
@@ -1004,6 +1005,27 @@ spec:
                       type: string
                     maxItems: 8
                     type: array
+                  againstRules:
+                    description: Absent until a model has decided under contention.
+                    properties:
+                      ticks:
+                        description: 'The decisions compared: one in seven of those that the model made while work waited.'
+                        type: integer
+                      weight:
+                        description: Some pod's weight differed by a quarter or more.
+                        type: integer
+                      cap:
+                        description: Some pod's cap differed by a quarter or more, or only one of the two had a cap.
+                        type: integer
+                      priority:
+                        description: Some threads at work had another priority level.
+                        type: integer
+                      order:
+                        description: Other slow statements went first.
+                        type: integer
+                    required:
+                    - ticks
+                    type: object
                 required:
                 - revision
                 - ticks

@@ -12,6 +12,7 @@ from dbsched_api.database import Database, Mode, Rule
 from dbsched_api.schedule import Role, ScheduleSpec
 from dbsched_api.schedule_status import (
     MAX_WINDOWS,
+    AgainstRules,
     Arm,
     ClassCounts,
     DatabaseCounts,
@@ -79,6 +80,7 @@ class SimulatedAgent:
                 overridden_ticks=self._ticks // 10,
                 fallback_ticks=int(self._ticks * self.undecided),
                 changes=("shop/etl-0: weight 1024 -> 64",),
+                against_rules=AgainstRules(ticks=10, order=4),
             )
         return ScheduleStatus(
             heartbeat=datetime.fromtimestamp(now_s, UTC),

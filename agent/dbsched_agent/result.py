@@ -13,7 +13,9 @@ from dbsched_agent.registry import ManagedPod
 from dbsched_api.bundle import builtin_digest
 from dbsched_api.schedule import Candidate
 from dbsched_api.schedule_status import Abandoned, Arm, Problem
+from dbsched_control.allocation import Allocation
 from dbsched_control.plan import Decision, Fallback, PriorityLevel, Reason, ThreadSetting
+from dbsched_control.signals import Signals
 from dbsched_control.snapshot import Snapshot
 
 TICK_S = 1.0
@@ -46,6 +48,9 @@ class RevisionResult:
     reports: Mapping[str, EngineReport]
     snapshot: Snapshot
     decision: Decision
+    signals: Signals
+    """As of the tick, like the next. `snapshot` and the plan may be newer."""
+    allocation: Allocation
     set_aside: Fallback | None = None
     """Why the model's last answer was of no use, even on a node too quiet to have used it."""
     model_error: str | None = None

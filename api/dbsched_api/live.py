@@ -108,6 +108,8 @@ class PodState(Record):
     sensed: bool = False
     """Whether the statement sensor times its requests."""
     statements: list[StatementState] = []
+    against_rules: list[str] | None = None
+    """What the model does to it that `rules` would not. None unless a model decided this tick."""
 
 
 class ClassState(Record):

@@ -98,6 +98,21 @@ class Problem(Model):
     """As namespace/name."""
 
 
+class AgainstRules(Model):
+    """How often a model decided otherwise than rules would have, on the same signals."""
+
+    ticks: int
+    """The decisions compared: one in seven of those that the model made while work waited."""
+    weight: int = 0
+    """Some pod's weight differed by a quarter or more."""
+    cap: int = 0
+    """Some pod's cap differed by a quarter or more, or only one of the two had a cap."""
+    priority: int = 0
+    """Some threads at work had another priority level."""
+    order: int = 0
+    """Other slow statements went first."""
+
+
 class ShadowReport(Model):
     """What a revision that is not in force has decided, since it began to."""
 
@@ -113,6 +128,8 @@ class ShadowReport(Model):
     """Decisions for which its model failed, or was late or uncertain."""
     changes: tuple[str, ...] = Field((), max_length=MAX_CHANGES)
     """What its latest decision would have changed."""
+    against_rules: AgainstRules | None = None
+    """Absent until a model has decided under contention."""
 
 
 class Abandoned(Model):

@@ -60,6 +60,17 @@ def _causes(pod: PodState, node: NodeState) -> Iterator[str]:
         yield f"Locks hold up {count(len(blocked), 'session')}; the chains are below."
 
 
+def against_rules(pod: PodState, node: NodeState) -> list[str]:
+    """What the model does to the pod that `rules` would not. Nothing where there is no model."""
+    if node.model in (None, "rules"):
+        return []
+    if pod.against_rules is not None:
+        return pod.against_rules or ["The model decides, and rules would treat it much the same."]
+    if node.fallback:
+        return [f"Rules decides just now, because the model is set aside: {node.fallback}."]
+    return ["Rules decides just now. The model takes over when work has to wait for CPU."]
+
+
 def why_unmanaged(pod: Json, node: Json | None, policies: Sequence[SchedulingPolicy]) -> str | None:
     """None if a policy should be managing the pod."""
     metadata = pod["metadata"]

@@ -11,6 +11,7 @@ from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import (
     MAX_CHANGES,
     MAX_PROBLEMS,
+    AgainstRules,
     Problem,
     ScheduleStatus,
     ShadowReport,
@@ -155,6 +156,9 @@ def _shadow(reports: Mapping[str, ScheduleStatus], revision: str | None) -> Shad
         return None
     ticks = sum(shadow.ticks for shadow in shadows)
     changes = [change[:MAX_MESSAGE] for shadow in shadows for change in shadow.changes]
+    against_rules = Counter[str]()
+    for shadow in shadows:
+        against_rules.update(dict(shadow.against_rules or ()))
     return ShadowReport(
         revision=shadows[0].revision,
         ticks=ticks,
@@ -162,4 +166,5 @@ def _shadow(reports: Mapping[str, ScheduleStatus], revision: str | None) -> Shad
         overridden_ticks=sum(shadow.overridden_ticks for shadow in shadows),
         fallback_ticks=sum(shadow.fallback_ticks for shadow in shadows),
         changes=tuple(changes[:MAX_CHANGES]),
+        against_rules=AgainstRules(**against_rules) if against_rules else None,
     )

@@ -17,7 +17,7 @@ from dbsched_control.model.onnx import OnnxModel
 from dbsched_control.plan import Plan, PriorityLevel, Reason
 from dbsched_control.snapshot import QosClass, Visibility
 from tests.agent.harness import Harness, revision
-from tests.control.bundles import constant_bundle
+from tests.control.bundles import constant_bundle, protective_bundle
 
 
 async def enforcing(harness, **arguments):
@@ -254,7 +254,7 @@ async def test_nothing_is_reported_as_enforced_while_the_journal_cannot_be_writt
 
 async def test_a_late_model_is_set_aside_until_it_answers_again(harness, monkeypatch):
     monkeypatch.setattr("dbsched_agent.revisions.deadline.DEADLINE_S", 60)
-    await enforcing(harness, bundle=harness.store(constant_bundle()))
+    await enforcing(harness, bundle=harness.store(protective_bundle()))
     act, released = OnnxModel.act, threading.Event()
     with monkeypatch.context() as patch:
         patch.setattr(OnnxModel, "act", lambda *arguments: released.wait() and act(*arguments))
@@ -275,7 +275,7 @@ async def test_a_late_model_is_set_aside_until_it_answers_again(harness, monkeyp
 
 async def test_a_slow_model_is_not_waited_for_while_a_lock_holder_may_be(harness, monkeypatch):
     monkeypatch.setattr("dbsched_agent.revisions.deadline.DEADLINE_S", 600)
-    await enforcing(harness, bundle=harness.store(constant_bundle()))
+    await enforcing(harness, bundle=harness.store(protective_bundle()))
     released = threading.Event()
     monkeypatch.setattr(OnnxModel, "act", lambda *_: released.wait())
     monkeypatch.setattr("dbsched_agent.revisions.deadline.CHECKS", 60_000)

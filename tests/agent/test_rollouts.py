@@ -17,7 +17,13 @@ from dbsched_api.schedule_status import ESTIMATE, MAX_WINDOWS
 from dbsched_control.model.answer import MOVES
 from dbsched_control.plan import Plan
 from tests.agent.harness import EPOCH_S, kernel, policy, revision
-from tests.control.bundles import allocating_bundle, constant_bundle, looping_bundle, raising_bundle
+from tests.control.bundles import (
+    allocating_bundle,
+    constant_bundle,
+    looping_bundle,
+    protective_bundle,
+    raising_bundle,
+)
 
 SLOW = [0.01] * 40 + [0.2] * 60
 
@@ -300,7 +306,7 @@ async def test_a_stored_bundle_that_is_repaired_is_taken_up(harness, monkeypatch
 
 @pytest.mark.parametrize("fault", ["corrupt", "another digest"])
 async def test_a_refused_bundle_leaves_the_last_good_model_running(harness, fault):
-    good = harness.store(constant_bundle())
+    good = harness.store(protective_bundle())
     bad = {
         "corrupt": good[:-99],
         "another digest": constant_bundle(seed=1),

@@ -30,6 +30,11 @@ def first_release_bundle():
     return constant_bundle(features={"state": state, "version": ("f1aaa8d965f5bf30",)})
 
 
+def protective_bundle():
+    """Gives OLTP as much budget as it may. The default answer leaves the kubelet's weights."""
+    return constant_bundle(move=MOVES[:, 0] / MOVES[:, -1])
+
+
 def harmful_bundle():
     """Takes as much budget from OLTP as the guard lets it, and lifts every thread that it may."""
     return constant_bundle(move=MOVES[:, -1] / MOVES[:, 0], cap=-1.0, priority=1.0)

@@ -49,6 +49,7 @@ def test_a_shadow_step_leaves_stable_in_force_and_shows_what_would_change():
     assert new not in world.enforced_on
     assert (world.status.shadow.revision, world.status.shadow.divergence) == (new, 0.1)
     assert "weight 1024 -> 64" in world.status.shadow.changes[0]
+    assert world.status.shadow.against_rules.wire() == {"ticks": 30, "order": 12}
 
 
 def test_a_shadow_step_that_no_agent_runs_never_passes():
@@ -241,6 +242,18 @@ def test_an_agent_is_behind_only_if_its_model_fails_and_not_while_it_loads(probl
     world.reconcile()
     assert world.condition("Ready").reason == reason
     assert ("AgentBehind" in world.reasons()) == bool(problems)
+
+
+@pytest.mark.parametrize(
+    ("reason", "degraded"), [("ModelOutdated", "True"), ("BuiltinReplaced", "False")]
+)
+def test_an_outdated_model_degrades_a_policy_only_if_a_person_must_replace_it(reason, degraded):
+    world = settled(policy())
+    problems = {"problems": (Problem(reason=reason, message="rules decides"),)}
+    world.reports["node1"] = world.reports["node1"].model_copy(update=problems)
+    world.reconcile()
+    assert (world.status.phase, world.condition("Degraded").status) == ("Healthy", degraded)
+    assert [each.reason for each in world.status.problems] == [reason]
 
 
 def test_a_refused_model_leaves_stable_in_force_and_the_off_switch_working():

@@ -1,17 +1,23 @@
 """What a revision that is not in force would have done."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
+from dbsched_agent.accounting.against_rules import differences
 from dbsched_agent.accounting.settings import settings_of
 from dbsched_agent.result import RevisionResult, TickResult
 from dbsched_api.live import SettingState
 from dbsched_api.schedule import Role
-from dbsched_api.schedule_status import MAX_CHANGES, ShadowReport
+from dbsched_api.schedule_status import MAX_CHANGES, AgainstRules, ShadowReport
 from dbsched_control.plan import Override, PriorityLevel
+
+COMPARE_EVERY = 7
+"""A comparison with `rules` can cost as much as a decision. The meta-controller's period is no
+multiple of this many ticks, so the sample meets each of its phases."""
 
 
 class Shadow(NamedTuple):
@@ -25,6 +31,8 @@ class Shadow(NamedTuple):
     overridden_ticks: int = 0
     fallback_ticks: int = 0
     summed_divergence: float = 0.0
+    against_rules: Mapping[str, int] = {}
+    """By the fields of `AgainstRules`."""
 
     @staticmethod
     def following(last: "Shadow | None", result: TickResult) -> "Shadow | None":
@@ -43,6 +51,9 @@ class Shadow(NamedTuple):
             return shadow
         # Priority inheritance is the guard's daily work, and says nothing about the model.
         overridden = bool(decided.decision.overrides - {Override.INHERITANCE})
+        if decided.by_model and shadow.ticks % COMPARE_EVERY == 0:
+            kinds = Counter({"ticks", *(each.kind for each in differences(decided))})
+            shadow = shadow._replace(against_rules=Counter(shadow.against_rules) + kinds)
         return shadow._replace(
             ticks=shadow.ticks + 1,
             overridden_ticks=shadow.overridden_ticks + overridden,
@@ -62,6 +73,7 @@ class Shadow(NamedTuple):
             overridden_ticks=self.overridden_ticks,
             fallback_ticks=self.fallback_ticks,
             changes=tuple(islice(_differences(self.decided, self.in_force), MAX_CHANGES)),
+            against_rules=AgainstRules(**self.against_rules) if self.against_rules else None,
         )
 
 

@@ -79,6 +79,8 @@ class Runner:
             reports=reports,
             snapshot=snapshot,
             decision=decision,
+            signals=signals,
+            allocation=allocation,
             set_aside=policy.set_aside if policy else None,
             model_error=allocation.error,
             contended=not signals.classes.quiet,

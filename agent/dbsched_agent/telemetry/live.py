@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from dbsched_agent.accounting.against_rules import differences
 from dbsched_agent.accounting.amounts import Measure, by_class, known
 from dbsched_agent.accounting.cpu import cpu_amounts
 from dbsched_agent.accounting.settings import settings_of
@@ -65,6 +66,7 @@ def changes(entries: list[Entry]) -> live.Changes:
 def _pods(decided: RevisionResult, written: Written) -> list[live.PodState]:
     snapshot, states = decided.snapshot, []
     in_force = written.part_of(decided.decision.plan)
+    against_rules = _against_rules(decided)
     for index, (pod, rates) in enumerate(
         zip(snapshot.pods, cpu_amounts(snapshot, 1.0), strict=True)
     ):
@@ -105,9 +107,22 @@ def _pods(decided: RevisionResult, written: Written) -> list[live.PodState]:
                 ),
                 sensed=bool(report and report.sensed),
                 statements=statements_of(decided, pod),
+                against_rules=against_rules.get(pod.uid),
             )
         )
     return states
+
+
+def _against_rules(decided: RevisionResult) -> dict[str, list[str]]:
+    """By the uid of each pod for which a model decided."""
+    found: dict[str, list[str]] = {}
+    for applied in (decided, decided.preview):
+        if applied and applied.by_model:
+            own = {uid: list[str]() for uid in decided.pods if decided.for_pod(uid) is applied}
+            for uid, _, sentence in differences(applied):
+                own.get(uid, []).append(sentence)
+            found |= own
+    return found
 
 
 def _why_hands_off(managed: ManagedPod, decided: RevisionResult) -> str | None:

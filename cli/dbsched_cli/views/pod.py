@@ -7,7 +7,7 @@ from itertools import chain
 from rich.console import Group, RenderableType
 
 from dbsched_api.live import Change, NodeState, PodState
-from dbsched_cli.explanation import REASONS, why_slow
+from dbsched_cli.explanation import REASONS, against_rules, why_slow
 from dbsched_cli.terminal import facts, heading, table, text
 from dbsched_cli.views.node import lock_chains, pods, problems, statements
 
@@ -35,6 +35,7 @@ def render(pod: PodState, node: NodeState, changes: Sequence[Change]) -> Rendera
         *statements([pod], node.statement_sensor),
         *lock_chains(node, pod.pod),
         *_settings(pod),
+        *_model(pod, node),
         *_changes(changes),
         *problems([p for p in node.problems if p.pod in (None, pod.pod) and p.reason != pod.limit]),
     )
@@ -53,6 +54,12 @@ def _settings(pod: PodState) -> Iterator[RenderableType]:
         ("KNOB", "TARGET", "KERNEL ALONE", "DBSCHED", "WHY"),
         ((s.knob, s.target, s.baseline, s.value, _why(s.reason)) for s in pod.settings),
     )
+
+
+def _model(pod: PodState, node: NodeState) -> Iterator[RenderableType]:
+    if sentences := against_rules(pod, node):
+        yield heading("The model against rules" + ", if it were enforced" * (not pod.enforced))
+        yield from map(text, sentences)
 
 
 def _changes(changes: Sequence[Change]) -> Iterator[RenderableType]:

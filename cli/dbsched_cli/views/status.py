@@ -11,7 +11,7 @@ from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.policy_status import Phase
 from dbsched_api.revision import KERNEL
 from dbsched_api.rollout import Step
-from dbsched_api.schedule_status import ShadowReport
+from dbsched_api.schedule_status import AgainstRules, ShadowReport
 from dbsched_cli import stopping
 from dbsched_cli.terminal import facts, heading, table, text
 from dbsched_cli.units import count, duration, percent
@@ -163,8 +163,25 @@ def _shadow(shadow: ShadowReport) -> RenderableType:
                 "Fallback",
                 f"set the model aside in {percent(shadow.fallback_ticks / ticks)} of them",
             ),
+            ("Against rules", _against_rules(shadow.against_rules)),
             ("Would change", "\n".join(shadow.changes) or "nothing just now"),
         ]
+    )
+
+
+def _against_rules(counts: AgainstRules | None) -> str | None:
+    if not (counts and counts.ticks):
+        return None
+    kinds = {
+        "other statements first": counts.order,
+        "other priorities": counts.priority,
+        "other weights": counts.weight,
+        "other caps": counts.cap,
+    }
+    found = [f"{kind} in {percent(ticks / counts.ticks)}" for kind, ticks in kinds.items() if ticks]
+    chosen = ", ".join(found) or "much the same as rules"
+    return (
+        f"of {count(counts.ticks, 'sampled decision')} under contention, the model chose {chosen}"
     )
 
 

@@ -885,6 +885,27 @@ spec:
                       type: string
                     maxItems: 8
                     type: array
+                  againstRules:
+                    description: Absent until a model has decided under contention.
+                    properties:
+                      ticks:
+                        description: 'The decisions compared: one in seven of those that the model made while work waited.'
+                        type: integer
+                      weight:
+                        description: Some pod's weight differed by a quarter or more.
+                        type: integer
+                      cap:
+                        description: Some pod's cap differed by a quarter or more, or only one of the two had a cap.
+                        type: integer
+                      priority:
+                        description: Some threads at work had another priority level.
+                        type: integer
+                      order:
+                        description: Other slow statements went first.
+                        type: integer
+                    required:
+                    - ticks
+                    type: object
                 required:
                 - revision
                 - ticks
