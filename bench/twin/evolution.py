@@ -18,9 +18,9 @@ Play = Callable[[Samples, Scenario], float]
 """Gives the weighted violation rate under these constants."""
 
 FIRST_SEED = 10_000
-DRAWS = 6
+DRAWS = 7
 """Of each family, in a generation."""
-_MOST_CORES = 8
+_MOST_CORES = 4
 """A larger node costs more to simulate, and counts no more."""
 _FEW_VIOLATIONS = 0.002
 _STEP = 0.2

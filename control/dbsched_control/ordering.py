@@ -6,6 +6,7 @@ model runs between ticks, and an event's cost is known.
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from operator import mul
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -59,45 +60,46 @@ class Order(NamedTuple):
         Run queues are per CPU, so a priority ranks only threads that share one. While there are
         more threads than CPUs, each of the first is therefore kept on a CPU of its own.
         """
-        (weights, lift), room = self.ranking, len(self.cpus)
+        lift, room, blocked = self.ranking.lift, len(self.cpus), self.blocked
+        free = Place(lift, None)
+        first, second, last = (Place(each, self.crowd_cpus) for each in (lift, lift // 2, 0))
         threads = {tid: (tid, *each.workers) for tid, each in statements.items()}
-        places = {each: Place(0, None) for tid in threads for each in threads[tid]}
-        running = [tid for tid in statements if self.blocked.isdisjoint(threads[tid])]
-        if sum(len(threads[tid]) for tid in running) <= room:
-            return places | {each: Place(lift, None) for tid in running for each in threads[tid]}
-        running.sort(key=lambda tid: -sum(map(mul, weights, self.features(tid, statements[tid]))))
-        starved_s, first, ahead = max(STARVED_AFTER_S, 4 * self.slo_s), list[int](), 0
-        for tid in running:
+        stuck = [threads.pop(tid) for tid in statements if not blocked.isdisjoint(threads[tid])]
+        places = dict.fromkeys(chain(*stuck), Place(0, None))
+        if sum(map(len, threads.values())) <= room:
+            return places | dict.fromkeys(chain(*threads.values()), free)
+        starved_s, pinned, ahead = max(STARVED_AFTER_S, 4 * self.slo_s), list[int](), 0
+        for _, tid in sorted([(-self.score(tid, statements[tid]), tid) for tid in threads]):
             if tid in self.waiters:
-                place = Place(lift, None)
+                place = free
             elif ahead < room:
-                place = Place(lift, self.crowd_cpus)
-                first += threads[tid][: room - len(first)]
-            elif ahead < 2 * room or statements[tid].age_s > starved_s:
-                place = Place(lift // 2, self.crowd_cpus)
+                place = first
+                pinned += threads[tid][: room - len(pinned)]
             else:
-                place = Place(0, self.crowd_cpus)
-            places |= dict.fromkeys(threads[tid], place)
-            ahead += len(threads[tid])
-        return places | {tid: Place(lift, (cpu,)) for tid, cpu in _spread(first, self.cpus).items()}
+                place = second if ahead < 2 * room or statements[tid].age_s > starved_s else last
+            for each in threads[tid]:
+                places[each] = place
+                ahead += 1
+        return places | {tid: Place(lift, (cpu,)) for tid, cpu in _spread(pinned, self.cpus)}
 
-    def features(self, tid: int, statement: "Statement") -> tuple[float, ...]:
+    def score(self, tid: int, statement: "Statement") -> float:
         """Times are in SLOs. `need` is the time that it would take if it went first."""
-        size = cpu_left_s(statement) / self.slo_s
-        need = size * max(len(self.cpus) / (1 + len(statement.workers)), 1.0) / self.cores
-        age = statement.age_s / self.slo_s
-        urgency = need / max(1 - age, 1e-3)
-        return (
+        slo_s, spread_over = self.slo_s, len(self.cpus) / (1 + len(statement.workers))
+        size, age = cpu_left_s(statement) / slo_s, statement.age_s / slo_s
+        need = size * (spread_over if spread_over > 1 else 1) / self.cores
+        urgency = need / (1 - age if age < 0.999 else 0.001)
+        features = (
             math.log(size) / 3,
-            min(need, 1.0),
-            min(age, 1.0),
-            min(urgency, 1.0),
+            need if need < 1 else 1,
+            age if age < 1 else 1,
+            urgency if urgency < 1 else 1,
             1 - 1 / (1 + urgency**4),
             age >= 1,
-            math.log(max(statement.cpu_s, _LEAST_CPU_S) / self.slo_s) / 3,
+            math.log((statement.cpu_s + _LEAST_CPU_S) / slo_s) / 3,
             math.isnan(statement.expected_s),
-            min(self.waiters.get(tid, 0), 4) / 4,
+            min(self.waiters[tid] / 4, 1) if tid in self.waiters else 0,
         )
+        return float(sum(map(mul, self.ranking.weights, features)))
 
 
 def weighing(**weights: float) -> tuple[float, ...]:
@@ -111,7 +113,7 @@ def cpu_left_s(statement: "Statement") -> float:
     return max(expected_s - statement.cpu_s, 0.7 * statement.spread * statement.cpu_s, _LEAST_CPU_S)
 
 
-def _spread(tids: list[int], cpus: tuple[int, ...]) -> dict[int, int]:
+def _spread(tids: list[int], cpus: tuple[int, ...]) -> list[tuple[int, int]]:
     """A CPU for each, by open addressing, so that most keep theirs as others come and go."""
     taken: dict[int, int] = {}
     for tid in sorted(tids):
@@ -119,4 +121,4 @@ def _spread(tids: list[int], cpus: tuple[int, ...]) -> dict[int, int]:
         while at in taken:
             at = (at + 1) % len(cpus)
         taken[at] = tid
-    return {tid: cpus[at] for at, tid in taken.items()}
+    return [(tid, cpus[at]) for at, tid in taken.items()]

@@ -32,44 +32,44 @@ _LONG_QUEUE = 0.6
 
 class Constants(NamedTuple):
     # The logarithm of a group's claim on the CPU, over its entitlement.
-    oltp: float = 2.0
-    vector: float = 1.5
-    background: float = -1.3
-    no_slo: float = -0.3
-    shares_weight: float = 0.0
+    oltp: float = 2.06
+    vector: float = 1.86
+    background: float = -1.94
+    no_slo: float = -0.46
+    shares_weight: float = -0.24
     # What adds to that for latency-bound work, and for the rest.
-    urgent_load: float = 0.2
+    urgent_load: float = 0.22
     urgent_entitlement: float = 0.0
-    urgent_slo_ratio: float = 0.3
-    urgent_queue: float = -0.5
-    urgent_violations: float = 0.0
-    slow_load: float = 0.3
-    slow_entitlement: float = 0.0
-    slow_slo_ratio: float = 0.3
-    slow_queue: float = 0.0
-    slow_violations: float = 0.0
+    urgent_slo_ratio: float = 0.63
+    urgent_queue: float = -0.56
+    urgent_violations: float = 0.06
+    slow_load: float = 0.37
+    slow_entitlement: float = -0.07
+    slow_slo_ratio: float = 0.18
+    slow_queue: float = 0.16
+    slow_violations: float = 0.01
     # How tightly a rival is capped.
-    cap: float = -1.0
-    squeeze: float = 2.0
+    cap: float = -0.96
+    squeeze: float = 1.73
     # How far the first statements are lifted, and threads with no known statement.
-    lift: float = 0.85
-    lift_alone: float = 0.2
-    lift_urgent_slo_ratio: float = -0.15
-    lift_over_others: float = 0.1
-    vector_lift: float = 0.2
-    olap_lift: float = 0.2
-    background_lift: float = -0.1
-    lift_slo_ratio: float = 0.1
+    lift: float = 1.02
+    lift_alone: float = 0.28
+    lift_urgent_slo_ratio: float = -0.1
+    lift_over_others: float = 0.12
+    vector_lift: float = 0.22
+    olap_lift: float = 0.15
+    background_lift: float = -0.02
+    lift_slo_ratio: float = 0.03
     # The weights of `STATEMENT_FEATURES`.
-    size: float = -0.6
-    need: float = 0.1
-    age: float = 0.35
-    urgency: float = 0.25
+    size: float = -0.65
+    need: float = -0.06
+    age: float = 0.26
+    urgency: float = 0.3
     risk: float = -0.85
-    late: float = -0.75
-    cpu: float = 0.2
-    new: float = 0.0
-    waiters: float = 0.3
+    late: float = -0.76
+    cpu: float = 0.22
+    new: float = 0.08
+    waiters: float = 0.22
 
 
 class Teacher:

@@ -76,10 +76,11 @@ class Settings:
             }
             if order.orders:
                 settings |= order.arrange(sensor.running(world, pod))
-            for tid, setting in settings.items():
+            in_force = self._threads.get
+            for tid, setting in [each for each in settings.items() if each[1] != in_force(each[0])]:
                 self._write_thread(world, tid, setting)
-            if any(setting and _is_watched(setting) for setting in settings.values()):
-                world.pods["watched"][pod] = True
+                if setting and _is_watched(setting):
+                    world.pods["watched"][pod] = True
 
     def _newcomers(self, world: World, sensor: StatementSensor) -> dict[int, ThreadSetting]:
         """For the threads of slow statements that began after the tick, which no plan can name."""
