@@ -32,44 +32,44 @@ _LONG_QUEUE = 0.6
 
 class Constants(NamedTuple):
     # The logarithm of a group's claim on the CPU, over its entitlement.
-    oltp: float = 2.06
-    vector: float = 1.86
-    background: float = -1.94
-    no_slo: float = -0.46
-    shares_weight: float = -0.24
+    oltp: float = 1.84
+    vector: float = 1.49
+    background: float = -2.17
+    no_slo: float = -0.3
+    shares_weight: float = -0.08
     # What adds to that for latency-bound work, and for the rest.
-    urgent_load: float = 0.22
-    urgent_entitlement: float = 0.0
-    urgent_slo_ratio: float = 0.63
-    urgent_queue: float = -0.56
-    urgent_violations: float = 0.06
-    slow_load: float = 0.37
-    slow_entitlement: float = -0.07
-    slow_slo_ratio: float = 0.18
-    slow_queue: float = 0.16
-    slow_violations: float = 0.01
+    urgent_load: float = 0.37
+    urgent_entitlement: float = 0.13
+    urgent_slo_ratio: float = 0.97
+    urgent_queue: float = -0.66
+    urgent_violations: float = 0.05
+    slow_load: float = 0.4
+    slow_entitlement: float = -0.37
+    slow_slo_ratio: float = 0.19
+    slow_queue: float = 0.36
+    slow_violations: float = -0.04
     # How tightly a rival is capped.
-    cap: float = -0.96
-    squeeze: float = 1.73
+    cap: float = -1.22
+    squeeze: float = 1.62
     # How far the first statements are lifted, and threads with no known statement.
-    lift: float = 1.02
-    lift_alone: float = 0.28
-    lift_urgent_slo_ratio: float = -0.1
-    lift_over_others: float = 0.12
-    vector_lift: float = 0.22
-    olap_lift: float = 0.15
-    background_lift: float = -0.02
-    lift_slo_ratio: float = 0.03
+    lift: float = 1.04
+    lift_alone: float = -0.05
+    lift_urgent_slo_ratio: float = 0.21
+    lift_over_others: float = 0.42
+    vector_lift: float = 0.05
+    olap_lift: float = 0.55
+    background_lift: float = 0.02
+    lift_slo_ratio: float = 0.02
     # The weights of `STATEMENT_FEATURES`.
-    size: float = -0.65
-    need: float = -0.06
-    age: float = 0.26
+    size: float = -0.67
+    need: float = -0.12
+    age: float = 0.49
     urgency: float = 0.3
-    risk: float = -0.85
-    late: float = -0.76
-    cpu: float = 0.22
-    new: float = 0.08
-    waiters: float = 0.22
+    risk: float = -1.15
+    late: float = -1.2
+    cpu: float = 0.48
+    new: float = 0.07
+    waiters: float = 0.24
 
 
 class Teacher:
