@@ -44,10 +44,9 @@ class Shape:
         self.spread = sqrt(log(1 + variance / (mean_s**2 or 1.0)) + (NEW_SPREAD / (1 + runs)) ** 2)
 
     def is_slow(self, cpu_s: float, after_s: float) -> bool:
-        """Of a run that has had this much CPU time so far."""
-        return cpu_s > after_s or (
-            len(self.recent_s) >= ENOUGH_RUNS and min(self.recent_s) > after_s
-        )
+        """Of a run that has had this much CPU time so far. A few runs count if they were far over."""
+        least_s = after_s if len(self.recent_s) >= ENOUGH_RUNS else REGRESSION_FACTOR * after_s
+        return cpu_s > after_s or min(self.recent_s, default=0.0) > least_s
 
     def was_fast(self, after_s: float) -> bool:
         """Then its slow runs still count against the SLO: reclassing must hide no regression."""

@@ -81,8 +81,9 @@ def test_a_statement_is_slow_once_it_has_used_its_slo():
 
 
 def test_a_shape_turns_early_only_if_all_its_recent_runs_were_slow():
-    assert not shape(*[0.1] * (ENOUGH_RUNS - 1)).is_slow(EARLY_S, SLO_S)
-    assert shape(*[0.1] * ENOUGH_RUNS).is_slow(EARLY_S, SLO_S)
+    assert not shape(*[0.05] * (ENOUGH_RUNS - 1)).is_slow(EARLY_S, SLO_S)
+    assert shape(0.1).is_slow(EARLY_S, SLO_S)
+    assert shape(*[0.05] * ENOUGH_RUNS).is_slow(EARLY_S, SLO_S)
     assert not shape(0.001, *[0.1] * (RECENT_RUNS - 1)).is_slow(EARLY_S, SLO_S)
     assert shape(0.001, *[0.1] * RECENT_RUNS).is_slow(EARLY_S, SLO_S)
 

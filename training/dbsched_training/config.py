@@ -24,7 +24,7 @@ class Config(BaseModel):
     """Of a node's embedding. Wider networks would not fit in a bundle."""
     layers: int = Field(2, ge=1, le=4)
 
-    rounds: int = Field(60, ge=1, le=100_000)
+    rounds: int = Field(40, ge=1, le=100_000)
     """A round collects episodes, then updates the sub-controllers, then the meta-controller."""
     imitation_share: Fraction = 0.2
     """Of the rounds: the first, which imitate the teacher. A run from a model has none."""
@@ -84,9 +84,9 @@ class Config(BaseModel):
     maml_tasks: int = Field(2, ge=1, le=100)
     maml_inner_rate: PositiveFloat = 0.01
 
-    validation_seeds: int = Field(24, ge=1, le=1000)
+    validation_seeds: int = Field(16, ge=1, le=1000)
     """Scenarios of each validation family."""
-    validate_every: int = Field(12, ge=1, le=100_000)
+    validate_every: int = Field(8, ge=1, le=100_000)
     patience: int = Field(4, ge=1, le=100_000)
     """Validations without a new best after which training stops."""
     uncertainty_margin: PositiveFloat = 1.25
