@@ -45,10 +45,11 @@ _LEVERS += [Lever.ORDER] * (len(GROUP_ACTIONS) - len(_LEVERS)) + [Lever.LIFTS]
 def levers(observation: Observation) -> list[Lever]:
     """Those that could change a setting just now. Where none could, moves are tried."""
     flags = dict(zip(GROUP_FEATURES, observation.groups.T > 0, strict=True))
-    rivals = np.bincount(observation.group_rank).max(initial=0) > 1
+    may_move = observation.move_mask.sum() > 1
+    rivals = np.bincount(observation.group_rank * may_move).max(initial=0) > 1
     may_lift = flags["may_lift"][observation.node_group] & observation.node_movable
     usable = {
-        Lever.MOVE: len(flags["may_lift"]) - flags["shares_weight"].sum() > 1,
+        Lever.MOVE: may_move and len(flags["may_lift"]) - flags["shares_weight"].sum() > 1,
         Lever.SHARES: rivals or flags["capped"].any(),
         Lever.LIFTS: may_lift.any() or flags["may_order"].any(),
         Lever.ORDER: flags["may_order"].any(),

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from dbsched_control.model.observation import Observation
-from dbsched_control.model.observer import Observer
+from dbsched_control.policies import hdrl
 from dbsched_training.acting import Choice, Exploration, Lever, choose, levers
 from dbsched_training.config import Config
 from dbsched_training.networks.hdrl import Hdrl, Weights
@@ -40,7 +40,7 @@ class Job:
     scenarios: Sequence[Scenario]
     exploration_seed: int | None
     """None explores nothing."""
-    new_observer: Callable[[], Observer] = Observer
+    new_policy: Callable[[], hdrl.Hdrl] = hdrl.Hdrl
 
 
 @dataclass
@@ -121,7 +121,7 @@ def play(job: Job) -> list[Episode]:
     with torch.random.fork_rng(devices=[]):
         networks = Hdrl(job.config).eval()
     networks.load(job.weights)
-    envs = [TwinEnv((), job.config.reward, job.new_observer) for _ in job.scenarios]
+    envs = [TwinEnv((), job.config.reward, job.new_policy) for _ in job.scenarios]
     games = [
         _Game(env, env.reset(options={"scenario": scenario})[0])
         for env, scenario in zip(envs, job.scenarios, strict=True)

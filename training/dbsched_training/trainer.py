@@ -64,8 +64,8 @@ class Best:
 
 
 class Trainer:
-    def __init__(self, spec: RunSpec, collect: Collect) -> None:
-        self.spec, self._collect = spec, collect
+    def __init__(self, spec: RunSpec, collect: Collect, teacher: Teacher | None = None) -> None:
+        self.spec, self._collect, self._teacher = spec, collect, teacher or Teacher()
         torch.manual_seed(spec.seed)
         networks = Hdrl(spec.config).to("cuda" if torch.cuda.is_available() else "cpu")
         if spec.start:
@@ -110,7 +110,7 @@ class Trainer:
     def _imitate(self, random: np.random.Generator) -> tuple[list[Episode], Curves]:
         count = IMITATION_SCENARIOS * self.spec.config.scenarios
         _, episodes = self._play(count, random, explore=False)
-        teacher, progress = Teacher(), self.round / self._imitation_rounds
+        teacher, progress = self._teacher, self.round / self._imitation_rounds
         lessons = [Lesson.of(teacher, seen) for seen in _observations(episodes)]
         return episodes, self.learner.imitate(lessons, progress, random)
 

@@ -55,8 +55,11 @@ class Hdrl:
             # Half a tick short, so that jitter does not stretch the period by a whole one.
             self._move = answer.move
             self._meta_due_s = signals.snapshot.time_s + META_PERIOD_S - 0.5
-        wanted = allocation_of(answer, signals, self._observer.graph.task_vertex)
-        return self._guard.check(signals, wanted)
+        return self._guard.check(signals, self.wanted(signals, answer))
+
+    def wanted(self, signals: Signals, answer: Answer) -> Allocation:
+        """What a valid answer asks for, before the guard. Benchmarks' variants override it."""
+        return allocation_of(answer, signals, self._observer.graph.task_vertex)
 
 
 def _fault_in(answer: Answer, seen: Observation) -> str | None:

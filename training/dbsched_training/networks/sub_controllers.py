@@ -65,7 +65,9 @@ def influence(batch: Batch) -> Actions:
     def flag(name: str) -> Tensor:
         return batch.groups[:, GROUP_FEATURES.index(name), None]
 
-    group_class = batch.group_graph * RANKS + batch.group_rank
+    # With no move to choose, the shares divide all of the CPU, and every group is a peer.
+    may_move = (batch.move_mask.sum(1) > 1)[batch.group_graph]
+    group_class = batch.group_graph * RANKS + batch.group_rank * may_move
     peers = segment_sum(torch.ones_like(flag("capped")), group_class, batch.size * RANKS)
     ordered = flag("may_order").expand(-1, len(GROUP_ACTIONS) - LIFT)
     groups = torch.cat([peers[group_class] > 1, flag("capped") > 0, ordered > 0], 1)

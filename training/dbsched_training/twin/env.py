@@ -9,7 +9,6 @@ import numpy as np
 from dbsched_control.controller import Controller
 from dbsched_control.model.answer import GROUP_ACTIONS, MOVES, Answer
 from dbsched_control.model.observation import Observation
-from dbsched_control.model.observer import Observer
 from dbsched_control.plan import Decision
 from dbsched_control.policies.hdrl import Hdrl
 from dbsched_control.signals import Signals
@@ -72,13 +71,13 @@ class TwinEnv(gymnasium.Env[Observation, Answer | None]):
         self,
         families: Sequence[Family],
         weights: RewardWeights | None = None,
-        new_observer: Callable[[], Observer] = Observer,
+        new_policy: Callable[[], Hdrl] = Hdrl,
     ) -> None:
         self.observation_space = Observations()
         self.action_space = Answers()
         self._families = families
         self._weights = weights or RewardWeights()
-        self._new_observer = new_observer
+        self._new_policy = new_policy
         self._decision: Decision | None = None
 
     def reset(
@@ -91,7 +90,7 @@ class TwinEnv(gymnasium.Env[Observation, Answer | None]):
             family = self._families[int(self.np_random.integers(len(self._families)))]
             scenario = family.draw(int(self.np_random.integers(2**63)))
         self.simulator = Simulator(scenario)
-        self.controller, self.policy = Controller(), Hdrl(observer=self._new_observer())
+        self.controller, self.policy = Controller(), self._new_policy()
         self._decision = None
         self.simulator.tick()
         return self._observe(), {"scenario": scenario}
