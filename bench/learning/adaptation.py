@@ -1,6 +1,7 @@
 """On a family that no model has seen: 15 updates from a trained start, against 200 from scratch.
 
-Each is judged as its last update left it, on the same scenarios, which none has learned from.
+Neither imitates the teacher. Each is judged as its last update left it, on the same scenarios,
+which none has learned from.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2)
     options = parser.parse_args()
     start = weights_from_bytes(read(options.model).members[WEIGHTS])
-    adapting, scratch = ADAPTING["default"], PRESETS["default"]
+    adapting, scratch = ADAPTING["default"], PRESETS["default"].changed({"imitation_share": 0})
     arms = {
         "15 updates from the model": (adapting.changed({"rounds": 1, "sac_updates": 15}), start),
         "200 updates from scratch": (scratch.changed({"rounds": 4, "sac_updates": 50}), None),

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from dbsched_control.model.observation import Correction, Observation
+from dbsched_control.model.answer import Answer
+from dbsched_control.model.observation import Observation
 from dbsched_control.model.onnx import OnnxModel, load
 from dbsched_training.twin.families import Family, families
 from dbsched_training.twin.run import run
@@ -33,7 +34,7 @@ class _Watched:
         self._model = model
         self.uncertain: list[bool] = []
 
-    def act(self, observation: Observation) -> Correction:
+    def act(self, observation: Observation) -> Answer:
         answer = self._model.act(observation)
         self.uncertain.append(answer.uncertain)
         return answer

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from bench.paper import plots, tables
-from bench.paper.parts import PARTS, Budget, Part, path_of, run
+from bench.paper.parts import PARTS, Part, Run, path_of, run
 
-TICKS = 500_000
-"""About a quarter of an hour of one core, for HDRL."""
+TICKS = 36_000
+"""With this many, all the parts take about twenty minutes on two cores."""
 
 
 def main() -> None:
@@ -18,7 +18,7 @@ def main() -> None:
     parser.add_argument(
         "--ticks", type=int, default=TICKS, help="of training, for each learned row"
     )
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path("runs/paper"))
     options = parser.parse_args()
@@ -26,13 +26,13 @@ def main() -> None:
         parser.error(f"{min(unknown)!r} is none of: {'; '.join(PARTS)}")
     if options.seeds < 2:
         parser.error("an interval needs at least 2 seeds")
-    budget = Budget(options.ticks, options.seeds)
-    folder = options.out / f"{budget.ticks}-ticks-{budget.seeds}-seeds"
+    folder = options.out / f"{options.ticks}-ticks-{options.seeds}-seeds"
+    plan = Run(options.ticks, options.seeds, folder)
     folder.mkdir(parents=True, exist_ok=True)
 
     due = [name for name in options.parts or PARTS if not path_of(folder, name).exists()]
     with multiprocessing.get_context("spawn").Pool(options.workers) as pool:
-        for count, name in enumerate(pool.imap_unordered(partial(run, folder, budget), due), 1):
+        for count, name in enumerate(pool.imap_unordered(partial(run, plan), due), 1):
             print(f"{count} of {len(due)}: {name}", flush=True)
 
     paths = {name: path for name in PARTS if (path := path_of(folder, name)).exists()}

@@ -1,7 +1,7 @@
 """Policies that divide the CPU between classes every ten seconds, as the paper's baselines do.
 
-All else is dbsched's own: its signals, thread priorities and constraints. So a baseline differs
-from `rules` only in who chooses the budgets.
+All else is dbsched's own: its signals, thread priorities, order of statements and constraints. So
+a baseline differs from `rules` only in who chooses the budgets.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,7 +36,7 @@ class BudgetPolicy:
     def allocate(self, signals: Signals) -> Allocation:
         rules = Rules().allocate(signals)
         if self._choose and signals.snapshot.time_s % PERIOD_S == 1:
-            self.seen.append(self._observer.observe(signals, rules))
+            self.seen.append(self._observer.observe(signals))
             self.tilts.append(self._choose(self.seen))
         claims = PLAN * TILT_RANGE ** self.tilts[-1].clip(-1, 1) if self.tilts else PLAN
         present = np.array(signals.stats.entitlements) > 0

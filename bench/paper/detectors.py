@@ -40,6 +40,7 @@ class Detector:
         return self.score(scene) >= self.threshold if scene.pairs.size else np.zeros(0, np.bool_)
 
 
+@cache
 def scenes(seed: int) -> list[Solved]:
     return list(solved_scenes(TANGLED.draw(seed)))
 

@@ -17,71 +17,88 @@ from bench.paper.attention import attention_by_kind
 from bench.paper.baselines import BASELINES
 from bench.paper.detectors import DETECTORS, detector, scenes
 from bench.paper.play import STEADY, Scheduler, Scores, day, steady_scores
-from bench.paper.variants import ABLATIONS, FRONTIER
-from bench.twin.foresight import Foresight
+from bench.paper.variants import ABLATIONS, FLAT, FRONTIER, HDRL
+from bench.twin import foresight
 from dbsched_control.model.onnx import load
 from dbsched_control.policies.hdrl import Hdrl
 from dbsched_control.policies.rules import Rules
+from dbsched_training.teacher import Teacher
 
 CFS, PLAN, RULES, SHIPPED = "CFS", "Resource Manager plan", "`rules`", "`hdrl`, as shipped"
 FORESIGHT, REPORTED, ATTENTION = "Knows the future", "The database's own views", "Attention"
-DAYS = {f"A day under {name}": name for name in (CFS, PLAN, SHIPPED)}
-DAY_BINS = 96
+TEACHER = "The teacher"
+DAYS = {f"A day under {name}": name for name in (CFS, PLAN, RULES, SHIPPED)}
+DAY_BINS = 24
+CURVE_POINTS = 3
+FEW_SEEDS = 12
+"""For the figures other than `steady`'s."""
 
 
-class Budget(NamedTuple):
+class Run(NamedTuple):
     ticks: int
     seeds: int
+    folder: Path
 
 
 class Part(BaseModel):
     version: Literal[1] = 1
     scores: Scores
     curve: list[tuple[int, float]] = []
-    """See `coaching.Trained`."""
+    """Ticks so far, and the weighted violation rate on the validation families."""
 
 
 def path_of(folder: Path, name: str) -> Path:
     return folder / f"{re.sub(r'[^a-z0-9.]+', '-', name.lower()).strip('-')}.json"
 
 
-def run(folder: Path, budget: Budget, name: str) -> str:
+def run(whole: Run, name: str) -> str:
     torch.set_num_threads(1)
-    draft = path_of(folder, name).with_suffix(".draft")
-    draft.write_text(PARTS[name](name, budget).model_dump_json() + "\n")
-    draft.replace(path_of(folder, name))
+    path = path_of(whole.folder, name)
+    draft = path.with_suffix(".draft")
+    draft.write_text(PARTS[name](name, whole).model_dump_json() + "\n")
+    draft.replace(path)
     return name
 
 
 def _unlearned(name: str) -> Scheduler:
-    if name == SHIPPED:
-        return Scheduler(partial(Hdrl, load("hdrl")))
+    if name in (SHIPPED, TEACHER):
+        return Scheduler(partial(Hdrl, load("hdrl") if name == SHIPPED else Teacher()))
     return Scheduler({CFS: None, PLAN: BudgetPolicy, RULES: Rules}[name])
 
 
-def _fixed(name: str, budget: Budget) -> Part:
+def _fixed(name: str, whole: Run) -> Part:
     scheduler = _unlearned(name)
-    curve = [(0, coaching.validation_rate(scheduler))]
-    return Part(scores=scheduler.scores(budget.seeds), curve=curve)
+    return Part(scores=scheduler.scores(whole.seeds), curve=_curve(name, [(0, scheduler)]))
 
 
-def _learned(name: str, budget: Budget) -> Part:
-    if name in BASELINES:
-        scheduler, curve = coaching.train_baseline(budget.ticks, BASELINES[name])
-    else:
-        each = (ABLATIONS | FRONTIER)[name]
-        scheduler, curve = coaching.train_hdrl(budget.ticks, each.changes, each.new_observer)
-    return Part(scores=scheduler.scores(budget.seeds), curve=curve)
+def _baseline(name: str, whole: Run) -> Part:
+    stages = coaching.train_baseline(whole.ticks, BASELINES[name])
+    return Part(scores=stages[-1][1].scores(whole.seeds), curve=_curve(name, stages))
 
 
-def _foresight(_: str, budget: Budget) -> Part:
-    runs = [Foresight().play(STEADY.draw(seed)) for seed in range(budget.seeds)]
+def _variant(name: str, whole: Run) -> Part:
+    stages = coaching.train_hdrl(whole.ticks, (ABLATIONS | FRONTIER)[name], whole.folder)
+    scores = stages[-1][1].scores(whole.seeds)
+    if name in ABLATIONS:
+        scores |= stages[-1][1].adaptation(min(whole.seeds, FEW_SEEDS))
+    return Part(scores=scores, curve=_curve(name, stages))
+
+
+def _curve(name: str, stages: coaching.Stages) -> list[tuple[int, float]]:
+    if name not in (HDRL, FLAT, *BASELINES, RULES, TEACHER):
+        return []
+    places = np.unique(np.linspace(len(stages) - 1, 0, CURVE_POINTS).round().astype(int))
+    return [(stages[at][0], coaching.validation_rate(stages[at][1])) for at in places]
+
+
+def _foresight(_: str, whole: Run) -> Part:
+    runs = [foresight.play(STEADY.draw(seed)) for seed in range(whole.seeds)]
     return Part(scores=steady_scores(runs))
 
 
-def _detection(name: str, budget: Budget) -> Part:
+def _detection(name: str, whole: Run) -> Part:
     rows = []
-    for solved in map(scenes, range(budget.seeds)):
+    for solved in map(scenes, range(min(whole.seeds, FEW_SEEDS))):
         truth = np.concatenate([each.truth for each in solved])
         found = np.concatenate(
             [each.reported if name == REPORTED else detector(name)(each.scene) for each in solved]
@@ -92,22 +109,25 @@ def _detection(name: str, budget: Budget) -> Part:
     return Part(scores=dict(zip(names, np.transpose(rows).tolist(), strict=True)))
 
 
-def _day(name: str, _: Budget) -> Part:
+def _day(name: str, _: Run) -> Part:
     trace = _unlearned(DAYS[name]).play(day())
     return Part(scores={"late": trace.late.sum(1).reshape(DAY_BINS, -1).mean(1).tolist()})
 
 
-def _attention(_: str, budget: Budget) -> Part:
-    solved = [each for seed in range(budget.seeds) for each in scenes(seed)]
+def _attention(_: str, whole: Run) -> Part:
+    solved = [each for seed in range(min(whole.seeds, FEW_SEEDS)) for each in scenes(seed)]
     return Part(scores=attention_by_kind([each.scene.observation for each in solved]))
 
 
-PARTS: dict[str, Callable[[str, Budget], Part]] = {
-    **dict.fromkeys([*ABLATIONS, *FRONTIER, *BASELINES], _learned),
+PARTS: dict[str, Callable[[str, Run], Part]] = {
+    HDRL: _variant,
     FORESIGHT: _foresight,
-    **dict.fromkeys(DAYS, _day),
+    **dict.fromkeys(BASELINES, _baseline),
+    **dict.fromkeys([CFS, PLAN, RULES, TEACHER, SHIPPED], _fixed),
+    **dict.fromkeys(ABLATIONS, _variant),
     **dict.fromkeys([*DETECTORS, REPORTED], _detection),
-    **dict.fromkeys([CFS, PLAN, RULES, SHIPPED], _fixed),
+    **dict.fromkeys(FRONTIER, _variant),
+    **dict.fromkeys(DAYS, _day),
     ATTENTION: _attention,
 }
-"""The longest first, so that the workers finish together."""
+"""In the order in which they run: the tables, and then what only the plots need."""

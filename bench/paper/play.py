@@ -20,7 +20,8 @@ STEADY, SHIFT, TANGLED = (
     read_family(Path(__file__).with_name("scenarios") / f"{name}.yaml")
     for name in ("steady", "shift", "tangled")
 )
-DAY_S = 86_400
+DAY_S = 24 * 240
+"""An hour passes in four minutes, which is long beside any queue's memory."""
 _OLTP_WEIGHT = VIOLATION_WEIGHTS[WorkClass.OLTP] / sum(VIOLATION_WEIGHTS.values())
 
 Scores = dict[str, list[float]]
@@ -45,10 +46,12 @@ class Scheduler(NamedTuple):
         return Trace(simulator.outcomes(), late)
 
     def scores(self, seeds: int) -> Scores:
-        steady = [self.play(STEADY.draw(seed)).outcomes for seed in range(seeds)]
+        return steady_scores([self.play(STEADY.draw(seed)).outcomes for seed in range(seeds)])
+
+    def adaptation(self, seeds: int) -> Scores:
         shifts = [self.play(SHIFT.draw(seed)).late[:, 0] / _OLTP_WEIGHT for seed in range(seeds)]
         waits_s = [float(recovery_s(late.tolist(), (1, 3, 1)) or 0) for late in shifts]
-        return steady_scores(steady) | {"adaptation_s": waits_s}
+        return {"adaptation_s": waits_s}
 
 
 def steady_scores(runs: list[Outcomes]) -> Scores:
@@ -61,8 +64,8 @@ def steady_scores(runs: list[Outcomes]) -> Scores:
 
 
 def day() -> Scenario:
-    """`SHIFT`'s mixes on two cores, with the peak from 9 to 17."""
-    fields: dict[str, Any] = SHIFT.draw(0).model_dump() | {"cores": 2, "duration_s": DAY_S}
+    """`SHIFT`'s mixes, with the peak from 9 to 17."""
+    fields: dict[str, Any] = SHIFT.draw(0).model_dump() | {"duration_s": DAY_S}
     for workload in (each for pod in fields["pods"] for each in pod["workloads"]):
         night, peak, _ = workload["pattern"]["levels"]
         levels = [peak if 9 <= hour < 17 else night for hour in range(24)]

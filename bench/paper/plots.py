@@ -9,7 +9,7 @@ from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from bench.intervals import interval
 from bench.paper.baselines import BASELINES
-from bench.paper.parts import ATTENTION, DAY_BINS, DAYS, RULES, Part
+from bench.paper.parts import ATTENTION, DAY_BINS, DAYS, RULES, TEACHER, Part
 from bench.paper.variants import FLAT, FRONTIER, HDRL
 from bench.svg import to_svg
 
@@ -48,6 +48,8 @@ def _frontier(axes: Axes, parts: Parts) -> None:
 def _convergence(axes: Axes, parts: Parts) -> None:
     [(_, rules)] = parts[RULES].curve
     axes.axhline(1, color="black", linestyle=":", label="rules")
+    [(_, teacher)] = parts[TEACHER].curve
+    axes.axhline(teacher / rules, color="black", linestyle="--", label="The teacher")
     for name in (HDRL, FLAT, *BASELINES):
         ticks, rates = np.transpose(parts[name].curve)
         axes.plot(ticks, rates / rules, marker=".", label=name)

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dbsched_control.allocation import Allocation
 from dbsched_control.controller import Controller
 from dbsched_control.model.observation import NODE_FEATURES, Observation
 from dbsched_control.model.observer import Observer
@@ -45,10 +44,8 @@ class Watching(Observer):
         self._tids: Ints = np.empty(0, np.int64)
         self._usage: Floats = np.empty((0, HISTORY_TICKS), np.float32)
 
-    def observe(
-        self, signals: Signals, rules: Allocation, move: int = 0, meta_due: bool = True
-    ) -> Observation:
-        observation, tasks = super().observe(signals, rules, move, meta_due), signals.snapshot.tasks
+    def observe(self, signals: Signals, move: int = 0, meta_due: bool = True) -> Observation:
+        observation, tasks = super().observe(signals, move, meta_due), signals.snapshot.tasks
         blank = np.zeros((len(tasks), HISTORY_TICKS), np.float32)
         before = align(self._tids, self._usage, tasks.tid, blank)
         self._tids, self._usage = tasks.tid, np.c_[before[:, 1:], np.fmax(tasks.usage_cores, 0)]
@@ -82,10 +79,9 @@ def solved_scenes(scenario: Scenario) -> Iterator[Solved]:
         simulator.tick(controller.react if simulator.time_s else None)
         snapshot, tasks = simulator.snapshot, simulator.snapshot.tasks
         signals = controller.sense(snapshot)
-        allocation = Rules().allocate(signals)
-        observer.observe(signals, allocation)
+        observer.observe(signals)
         workers = (tasks.leader >= 0).nonzero()[0]
         reported = tasks.tid[np.r_[snapshot.blocks, np.c_[tasks.leader[workers], workers]]]
         truth = np.concatenate(list(simulator.true_edges().values()))
         yield Solved(observer.scene, observer.pairs_of(truth), observer.pairs_of(reported))
-        simulator.apply(controller.decide(signals, allocation).plan)
+        simulator.apply(controller.decide(signals, Rules().allocate(signals)).plan)

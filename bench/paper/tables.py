@@ -4,8 +4,9 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from bench.intervals import interval
-from bench.paper.parts import CFS, FORESIGHT, PLAN, REPORTED, RULES, SHIPPED, Part
+from bench.intervals import change, interval
+from bench.paper.parts import CFS, FORESIGHT, PLAN, REPORTED, RULES, SHIPPED, TEACHER, Part
+from bench.paper.variants import AGAIN, HDRL
 
 Published = Mapping[str, tuple[float, ...]]
 """By row. A row that the paper lacks is empty."""
@@ -18,13 +19,15 @@ SCHEDULERS: Published = {
     "DeepRM-Graph": (108.2, 6.3, 76.8, 0.84),
     "MARL-Sched": (102.5, 5.8, 78.9, 0.86),
     "AttentionScheduler": (95.3, 5.1, 81.2, 0.88),
-    "HDRL": (87.4, 4.0, 86.5, 0.91),
+    HDRL: (87.4, 4.0, 86.5, 0.91),
     FORESIGHT: (72.3, 2.1, 92.3, 0.95),
     RULES: (),
+    TEACHER: (),
     SHIPPED: (),
 }
 ABLATIONS: Published = {
-    "HDRL": (87.4, 86.5, 12.3),
+    HDRL: (87.4, 86.5, 12.3),
+    AGAIN: (),
     "No GNN: correlation": (104.2, 81.7, 18.5),
     "No GNN: rule": (98.9, 83.1, 16.2),
     "No GNN: linear regression": (102.1, 82.3, 17.4),
@@ -33,6 +36,9 @@ ABLATIONS: Published = {
     "No curiosity": (91.5, 85.2, 19.1),
     "No hierarchy": (112.3, 78.6, 18.4),
     "Flat RL": (125.7, 74.2, 31.6),
+    "No imitation": (),
+    "Imitation only": (),
+    "No learned order": (),
 }
 DETECTION: Published = {
     "GNN, taught the true edges": (0.893, 0.867, 0.880, 0.923),
@@ -43,14 +49,25 @@ DETECTION: Published = {
     "Decision tree": (0.698, 0.723, 0.710, 0.741),
     REPORTED: (),
 }
+_AGAINST = "against"
 _TABLES = {
-    "Table 1: scheduler": (SCHEDULERS, ("p99_ms", "violations", "utilisation", "fairness")),
-    "Table 2: variant": (ABLATIONS, ("p99_ms", "utilisation", "adaptation_s")),
-    "Table 3: detector": (DETECTION, ("precision", "recall", "f1", "accuracy")),
+    "Table 1: scheduler": (
+        SCHEDULERS,
+        ("p99_ms", "violations", "utilisation", "fairness"),
+        (_AGAINST,),
+    ),
+    "Table 2: variant": (
+        ABLATIONS,
+        ("p99_ms", "utilisation", "adaptation_s"),
+        ("violations", _AGAINST),
+    ),
+    "Table 3: detector": (DETECTION, ("precision", "recall", "f1", "accuracy"), ()),
 }
+"""The paper's rows, its columns, and the columns that we add."""
 _COLUMNS = {
     "p99_ms": ("OLTP p99, ms", ",.0f"),
     "violations": ("Weighted violations, %", ".2f"),
+    _AGAINST: ("Violations against HDRL's", "+.0%"),
     "utilisation": ("CPU use, %", ".1f"),
     "fairness": ("Fairness", ".2f"),
     "adaptation_s": ("Adaptation, s", ".1f"),
@@ -63,14 +80,25 @@ _COLUMNS = {
 
 def lines(parts: Mapping[str, Part]) -> Iterator[str]:
     """A cell has our mean and its interval, and the paper's figure in brackets."""
-    for title, (published, keys) in _TABLES.items():
+    for title, (published, theirs, added) in _TABLES.items():
+        keys = (*theirs, *added)
         yield f"| {title} | {' | '.join(_COLUMNS[key][0] for key in keys)} |"
         yield "|---" * (1 + len(keys)) + "|"
         for name in filter(parts.__contains__, published):
-            cells = []
-            for at, key in enumerate(keys):
-                ours, form = np.array(parts[name].scores[key]), _COLUMNS[key][1]
-                theirs = f" ({published[name][at]:g})" if published[name] else ""
-                cells.append(f"{ours.mean():{form}} ± {interval(ours):{form}}{theirs}")
+            cells = [_cell(parts, name, key) for key in keys]
+            for at, figure in enumerate(published[name]):
+                cells[at] += f" ({figure:g})"
             yield f"| {name} | {' | '.join(cells)} |"
         yield ""
+
+
+def _cell(parts: Mapping[str, Part], name: str, key: str) -> str:
+    form = _COLUMNS[key][1]
+    if key != _AGAINST:
+        ours = np.array(parts[name].scores[key])
+        return f"{ours.mean():{form}} ± {interval(ours):{form}}"
+    if name == HDRL or HDRL not in parts:
+        return ""
+    ours, hdrls = (np.array(parts[each].scores["violations"]) for each in (name, HDRL))
+    mean, reach = change(ours, hdrls)
+    return f"{mean:{form}} ± {reach:.0%}"

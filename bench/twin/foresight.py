@@ -1,125 +1,132 @@
-"""A scheduler that knows the future, to show what there is to win over `rules`.
+"""A scheduler that knows the future, to show what there is to win.
 
-Every few seconds it copies the node, with all that is going to arrive, tries corrections on the
-copies and keeps the best. It has a model's actions and passes through the same guard. The search
-is greedy, so this is no bound; and some of what it wins is luck that no model could see.
+It is the teacher, told each statement's true size and deadline. Every few seconds it also copies
+the node, with all that is going to arrive, tries changes on the copies and keeps the best. It
+passes through a model's guard and constraints. The search is greedy, so this is no bound; and some
+of what it wins is luck that no model could see.
 """
 
 import copy
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import permutations
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from dbsched_api.classes import CLASSES
+from bench.intervals import Samples
+from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_control.allocation import Allocation
 from dbsched_control.controller import Controller
-from dbsched_control.model.observation import GROUP_FEATURES, MOVES, Correction, Observation
+from dbsched_control.model.answer import LIFT, WEIGHTS, Answer
+from dbsched_control.ordering import weighing
 from dbsched_control.policies.hdrl import Hdrl
+from dbsched_control.shares import apportion
+from dbsched_control.signals import Signals
+from dbsched_control.snapshot import Statement
+from dbsched_training.teacher import Teacher
+from dbsched_training.twin.core.world import TID_STRIDE, World
 from dbsched_training.twin.outcomes import Outcomes
 from dbsched_training.twin.scenario import Scenario
 from dbsched_training.twin.simulator import Simulator
+from dbsched_training.twin.statements import StatementSensor
 
 PERIOD_S = 10
-HORIZON_S = 15
-"""Longer than the period, since a deadline is missed some time after the CPU was withheld."""
-_WORTH_A_SEARCH = 0.002 * HORIZON_S
-_CAPPED = GROUP_FEATURES.index("capped")
+AFTERMATH_S = 4
+"""A rehearsal goes on for this long, since a deadline is missed after the CPU was withheld."""
+GAIN, LIFT_STEP = 6.0, 0.4
+SHORTEST_ON_TIME = weighing(size=-1, risk=-1, late=-1)
+_WORTH_A_SEARCH = 0.005 * PERIOD_S
 
 
-@dataclass(frozen=True)
-class Intent:
-    """A correction that can be held while tasks come and go. The empty one is `rules`."""
+class _AllSeeing(StatementSensor):
+    def running(self, world: World, pod: int) -> dict[int, Statement]:
+        running, now_s = super().running(world, pod), float(world.node["now_s"][0])
+        tasks = [tid // TID_STRIDE for tid in running]
+        truths = world.operations[world.tasks["operation"][tasks]].tolist()
+        return {
+            tid: each._replace(age_s=now_s - arrival_s, expected_s=cpu_s, spread=0.0)
+            for (tid, each), (arrival_s, cpu_s, *_) in zip(running.items(), truths, strict=True)
+        }
 
-    move: int = 0
-    share: Mapping[int, float] = field(default_factory=dict)
-    """By the group's row."""
-    cap: float = 0.0
-    priority: Mapping[int, float] = field(default_factory=dict)
-    """By the class's rank."""
-    kind: str = field(default="", compare=False)
-    """The last change that went into it."""
 
-    def act(self, observation: Observation) -> Correction:
-        rows, ranks = range(len(observation.groups)), observation.node_rank.tolist()
-        return Correction(
-            self.move,
-            np.array([self.share.get(row, 0) for row in rows], np.float32),
-            np.full(len(rows), self.cap, np.float32),
-            np.array([self.priority.get(rank, 0) for rank in ranks], np.float32),
+class _Node(Simulator):
+    def __init__(self, scenario: Scenario) -> None:
+        super().__init__(scenario)
+        self._sensor = _AllSeeing()
+
+
+class Change(NamedTuple):
+    """To the teacher's answer."""
+
+    favoured: int | None = None
+    """The rank of a class, whose claim is multiplied by `GAIN`."""
+    lift: float = 0.0
+    order: tuple[float, ...] | None = None
+
+
+class _Changed(Hdrl):
+    change = Change()
+
+    def wanted(self, signals: Signals, answer: Answer) -> Allocation:
+        (favoured, lift, order), groups = self.change, answer.groups.copy()
+        groups[:, LIFT] += lift
+        if order:
+            groups[:, WEIGHTS:] = order
+        answer = Answer(answer.move, groups.clip(-1, 1), (answer.priority + lift).clip(-1, 1))
+        wanted = super().wanted(signals, answer)
+        claims = [each * GAIN ** (rank == favoured) for rank, each in enumerate(wanted.budgets)]
+        return replace(wanted, budgets=apportion(1.0, claims, signals.floors.by_class))
+
+
+class _Game:
+    def __init__(self, scenario: Scenario) -> None:
+        self.node, self._controller, self._policy = (
+            _Node(scenario),
+            Controller(),
+            _Changed(Teacher()),
         )
+        self.node.tick()
+
+    def after(self, change: Change, ticks: int) -> tuple[Self, Samples]:
+        """A copy that has gone on for so long, and what was late meanwhile, by class."""
+        other, snapshot = copy.copy(self), self.node.snapshot
+        unchanging = {id(each): each for each in (snapshot, *snapshot.pods, *snapshot.containers)}
+        controller, policy = copy.deepcopy((self._controller, self._policy), unchanging)
+        node = other.node = self.node.copy()
+        other._controller, other._policy, policy.change = controller, policy, change
+        late = np.zeros(len(CLASSES))
+        for _ in range(min(ticks, node.scenario.duration_s - node.time_s)):
+            node.apply(controller.tick(node.snapshot, policy).plan)
+            late += node.tick(controller.react).late
+        return other, late
 
 
-class Foresight:
-    def __init__(self) -> None:
-        self.gains = defaultdict[str, float](float)
-        """What each kind of change has won in rehearsal."""
-
-    def play(self, scenario: Scenario) -> Outcomes:
-        simulator, control, intent = Simulator(scenario), (Controller(), Hdrl()), Intent()
-        simulator.tick()
-        while not simulator.finished:
-            intent = self._search(simulator, control, intent)
-            _hold(simulator, *control, intent, PERIOD_S)
-        return simulator.outcomes()
-
-    def _search(
-        self, simulator: Simulator, control: tuple[Controller, Hdrl], held: Intent
-    ) -> Intent:
-        def rehearse(intent: Intent) -> tuple[float, Observation]:
-            return _hold(simulator.copy(), *copy.deepcopy(control), intent, HORIZON_S)
-
-        best = Intent()
-        least, worst_moment = rehearse(best)
-
-        def attempt(intent: Intent) -> None:
-            nonlocal best, least
-            if intent != best and least > _WORTH_A_SEARCH and (cost := rehearse(intent)[0]) < least:
-                self.gains[intent.kind] += least - cost
-                best, least = intent, cost
-
-        attempt(held)
-        for kind, change in _changes(worst_moment):
-            merged: dict[str, Any] = {
-                name: {**getattr(best, name), **value} if isinstance(value, dict) else value
-                for name, value in change.items()
-            }
-            attempt(replace(best, kind=kind, **merged))
-        return best
+def play(scenario: Scenario) -> Outcomes:
+    game = _Game(scenario)
+    while not game.node.finished:
+        game = _best_period(game)
+    return game.node.outcomes()
 
 
-def _hold(
-    simulator: Simulator, controller: Controller, policy: Hdrl, intent: Intent, ticks: int
-) -> tuple[float, Observation]:
-    """Returns what was late, and what a model would have seen before the worst tick."""
-    seen = []
-    for _ in range(min(ticks, simulator.scenario.duration_s - simulator.time_s)):
-        signals = controller.sense(simulator.snapshot)
-        observation = policy.observe(signals)
-        allocation = policy.correct(signals, intent.act(observation))
-        simulator.apply(controller.decide(signals, allocation).plan)
-        seen.append((sum(simulator.tick(controller.react).late), observation))
-    return sum(late for late, _ in seen), max(seen, key=lambda pair: pair[0])[1]
+def _best_period(game: _Game) -> _Game:
+    def rehearse(change: Change) -> tuple[_Game, Samples]:
+        then, late = game.after(change, PERIOD_S)
+        return then, late + then.after(Change(), AFTERMATH_S)[1]
+
+    best, least = rehearse(Change())
+    for change in _changes(least):
+        if least.sum() <= _WORTH_A_SEARCH:
+            break
+        then, late = rehearse(change)
+        if late.sum() < least.sum():
+            best, least = then, late
+    return best
 
 
-def _changes(observation: Observation) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each lever that could have an effect, pushed as far as it goes."""
-    ranks = observation.group_rank.tolist()
-    for rank in sorted(set(ranks)):
-        rows = [row for row, each in enumerate(ranks) if each == rank]
-        for sign in (1, -1)[: len(rows) - 1]:
-            for row in rows:
-                share = dict.fromkeys(rows, -sign) | {row: sign}
-                yield f"share within {CLASSES[rank]}", {"share": share}
-    for giver, taker in permutations(sorted(set(ranks)), 2):
-        moves = observation.move_mask & (MOVES[:, giver] < 0) & (MOVES[:, taker] > 0)
-        if moves.any():
-            move = int((MOVES[:, taker] * moves).argmax())
-            yield f"budget {CLASSES[giver]} to {CLASSES[taker]}", {"move": move}
-    for way, sign in (("up", 1), ("down", -1)):
-        if observation.groups[:, _CAPPED].any():
-            yield f"caps {way}", {"cap": sign}
-        for rank in np.unique(observation.node_rank[observation.node_movable]).tolist():
-            yield f"{CLASSES[rank]} threads {way}", {"priority": {rank: sign}}
+def _changes(late: Samples) -> Iterator[Change]:
+    """Those that might help the classes that were late, the worst first."""
+    for rank in np.argsort(-late)[: np.count_nonzero(late > late.max() / 4)].tolist():
+        yield Change(favoured=rank)
+        yield Change(lift=-LIFT_STEP if CLASSES[rank].latency_bound else LIFT_STEP)
+        if CLASSES[rank] is WorkClass.OLAP:
+            yield Change(order=SHORTEST_ON_TIME)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bench.paper.baselines.baseline import ARMS, Baseline, History, Step, arms, gains
 
@@ -11,7 +11,8 @@ from bench.paper.baselines.baseline import ARMS, Baseline, History, Step, arms, 
 class Thompson(Baseline):
     def __init__(self) -> None:
         super().__init__()
-        self._pulls, self._total = torch.ones(len(ARMS)), torch.zeros(len(ARMS))
+        self._pulls = nn.Buffer(torch.ones(len(ARMS)))
+        self._total = nn.Buffer(torch.zeros(len(ARMS)))
         self._squares = 1.0
 
     def tilt(self, seen: History) -> Tensor:
@@ -22,6 +23,6 @@ class Thompson(Baseline):
         return ARMS[beliefs.argmax()]
 
     def learn(self, steps: Sequence[Step]) -> None:
-        self._pulls += arms(steps).bincount(minlength=len(ARMS))
+        self._pulls.add_(arms(steps).bincount(minlength=len(ARMS)))
         self._total.index_add_(0, arms(steps), gains(steps))
         self._squares += float(gains(steps).square().sum())
