@@ -23,10 +23,13 @@ STRANGE = {
     "searches that queue for locks": _alone(
         "postgresql", like="searches", load=0.6, lock_share=1, sessions_per_core=12
     ),
+}
+OVERLOADED = {
     "a hundred runnable reports a core": _alone(
         "clickhouse", like="busy", work_class="olap", sessions_per_core=100
     ),
 }
+"""Not strange to a model that has trained on overload."""
 
 
 class _Watched:
@@ -52,7 +55,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default="hdrl")
     model = load(parser.parse_args().model)
-    pools = {"the test families": families("test")} | {k: (v,) for k, v in STRANGE.items()}
+    pools = {"the test families": families("test")}
+    pools |= {name: (family,) for name, family in (OVERLOADED | STRANGE).items()}
     print("| Load | Ticks on which the model is uncertain |\n|---|---|")
     for name, pool in pools.items():
         print(f"| {name} | {uncertain_share(model, pool, draws=3):.1%} |")
