@@ -14,12 +14,12 @@ from dbsched_api.schedule import Candidate
 from testbed.agent import Agent
 from tests.agent.api_server import NODE, PODS
 from tests.agent.shop import UNTOUCHED, priority, spec
-from tests.control.bundles import constant_bundle
+from tests.control.bundles import protective_bundle
 
 pytestmark = pytest.mark.slow
 
 POLICY = PolicySpec.model_validate(spec())
-MODEL = constant_bundle()
+MODEL = protective_bundle()
 ENFORCING, KERNEL = resolve(POLICY, digest_of(MODEL)), Revision().within(POLICY)
 
 

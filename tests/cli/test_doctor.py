@@ -117,6 +117,20 @@ def test_a_node_without_the_sensor_or_slices_is_a_warning_that_says_what_is_lost
     assert words in site.dbsched("status", exits=None).stdout
 
 
+def test_a_model_of_an_earlier_release_is_a_warning_with_its_cure(site):
+    site.add_node("a")
+    site.add_pod(agent_pod("agent", "a"))
+    site.apply(entry())
+    eventually(lambda: site.api.items(SCHEDULES, {}), "the NodeSchedule")
+    reasons = ("BuiltinReplaced", "ModelOutdated")
+    report = {"heartbeat": f"{datetime.now(UTC):%FT%TZ}", "observedGeneration": 1}
+    report["problems"] = [{"reason": each, "message": "its cure"} for each in reasons]
+    site.api.patch(f"{SCHEDULES}/a/status", [{"op": "add", "path": "/status", "value": report}])
+    eventually(lambda: site.status().get("problems"), "the problems")
+    checks = [c for c in site.json("doctor", exits=None)["checks"] if c["reason"] in reasons]
+    assert [(c["level"], c["message"]) for c in checks] == [("warning", "its cure")] * 2
+
+
 def test_agents_that_do_not_run_are_explained(site):
     waiting = {"waiting": {"reason": "ImagePullBackOff", "message": "[red]no such image"}}
     container = {"name": "agent", "image": "", "imageID": "", "ready": False, "state": waiting}

@@ -9,7 +9,6 @@ import json
 import os
 import signal
 import socket
-import subprocess
 import urllib.request
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -67,14 +66,8 @@ class Site:
         self.plane.kubectl("wait", "--for=condition=Established", "crds", "--all")
 
     def dbsched(self, *arguments):
-        return run(self.release.dbsched, *arguments, env=self._user_env())
-
-    def doctor(self):
-        """It fails here whatever else it finds, since no pod runs the operator."""
-        command = [self.release.dbsched, "doctor", "-o", "json"]
-        return subprocess.run(
-            command, env=self._user_env(), capture_output=True, check=False
-        ).stdout
+        env = self.release.env | {"KUBECONFIG": str(self.plane.kubeconfig)}
+        return run(self.release.dbsched, *arguments, env=env)
 
     def apply(self, **spec):
         head = {"apiVersion": "dbsched.io/v1alpha1", "kind": "SchedulingPolicy"}
@@ -143,9 +136,6 @@ class Site:
 
     def logs(self):
         return "\n".join(path.read_text() for path in sorted(self.folder.glob("*.log")))
-
-    def _user_env(self):
-        return self.release.env | {"KUBECONFIG": str(self.plane.kubeconfig)}
 
     def _start(self, command, flags, **env):
         log, env = self.folder / f"{command}.log", self.release.env | env

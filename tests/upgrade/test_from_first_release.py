@@ -1,6 +1,5 @@
 """What the first release has stored survives an upgrade to this checkout, and stays in force."""
 
-import json
 import zipfile
 
 import pytest
@@ -239,8 +238,6 @@ def test_a_users_own_bundle_gives_way_to_rules_and_the_policy_can_still_be_edite
     [degraded] = (each for each in status["conditions"] if each["type"] == "Degraded")
     assert degraded["reason"] == "ModelOutdated"
     assert "run dbsched adapt again on the same traces" in degraded["message"]
-    checks = json.loads(site.doctor())["checks"]
-    assert {each["level"] for each in checks if "Model" in each["reason"]} == {"warning"}
     assert "Traceback" not in site.logs()
 
 
