@@ -44,7 +44,7 @@ class Shape:
         self.spread = sqrt(log(1 + variance / (mean_s**2 or 1.0)) + (NEW_SPREAD / (1 + runs)) ** 2)
 
     def is_slow(self, cpu_s: float, after_s: float) -> bool:
-        """Of a run that has had this much CPU time so far. A few runs count if they were far over."""
+        """Of a run that has had this much CPU time so far. Fewer runs count if far over."""
         least_s = after_s if len(self.recent_s) >= ENOUGH_RUNS else REGRESSION_FACTOR * after_s
         return cpu_s > after_s or min(self.recent_s, default=0.0) > least_s
 

@@ -11,7 +11,6 @@ from tests.control.builders import (
     BACKGROUND,
     OLAP,
     OLTP,
-    VECTOR,
     Task,
     Workload,
     busy,

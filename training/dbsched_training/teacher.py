@@ -113,8 +113,9 @@ class Teacher:
         ]
         urgent = [k.urgent_load, k.urgent_entitlement, k.urgent_slo_ratio, k.urgent_queue]
         slow = [k.slow_load, k.slow_entitlement, k.slow_slo_ratio, k.slow_queue]
-        weights = [[*urgent, k.urgent_violations], [*slow, k.slow_violations]]
-        claims: Floats = np.where(_LATENCY_BOUND[rank], *np.dot(weights, symptoms))
+        weights = np.array([[*urgent, k.urgent_violations], [*slow, k.slow_violations]])
+        if_urgent, if_slow = weights @ np.array(symptoms)
+        claims: Floats = np.where(_LATENCY_BOUND[rank], if_urgent, if_slow)
         claims += np.array([k.oltp, k.vector, 0.0, k.background])[rank]
         return claims + k.no_slo * (1 - seen["has_slo"]) + k.shares_weight * seen["shares_weight"]
 
