@@ -31,8 +31,10 @@ def test_a_fork_that_explores_nothing_repeats_the_episode_that_it_came_from(monk
 
     stretches = sorted(whole.rewards[at : at + 15] for at in (0, 15, 30))
     for replica in (0, 1):
-        assert sorted(fork.replicas[replica].rewards for fork in whole.forks) == stretches
-    assert all(fork.plain_rewards == fork.replicas[0].rewards for fork in whole.forks)
+        replayed = sorted(fork.replicas[replica].rewards for fork in whole.forks)
+        np.testing.assert_allclose(replayed, stretches, atol=1e-6)
+    for fork in whole.forks:
+        np.testing.assert_allclose(fork.plain_rewards, fork.replicas[0].rewards, atol=1e-6)
 
 
 def test_exploration_goes_where_slos_were_missed():

@@ -172,7 +172,7 @@ def test_imitation_brings_a_new_model_to_the_teachers_answers(random):
     for each, load in zip(seen, (-1, 1), strict=True):
         each.groups[:, GROUP_FEATURES.index("may_order")] = 1
         each.groups[:, GROUP_FEATURES.index("entitlement")] = 0.25
-        each.groups[1, GROUP_FEATURES.index("log_load")] = load
+        each.groups[1, GROUP_FEATURES.index("log_load")] = each.state[0] = load
     for progress in (0, 0.9):
         learner.imitate([Lesson.of(teacher, each) for each in seen], progress, random)
     for each in seen:
