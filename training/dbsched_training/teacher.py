@@ -117,7 +117,8 @@ class Teacher:
         if_urgent, if_slow = weights @ np.array(symptoms)
         claims: Floats = np.where(_LATENCY_BOUND[rank], if_urgent, if_slow)
         claims += np.array([k.oltp, k.vector, 0.0, k.background])[rank]
-        return claims + k.no_slo * (1 - seen["has_slo"]) + k.shares_weight * seen["shares_weight"]
+        claims += k.no_slo * (1 - seen["has_slo"]) + k.shares_weight * seen["shares_weight"]
+        return claims
 
 
 def _by_class(observation: Observation, log_claims: Floats) -> Floats:
