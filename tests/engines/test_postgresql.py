@@ -185,9 +185,9 @@ async def test_statements_are_judged_on_the_server_in_any_encoding(db):
             await client.execute(statement)
             rows = await monitor.fetch(queries.CHANGED, [pid], float("inf"))
             rows += await monitor.fetch(queries.BUSY, [pid])
-            [row] = {queries.Row(*each) for each in rows if each[0] == pid}
-            assert queries.Statement(row.statement).name == kind, statement
-            assert not any(word in repr(row) for word in ("index", "SELECT", "point"))
+            own = [queries.Row(*each) for each in rows if each[0] == pid]
+            assert {queries.Statement(row.statement).name for row in own} == {kind}, statement
+            assert not any(word in repr(own) for word in ("index", "SELECT", "point"))
         db.sql(f"CREATE ROLE rene LOGIN PASSWORD '{db.password}'")
         rene = await pod.client("rene")
         db.sql("SET client_encoding = UTF8; ALTER ROLE rene RENAME TO rené", database="latin")

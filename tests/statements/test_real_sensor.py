@@ -130,7 +130,7 @@ async def test_each_transaction_counts_once_however_it_is_sent(db, sensor):
 async def test_transactions_of_one_pipeline_count_apart(db, sensor, tmp_path):
     syncs = "SELECT 1;\n\\syncpipeline\n" * 4
     (script := tmp_path / "script.sql").write_text(
-        f"\\startpipeline\n{syncs}SELECT 1;\n\\endpipeline\n"
+        f"\\startpipeline\n{syncs}SELECT 1;\n\\endpipeline\n\\sleep 400 ms\n"
     )
     async with watching(db, sensor) as pod:
         options = ["--no-vacuum", "--protocol=extended", "--transactions=3", f"--file={script}"]

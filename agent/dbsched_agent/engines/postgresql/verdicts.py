@@ -79,8 +79,11 @@ class Judge:
         if work_class.rank == client.work.rank and not may_be_ordered:
             return client.work
         limit = DemotionLimit.WRITER if statement.writes else DemotionLimit.READER
-        by_statement = work_class.rank != client.work.rank or work_class.rank in ordered
-        return Work(work_class.rank, limit, by_statement)
+        if work_class.rank != client.work.rank:
+            return Work(work_class.rank, limit, True)
+        # Where a rule has classed the session, polls say whether it has really written.
+        own_limit = client.work.demotion_limit or limit
+        return Work(work_class.rank, own_limit, work_class.rank in ordered)
 
     def describe(
         self, statement: Running, client: Client | None, now_s: float
