@@ -172,5 +172,5 @@ def test_a_model_that_never_decides_is_rolled_back_and_its_error_shown(
     assert (status["phase"], status["stableRevision"]) == ("RolledBack", stable)
     assert cause in status["message"]
     assert cause in site.agents["node1"].output()
-    site.until(lambda: cause in site.log.read_text())
+    site.until(lambda: cause in site.log.read_text(), "the operator has logged it")
     assert cause in site.doctor()
