@@ -9,6 +9,13 @@ def normalised(parts: Sequence[float]) -> list[float]:
     return [part / total for part in parts]
 
 
+def transfer(spare: Sequence[float], short: Sequence[float]) -> list[float]:
+    """What each gains or loses if as much as possible moves, in proportion on both sides."""
+    moved = min(sum(spare), sum(short))
+    pairs = zip(normalised(spare), normalised(short), strict=True)
+    return [moved * (taken - given) for given, taken in pairs]
+
+
 def apportion(total: float, claims: Sequence[float], least: Sequence[float]) -> list[float]:
     """Divide `total` in proportion to `claims`, but give each at least its `least`.
 

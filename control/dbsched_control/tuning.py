@@ -1,7 +1,8 @@
 """The constants of `rules` that are a matter of taste, not of safety.
 
-The values are those that `bench/twin/tune_rules.py` found best in the twin, but for the priority
-of `olap`. The twin cannot tell 7 from 12, and at 7 reports sink to the same floor as batch work.
+The values are the best that searches in the twin have found (`bench/twin/tune_rules.py`), but for
+the priority of `olap`. The twin cannot tell 7 from 12, and at 7 reports sink to the same floor as
+batch work.
 """
 
 from dataclasses import dataclass

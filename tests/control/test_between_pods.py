@@ -11,6 +11,7 @@ from tests.control.builders import (
     BACKGROUND,
     OLAP,
     OLTP,
+    VECTOR,
     Task,
     Workload,
     busy,
@@ -124,6 +125,41 @@ def test_reports_that_ride_on_a_favoured_pod_leave_their_budget_to_the_others():
         return steady(Controller(), state, 10).pod_shares["clickhouse"]
 
     assert neighbour_share(riding_cores=1.8) > 1.1 * neighbour_share(riding_cores=0.3)
+
+
+def test_latency_bound_work_that_fills_the_node_shares_it_equally():
+    tenants = [
+        Workload(name, work_class, [Task(tid, work_class, 1.95, 6.0)], weight=weight)
+        for name, work_class, tid, weight in [("a", OLTP, 1, 500), ("b", VECTOR, 2, 3000)]
+    ]
+    decision = steady(Controller(), snapshot(*tenants), 10)
+    assert decision.pod_shares == pytest.approx({"a": 0.5, "b": 0.5})
+
+
+def storm(usage, wait, with_tenant=True):
+    tenant = Workload("tenant", OLTP, [Task(1, OLTP, 0.6, 0.2)], p99_over_slo=0.5)
+    reports = [Task(3, OLAP, 0.2, 2.0), Task(5, BACKGROUND, 0.01)]
+    return snapshot(
+        Workload("storm", OLTP, [Task(2, OLTP, usage, wait)], p99_over_slo=3),
+        Workload("reports", OLAP, reports, p99_over_slo=0.2),
+        Workload("batch", BACKGROUND, [Task(4, BACKGROUND, 0.3, 2.0)]),
+        *[tenant] * with_tenant,
+    )
+
+
+def test_a_runaway_tenant_gains_nothing_from_work_with_a_deadline_while_its_queue_lasts():
+    controller = Controller()
+    for start_s, usage in [(0, 2.4), (10, 1.5)]:
+        shares = steady(controller, storm(usage, 20.0), 10, start_s=start_s).pod_shares
+        assert shares["tenant"] > shares["storm"]
+        assert shares["reports"] == pytest.approx(0.25, abs=0.02)
+        assert shares["batch"] < 0.1
+    assert steady(controller, storm(1.5, 1.0), 10, start_s=20).pod_shares["reports"] < 0.12
+
+
+@pytest.mark.parametrize("state", [storm(3.5, 20.0, with_tenant=False), storm(1.5, 20.0)])
+def test_neither_a_lone_database_nor_one_with_a_modest_share_is_a_runaway(state):
+    assert steady(Controller(), state, 10).pod_shares["reports"] < 0.12
 
 
 def test_batch_work_that_fills_the_node_is_no_overload():

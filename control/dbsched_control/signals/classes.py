@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 
 from dbsched_control.signals.floors import FLOOR_MARGIN, Floors
-from dbsched_control.signals.groups import LATENCY_BOUND, RANKS, SLIGHT_CORES, GroupStats
+from dbsched_control.signals.groups import LATENCY_BOUND, RANKS, SLIGHT_CORES, Group, GroupStats
 from dbsched_control.tuning import Tuning
 
 QUIET_AFTER_S = 60.0
+RUNAWAY_SHARE = 0.55
+"""A tenant runs away if it has this much of the CPU, and a queue that would fill all of it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,9 @@ class ClassSignals:
     newly_breached: bool = False
     overloaded: bool = False
     """Latency-bound work alone fills the node."""
+    runaways: frozenset[int] = frozenset()
+    """The serials of groups that have run away from the other tenants of their class, for as long
+    as their queues last."""
     contended_at_s: float = -math.inf
     quiet: bool = True
     """No work to speak of has had to wait lately."""
@@ -53,6 +58,7 @@ def class_signals(
         breached=breached,
         newly_breached=bool(breached - last.breached),
         overloaded=_overloaded(stats, floors),
+        runaways=frozenset(g.serial for g in stats.groups if _runs_away(g, stats, last.runaways)),
         contended_at_s=contended_at_s,
         quiet=now_s - contended_at_s > QUIET_AFTER_S,
     )
@@ -64,3 +70,14 @@ def _overloaded(stats: GroupStats, floors: Floors) -> bool:
     reserved = sum(floors.reserved[rank] for rank in RANKS if not LATENCY_BOUND[rank])
     within_reach = (0.95 - FLOOR_MARGIN * reserved) * stats.capacity_cores
     return usage > within_reach and wait > max(usage, 0.5)
+
+
+def _runs_away(group: Group, stats: GroupStats, known: frozenset[int]) -> bool:
+    if not group.latency_bound or group.wait_cores < stats.capacity_cores:
+        return False
+    if group.serial in known:
+        return True
+    return group.usage_cores > RUNAWAY_SHARE * stats.capacity_cores and any(
+        other.live and other.rank == group.rank and other.pod is not group.pod
+        for other in stats.groups
+    )
