@@ -8,6 +8,7 @@ from dbsched_training.twin.run import run
 from dbsched_training.twin.simulator import Simulator
 
 pytestmark = pytest.mark.slow
+[BUSY] = [each for each in families("validation") if each.name.endswith("busy_neighbours")]
 
 
 def short(family, seed=0, cores=2):
@@ -19,7 +20,7 @@ def test_gymnasiums_own_checker_accepts_it():
 
 
 def test_no_action_is_rules_and_an_episode_is_truncated_with_its_scenario():
-    scenario, env = short(families("validation")[0]), TwinEnv(())
+    scenario, env = short(BUSY), TwinEnv(())
     env.reset(options={"scenario": scenario})
     ends = [env.step(None)[2:4] for _ in range(24)]
     assert ends == [(False, False)] * 23 + [(False, True)]
@@ -44,14 +45,14 @@ def test_random_actions_stay_within_the_spaces_and_the_nodes_cpus(family):
 
 
 def test_a_scenario_plays_the_same_every_time_and_brings_every_policy_the_same_work():
-    scenario = short(families("validation")[0])
+    scenario = short(BUSY)
     rules, again, kernel = (run(scenario, each).classes for each in ("rules", "rules", "kernel"))
     assert rules == again != kernel
     assert [each.due for each in rules.values()] == [each.due for each in kernel.values()]
 
 
 def test_a_copy_has_the_same_future_and_does_not_disturb_the_original():
-    scenario = short(families("validation")[0])
+    scenario = short(BUSY)
     original = Simulator(scenario)
     for _ in range(10):
         original.tick()

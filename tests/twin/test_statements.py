@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from dbsched_api.classes import WorkClass
+from dbsched_control.constraints.priorities import KINDS
 from dbsched_control.plan import (
     Plan,
     PriorityLevel,
@@ -189,7 +190,7 @@ def test_a_new_plan_between_ticks_leaves_threads_that_it_cannot_know_yielding():
     def plan(snapshot):
         setting = IDLE._replace(level=PriorityLevel.NICE_10)
         tids = snapshot.tasks.tid[snapshot.tasks.rank >= OLAP.rank].tolist()
-        standing = {"db": StandingOrder({SLOW_READER: setting})}
+        standing = {"db": StandingOrder({w: setting for w in KINDS if w.rank >= OLAP.rank})}
         return Plan(threads=dict.fromkeys(tids, setting), standing=standing)
 
     assert reports_cores(True) == pytest.approx(reports_cores(False), rel=0.05)
