@@ -73,7 +73,7 @@ def _correlation(scene: Scene) -> Floats:
 def _rule(scene: Scene) -> Floats:
     """One that waits for a lock depends on one that is in a statement, most of all a writer's."""
     column = dict(zip(NODE_FEATURES, scene.nodes.T, strict=True))
-    waits = np.minimum(column["lock_wait"] + column["latch_wait"], 1)
+    waits = np.minimum(column["lock_wait"] + column["lwlock_wait"], 1)
     holds = (column["active"] + column["io_wait"] + waits / 2) * (1 + column["writer"])
     scores: Floats = waits[scene.pairs[0]] * holds[scene.pairs[1]]
     return scores
