@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from dbsched_control.model.answer import GROUP_ACTIONS, MOVES, Answer
-from dbsched_control.model.observation import GROUP_FEATURES, Observation
+from dbsched_control.model.observation import Observation
 from dbsched_training.batch import Actions, Batch
 from dbsched_training.networks.encoder import RANKS
 from dbsched_training.networks.hdrl import Hdrl
@@ -44,7 +44,7 @@ _LEVERS += [Lever.ORDER] * (len(GROUP_ACTIONS) - len(_LEVERS)) + [Lever.LIFTS]
 
 def levers(observation: Observation) -> list[Lever]:
     """Those that could change a setting just now. Where none could, moves are tried."""
-    flags = dict(zip(GROUP_FEATURES, observation.groups.T > 0, strict=True))
+    flags = {name: column > 0 for name, column in observation.group_columns.items()}
     may_move = observation.move_mask.sum() > 1
     rivals = np.bincount(observation.group_rank * may_move).max(initial=0) > 1
     may_lift = flags["may_lift"][observation.node_group] & observation.node_movable

@@ -19,7 +19,7 @@ from dbsched_control.model.answer import (
     WEIGHTS,
     Answer,
 )
-from dbsched_control.model.observation import GROUP_FEATURES, Observation
+from dbsched_control.model.observation import Observation
 from dbsched_control.ordering import STATEMENT_FEATURES
 from dbsched_control.signals.groups import LATENCY_BOUND
 from dbsched_control.snapshot import Floats
@@ -80,7 +80,7 @@ class Teacher:
 
     def act(self, observation: Observation) -> Answer:
         k, rank = self._constants, observation.group_rank
-        seen = dict(zip(GROUP_FEATURES, observation.groups.T, strict=True))
+        seen = observation.group_columns
         claims = self._log_claims(observation)
         gains = _by_class(observation, claims)
         misses = np.square(_LOG_MOVES - _aim(observation, gains)).sum(axis=1)
@@ -103,7 +103,7 @@ class Teacher:
 
     def _log_claims(self, observation: Observation) -> Floats:
         k, rank = self._constants, observation.group_rank
-        seen = dict(zip(GROUP_FEATURES, observation.groups.T, strict=True))
+        seen = observation.group_columns
         symptoms = [
             2 * seen["log_load"],
             2 * seen["log_entitlement"] + 1.5,
@@ -123,7 +123,7 @@ class Teacher:
 
 def _by_class(observation: Observation, log_claims: Floats) -> Floats:
     """The logarithm of each class's claims over its entitlements; 0 for one that is absent."""
-    entitled = observation.groups[:, GROUP_FEATURES.index("entitlement")] + 1e-9
+    entitled = observation.group_columns["entitlement"] + 1e-9
     claimed, total = (
         np.bincount(observation.group_rank, each, len(CLASSES)) + 1e-15
         for each in (entitled * np.exp(log_claims), entitled)

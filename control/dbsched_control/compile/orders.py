@@ -58,16 +58,22 @@ def statement_orders(
     waiting, blocking = snapshot.tasks.tid[snapshot.blocks.T].tolist()
     waiters, blocked = Counter(blocking), frozenset(waiting)
     for (index, rank), (group, ranking) in priorities.rankings.items():
-        container, cores = group.container, group.room_cores(signals.snapshot)
+        container = group.container
         allowed = plan.cpusets.get(container.id, container.cpus)
         limit = limit_of(container, plan.quotas)
         others_cores = container.usage_cores - group.usage_cores
         count = math.ceil(min((limit or math.inf) - others_cores, len(allowed)))
         cpus = first_cpus(container.id, allowed, max(count, 1))
         cpus = confined_to.get(container.id, cpus) if group.shares_weight else cpus
-        crowd_cpus = cpus if len(cpus) < len(allowed) else None
         assert group.slo_s
-        known = cores, crowd_cpus, waiters, blocked, group.shares_weight
-        order = Order(ranking, group.slo_s, cpus, *known)
-        orders.setdefault(index, {})[rank] = order
+        orders.setdefault(index, {})[rank] = Order(
+            ranking=ranking,
+            slo_s=group.slo_s,
+            cpus=cpus,
+            cores=group.room_cores(signals.snapshot),
+            crowd_cpus=cpus if len(cpus) < len(allowed) else None,
+            waiters=waiters,
+            blocked=blocked,
+            yields=group.shares_weight,
+        )
     return orders

@@ -45,16 +45,15 @@ def settings_by_row(
     settings = dict.fromkeys(sliced.nonzero()[0].tolist(), _SLICE_ONLY)
     reasons = np.maximum(np.maximum(3 * placed.inherited, 2 * placed.boosted), placed.ordered)
     rows = (placed.level | placed.confinable | (reasons > 1)).nonzero()[0]
-    idle = PriorityLevel.IDLE
+    ordered_below = placed.ordered & (placed.level < PriorityLevel.NORMAL)
+    long = long_slices[placed.container] & (ordered_below | (placed.level == PriorityLevel.IDLE))
     columns = (each[rows].tolist() for each in (placed.level, placed.container, reasons, sliced))
     for row, level, index, reason, short in zip(rows.tolist(), *columns, strict=True):
         container = snapshot.containers[index]
         cpus = confined_to.get(container.id) if placed.confinable[row] else None
-        long = (
-            bool(long_slices[index]) and level < 0 and (level == idle or bool(placed.ordered[row]))
-        )
         if level or cpus or reason > 1:
-            settings[row] = ThreadSetting(PriorityLevel(level), cpus, _REASONS[reason], short, long)
+            why = _REASONS[reason]
+            settings[row] = ThreadSetting(PriorityLevel(level), cpus, why, short, bool(long[row]))
     return settings
 
 

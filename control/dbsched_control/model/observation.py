@@ -149,6 +149,11 @@ class Observation:
     meta_due: bool
     """Whether the meta-controller chooses a move now. If not, `move` stays."""
 
+    @property
+    def group_columns(self) -> dict[str, Floats]:
+        """`groups`, by the name of each feature."""
+        return dict(zip(GROUP_FEATURES, self.groups.T, strict=True))
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Observation) and all(
             np.array_equal(value, getattr(other, name)) for name, value in asdict(self).items()
