@@ -35,11 +35,6 @@ def protective_bundle():
     return constant_bundle(move=MOVES[:, 0] / MOVES[:, -1])
 
 
-def harmful_bundle():
-    """Takes as much budget from OLTP as the guard lets it, and lifts every thread that it may."""
-    return constant_bundle(move=MOVES[:, -1] / MOVES[:, 0], cap=-1.0, priority=1.0)
-
-
 def constant_policy(scores, share=0.0, cap=0.0, priority=0.0, uncertainty=0.0):
     def constant(name, value):
         return numpy_helper.from_array(np.array(value, np.float32), name)

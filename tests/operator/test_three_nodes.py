@@ -1,7 +1,6 @@
 """Rollouts on three real nodes, each with a real agent and a real PostgreSQL under load."""
 
 import asyncio
-import base64
 import threading
 import time
 from collections import defaultdict
@@ -17,7 +16,6 @@ from testbed.cluster.inspector import Inspector
 from testbed.cluster.kube import eventually
 from testbed.cluster.local import local_cluster
 from testbed.cluster.release import NAMESPACE, Release
-from tests.control.bundles import harmful_bundle
 from tests.operator.builders import ORDERS, PAUSE, canary, policy, shadow
 
 pytestmark = pytest.mark.full
@@ -25,6 +23,13 @@ pytestmark = pytest.mark.full
 NODES = {"node1", "node2", "node3"}
 AGENTS = f"/apis/apps/v1/namespaces/{NAMESPACE}/daemonsets/dbsched-agent"
 PATIENCE_S = 300
+GOOD = ORDERS | {
+    "connection": {"secretName": "monitor"},
+    "rules": [{"class": "olap", "user": "analyst"}],
+    "slo": {"oltp": {"p99": "20ms"}},
+}
+# Nothing yields under it. Its own SLO would hide the harm, but it is judged by the stable one's.
+HARMFUL = GOOD | {"rules": [], "slowStatements": "Ignore", "slo": {"oltp": {"p99": "1m"}}}
 
 
 class Witness:
@@ -62,16 +67,9 @@ class Site:
         self.kube, self.release, self.inspector = kube, Release(kube), Inspector(kube)
         self.api, self.witness = operator.client_of(kube.kubeconfig), Witness()
 
-    def apply(self, steps, p99="20ms", model=None, **requests):
-        entry = ORDERS | {
-            "connection": {"secretName": "monitor"},
-            "rules": [{"class": "olap", "user": "analyst"}],
-            "slo": {"oltp": {"p99": p99}},
-            # They would protect transactions under the harmful model too.
-            "shortSlices": False,
-        }
+    def apply(self, steps, entry=GOOD, **requests):
         rollout = {"steps": steps, "analysis": {"interval": "3s"}, **requests}
-        document = policy(databases=[entry], model=model or {"builtin": "hdrl"}, rollout=rollout)
+        document = policy(databases=[entry], model={"builtin": "hdrl"}, rollout=rollout)
         self.api.apply(f"{POLICIES}/databases", document)
 
     def until_phase(self, *phases):
@@ -118,8 +116,6 @@ def site():
         core = f"/api/v1/namespaces/{NAMESPACE}"
         login = {"username": "dbsched", "password": "throwaway"}
         site.api.create(f"{core}/secrets", {"metadata": {"name": "monitor"}, "stringData": login})
-        files = {"bundle": base64.b64encode(harmful_bundle()).decode()}
-        site.api.create(f"{core}/configmaps", {"metadata": {"name": "bad"}, "binaryData": files})
         informer = Informer(site.api, SCHEDULES, "", site.witness.see, lambda: None, Patience())
 
         async def witness():
@@ -151,10 +147,7 @@ def test_a_good_revision_is_promoted_and_a_harmful_one_stays_on_its_canary(site)
     assert "SloViolations" in {finding["metric"] for finding in status["analysis"]["findings"]}
     site.until_reports_are_demoted_on(NODES)
 
-    # The guard overrules a model while the SLO is breached, so this revision relaxes the SLO too.
-    # It is judged by the stable revision's all the same.
-    harmful = {"p99": "1m", "model": {"configMap": {"name": "bad"}}}
-    site.apply([shadow("3s"), canary(1, "1m")], **harmful)
+    site.apply([shadow("3s"), canary(1, "1m")], HARMFUL)
     status = site.until_phase("Healthy", "RolledBack")
     assert (status["phase"], status["stableRevision"]) == ("RolledBack", good)
     assert "over the SLO" in status["message"]
@@ -162,12 +155,12 @@ def test_a_good_revision_is_promoted_and_a_harmful_one_stays_on_its_canary(site)
     site.until_reports_are_demoted_on(NODES)
     assert len(witness.ran[bad]) == 1
 
-    site.apply([], retry=bad, **harmful)
+    site.apply([], HARMFUL, retry=bad)
     assert site.until_phase("Healthy")["stableRevision"] == bad
     site.until_reports_are_demoted_on(set())
     eventually(lambda: witness.everywhere_since_s(bad), "the harmful revision everywhere")
     asked_s = time.monotonic()
-    site.apply([], retry=bad, rollbackTo=good, **harmful)
+    site.apply([], HARMFUL, retry=bad, rollbackTo=good)
     took_s = eventually(lambda: witness.everywhere_since_s(good), "the rollback") - asked_s
     print(f"rollbackTo was in force on every node after {took_s:.1f} s")
     assert took_s < 5
