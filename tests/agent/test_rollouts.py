@@ -304,6 +304,28 @@ async def test_a_stored_bundle_that_is_repaired_is_taken_up(harness, monkeypatch
     assert harness.reporter.result.stable.model == digest_of(good)
 
 
+@pytest.mark.parametrize(
+    ("ending", "retried"), [("kill -KILL $$", True), (None, True), ("kill -SEGV $$", False)]
+)
+async def test_a_model_is_tried_again_if_its_process_is_lost_but_not_if_it_crashes(
+    harness, monkeypatch, tmp_path, ending, retried
+):
+    monkeypatch.setattr("dbsched_agent.revisions.models.RETRY_S", 0.05)
+    python, good = tmp_path / "python", harness.store(constant_bundle())
+    if ending:
+        python.write_text(f"#!/bin/sh\nulimit -c 0\n{ending}\n")
+        python.chmod(0o700)
+    with monkeypatch.context() as broken:
+        broken.setattr("sys.executable", str(python))
+        harness.schedule(revision(good))
+        await harness.run(2)
+        assert harness.reasons() == {"ModelUnavailable" if retried else "ModelRefused"}
+    while retried and harness.reasons():
+        await asyncio.sleep(0.01)
+        await harness.run(1)
+    assert (harness.reporter.result.stable.model == digest_of(good)) == retried
+
+
 @pytest.mark.parametrize("fault", ["corrupt", "another digest"])
 async def test_a_refused_bundle_leaves_the_last_good_model_running(harness, fault):
     good = harness.store(protective_bundle())

@@ -1,4 +1,4 @@
-"""Loads the models that the revisions name, beside the loop and at most once each."""
+"""Loads the models that the revisions name, beside the loop, and keeps them."""
 
 import asyncio
 import logging
@@ -9,11 +9,12 @@ from dbsched_agent.inputs.source import Source, Unavailable
 from dbsched_agent.result import NO_MODEL
 from dbsched_api import bundle
 from dbsched_control.model.observation import Model
-from dbsched_control.model.onnx import load
+from dbsched_control.model.onnx import NotTried, load
 
 log = logging.getLogger(__name__)
 
 RETRY_S = 10.0
+LONGEST_RETRY_S = 300.0
 
 
 class Loaded(NamedTuple):
@@ -82,8 +83,7 @@ class Models:
             self._states[digest] = _REPLACED
             return
         try:
-            content = await self._fetch(digest)
-            model = await asyncio.to_thread(load, content, isolated=True)
+            model = await self._open(digest, await self._fetch(digest))
             self._states[digest] = Loaded(digest, model)
             log.info("loaded a model", extra={"model": digest})
         except bundle.OtherFeatures as error:
@@ -93,6 +93,17 @@ class Models:
         except Exception as error:
             log.exception("loading a model failed", extra={"model": digest})
             self._states[digest] = Refused(f"loading it failed: {error!r}")
+
+    async def _open(self, digest: str, content: bytes) -> Model:
+        """Keep trying while its process is lost, as to the OOM killer, but ever less often."""
+        pause_s = RETRY_S
+        while True:
+            try:
+                return await asyncio.to_thread(load, content, isolated=True)
+            except NotTried as error:
+                self._states[digest] = Pending(str(error))
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, LONGEST_RETRY_S)
 
     async def _fetch(self, digest: str) -> bytes:
         """Keep trying until the right bytes come: what is stored may yet be repaired."""

@@ -16,7 +16,7 @@ from dbsched_control.model.observation import (
     STATE_FEATURES,
     Observation,
 )
-from dbsched_control.model.runtime import IsolatedSession, open_session
+from dbsched_control.model.runtime import ChildLost, IsolatedSession, open_session
 from dbsched_control.snapshot import Floats
 
 FEATURES: dict[str, tuple[str, ...]] = {
@@ -46,6 +46,10 @@ _PROBES = ((2, 3), (MAX_SUPER_VERTICES, MAX_VERTICES))
 """The groups and vertices that a model is tried on when it is loaded."""
 
 
+class NotTried(BundleError):
+    """The host kept the bundle from loading, so another attempt may succeed."""
+
+
 class OnnxModel:
     """Holds no state between observations, so revisions may share one.
 
@@ -60,6 +64,8 @@ class OnnxModel:
             self._session = IsolatedSession(graph) if isolated else open_session(graph)
             probes = [blank_observation(*size) for size in _PROBES]
             faults = [_misshapen(self.outputs(probe), probe) for probe in probes]
+        except (ChildLost, OSError) as error:
+            raise NotTried(f"the bundle's {bundle.POLICY} could not be tried: {error}") from error
         except Exception as error:  # onnxruntime's errors have no narrower base.
             raise BundleError(f"the bundle's {bundle.POLICY} does not run: {error}") from error
         if fault := next(filter(None, faults), None):

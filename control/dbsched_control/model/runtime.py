@@ -28,10 +28,15 @@ RESTART_AFTER_S = 30.0
 _MAX_OUTPUT_VALUES = 1 << 16
 _MAX_REPLY_BYTES = 32 * _MAX_OUTPUT_VALUES
 _FATAL_ONLY = 4
+_CRASHES = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
 
 class GraphError(Exception):
     """The graph raised, crashed or went over a limit."""
+
+
+class ChildLost(GraphError):
+    """Its process was killed or could not start, which says nothing about the graph."""
 
 
 class Session(Protocol):
@@ -99,14 +104,9 @@ class IsolatedSession:
             reply = json.loads(child.stdout.readline(_MAX_REPLY_BYTES))
         except (OSError, ValueError):
             self._reap()
-            slow = child.returncode == -signal.SIGPROF
-            cause = (
-                f"it took over {MAX_LOAD_CPU_S:g} s of CPU to load, or {MAX_RUN_CPU_S:g} s to run"
-                if slow
-                else f"its process ended with status {child.returncode}"
-            )
-            self._end(cause)
-            raise GraphError(cause) from None
+            error = _why_ended(child.returncode)
+            self._end(str(error))
+            raise error from None
         if isinstance(reply, str):
             raise GraphError(reply)
         return reply
@@ -114,6 +114,15 @@ class IsolatedSession:
     def _end(self, cause: str) -> None:
         self._reap()
         self._ending, self._restart_at_s = cause, time.monotonic() + RESTART_AFTER_S
+
+
+def _why_ended(status: int) -> GraphError:
+    if status == -signal.SIGPROF:
+        return GraphError(
+            f"it took over {MAX_LOAD_CPU_S:g} s of CPU to load, or {MAX_RUN_CPU_S:g} s to run"
+        )
+    kind = GraphError if -status in _CRASHES else ChildLost
+    return kind(f"its process ended with status {status}")
 
 
 def _reap(child: subprocess.Popen[bytes]) -> None:
