@@ -12,6 +12,8 @@ Json = dict[str, Any]
 
 CGROUP_MOUNT = "/host/cgroup"
 STATE_MOUNT = "/var/lib/dbsched"
+STARTUP_S = 180
+"""How long the kubelet waits for a new agent."""
 UNPRIVILEGED_ID = 64917
 """Used by no common image: the agent sees the host's processes, and could renice its own user's."""
 
@@ -108,7 +110,7 @@ def _agent(settings: Settings) -> Json:
         "ports": [{"name": "metrics", "containerPort": AGENT_PORT}],
         "resources": agent.resources,
         # Probes are patient, because the agent is needed most when the node has no CPU to spare.
-        "startupProbe": _probe("/healthz", period_s=2, failures=90),
+        "startupProbe": _probe("/healthz", period_s=2, failures=STARTUP_S // 2),
         "livenessProbe": _probe("/healthz", period_s=10, failures=3),
         "readinessProbe": _probe("/readyz", period_s=5, failures=3),
     }

@@ -155,6 +155,26 @@ def test_agents_that_do_not_run_are_explained(site):
     assert "must be able to reach port 9464" in site.dbsched("top", "mute", exits=1).stderr
 
 
+def test_an_agent_that_is_still_starting_is_no_error_unless_it_crashed_or_takes_too_long(site):
+    just_now = {"running": {"startedAt": f"{datetime.now(UTC):%FT%TZ}"}}
+    agents = {
+        "creating": ({"waiting": {"reason": "ContainerCreating"}}, 0, "warning AgentStarting"),
+        "new": (just_now, 0, "warning AgentStarting"),
+        "crashed": (just_now, 3, "error AgentSilent"),
+        "stuck": ({"running": {"startedAt": "2020-01-01T00:00:00Z"}}, 0, "error AgentSilent"),
+    }
+    for node, (state, restarts, _) in agents.items():
+        site.add_node(node)
+        container = {"name": "agent", "image": "", "imageID": "", "ready": False}
+        container |= {"state": state, "restartCount": restarts}
+        site.add_pod(agent_pod(node, node, containerStatuses=[container]))
+    site.apply()
+    eventually(lambda: len(site.api.items(SCHEDULES, {})) == len(agents), "the NodeSchedules")
+    checks = site.json("doctor", exits=1)["checks"]
+    found = {c["subject"]: f"{c['level']} {c['reason']}" for c in checks}
+    assert [found[f"node {node}"] for node in agents] == [each[2] for each in agents.values()]
+
+
 def test_an_old_crd_and_another_cpu_manager_are_found(site):
     site.stop_operator()
     definition = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/nodeschedules.dbsched.io"

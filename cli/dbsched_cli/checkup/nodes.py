@@ -2,15 +2,17 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from datetime import datetime
 from importlib.metadata import version
 from typing import NamedTuple
 
+from dbsched_api.kube.client import Json
 from dbsched_api.live import NodeState, PodState
 from dbsched_api.schedule import NodeSchedule
 from dbsched_cli.checkup.facts import Facts, Level, Note
 from dbsched_cli.errors import Failure
 from dbsched_cli.units import duration
-from dbsched_operator.daemonset import trouble_of
+from dbsched_operator.daemonset import STARTUP_S, trouble_of
 
 _SILENT_WINDOWS = 6
 """An agent with no candidate reports every third window."""
@@ -63,8 +65,29 @@ def examine(facts: Facts) -> Iterator[Note]:
 
 
 def _trouble(schedule: NodeSchedule, facts: Facts) -> Note | None:
-    node, status = schedule.metadata.name, schedule.status
-    subject, pod = f"node {node}", (facts.agent_pods or {}).get(node)
+    pod = (facts.agent_pods or {}).get(schedule.metadata.name)
+    note = _why_silent(schedule, pod, facts)
+    if note and pod and _is_starting(pod, facts.now):
+        return Note(Level.WARNING, "AgentStarting", note.subject, "its agent is starting; wait")
+    return note
+
+
+def _is_starting(pod: Json, now: datetime) -> bool:
+    """For the first time, and for no longer than its startup probe allows."""
+    times = []
+    for container in pod.get("status", {}).get("containerStatuses", ()):
+        state = container["state"]
+        creating = state.get("waiting", {}).get("reason") == "ContainerCreating"
+        if container.get("restartCount") or not (creating or "running" in state):
+            return False
+        times.append(
+            state.get("running", {}).get("startedAt") or pod["metadata"]["creationTimestamp"]
+        )
+    return bool(times) and (now - datetime.fromisoformat(max(times))).total_seconds() < STARTUP_S
+
+
+def _why_silent(schedule: NodeSchedule, pod: Json | None, facts: Facts) -> Note | None:
+    subject, status = f"node {schedule.metadata.name}", schedule.status
     if facts.agent_pods is not None and pod is None:
         message = "it has no agent pod; check Pod Security, and the chart's agent.tolerations"
         return Note(Level.ERROR, "AgentMissing", subject, message)
