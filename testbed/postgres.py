@@ -29,7 +29,7 @@ SERVER_NAME = "postgres.rig.test"
 """The name in the server's certificate."""
 
 _NOBODY = 65534
-_SETTINGS = {
+SETTINGS = {
     "listen_addresses": "127.0.0.1",
     "fsync": "off",
     "cluster_name": "rig",
@@ -37,7 +37,7 @@ _SETTINGS = {
     "dynamic_shared_memory_type": "mmap",
     "shared_memory_type": "mmap",
 }
-_ROLES = """
+ROLES = """
     CREATE ROLE monitor LOGIN PASSWORD '{password}' IN ROLE pg_monitor;
     CREATE ROLE app LOGIN PASSWORD '{password}';
     CREATE ROLE analyst LOGIN PASSWORD '{password}' IN ROLE app;
@@ -70,7 +70,7 @@ class Postgres:
         self.major, self.container, self.own_pids = major, container, own_pids
         self._tls = ""
         self.bin = tools.postgres(major)
-        self.port = _free_port()
+        self.port = free_port()
         self.password: str = primary.password if primary else secrets.token_hex(12)
         self.secret = {"username": b"monitor", "password": self.password.encode()}
         with ExitStack() as undo:
@@ -79,13 +79,13 @@ class Postgres:
                 "dbsched-postgres-", "/dev/shm" if in_memory else None
             )
             self.data, self.log = self.folder / "data", self.folder / "server.log"
-            _hand_over(self.folder)
+            hand_over(self.folder)
             self._create(primary)
-            self._configure({**_SETTINGS, **(settings or {})}, tls)
+            self._configure({**SETTINGS, **(settings or {})}, tls)
             self.start()
             undo.callback(self.stop, "immediate")
             if not primary:
-                self.sql(_ROLES.format(password=self.password), database="postgres")
+                self.sql(ROLES.format(password=self.password), database="postgres")
                 self._run("pgbench", "--initialize", f"--scale={scale}", "--quiet", self.url())
             self._undo = undo.pop_all()
 
@@ -143,7 +143,7 @@ class Postgres:
     def pgbouncer(self, pool_size: int, container: Container | None = None) -> int:
         """Start a PgBouncer in transaction mode, which ends with this server. Returns its port."""
         tools.apt("pgbouncer")
-        port = _free_port()
+        port = free_port()
         users, config = self.folder / "users.txt", self.folder / f"pgbouncer-{port}.ini"
         users.write_text(f'"app" "{self.password}"\n"analyst" "{self.password}"\n')
         config.write_text(
@@ -152,7 +152,7 @@ class Postgres:
             f"auth_type = scram-sha-256\nauth_file = {users}\nmax_client_conn = 500\n"
             f"pool_mode = transaction\ndefault_pool_size = {pool_size}\n{self._tls}"
         )
-        _hand_over(users, config)
+        hand_over(users, config)
         self._spawn(["/usr/sbin/pgbouncer", config], container, own_pids=False)
         eventually(lambda: _listens(port), "PgBouncer to listen")
         return port
@@ -177,7 +177,7 @@ class Postgres:
             server = authority.issue(SERVER_NAME, hostnames=[SERVER_NAME])
             client = authority.issue("monitor")
             server.key.chmod(0o600)
-            _hand_over(authority.folder, *authority.folder.iterdir())
+            hand_over(authority.folder, *authority.folder.iterdir())
             settings |= {"ssl": "on", "ssl_ca_file": authority.certificate}
             settings |= {"ssl_cert_file": server.certificate, "ssl_key_file": server.key}
             self._tls = (
@@ -198,7 +198,7 @@ class Postgres:
         self, argv: list[str | Path], container: Container | None, own_pids: bool | None = None
     ) -> subprocess.Popen[Any]:
         own_pids = self.own_pids if own_pids is None else own_pids
-        command = _unprivileged(argv)
+        command = unprivileged(argv)
         if container:
             command = container.command(command, own_pids=own_pids)
         elif own_pids:
@@ -207,7 +207,7 @@ class Postgres:
         return self._janitor.spawn(command, self.log, cwd=self.folder)
 
     def _run(self, program: str, *arguments: str, input: str = "") -> str:
-        command = _unprivileged([self.bin / program, *arguments])
+        command = unprivileged([self.bin / program, *arguments])
         done = subprocess.run(
             command, input=input, capture_output=True, text=True, cwd=self.folder, check=False
         )
@@ -216,19 +216,19 @@ class Postgres:
         return done.stdout
 
 
-def _unprivileged(argv: list[str | Path]) -> list[str]:
+def unprivileged(argv: list[str | Path]) -> list[str]:
     """PostgreSQL refuses to run as root."""
     drop = ["setpriv", f"--reuid={_NOBODY}", f"--regid={_NOBODY}", "--clear-groups"]
     return [*(drop if os.geteuid() == 0 else []), *map(str, argv)]
 
 
-def _hand_over(*paths: Path) -> None:
+def hand_over(*paths: Path) -> None:
     if os.geteuid() == 0:
         for path in paths:
             shutil.chown(path, _NOBODY, _NOBODY)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         port: int = listener.getsockname()[1]
     return port

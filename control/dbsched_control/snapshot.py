@@ -146,6 +146,8 @@ class Pod:
     floor: float = DEFAULT_FLOOR
     synchronous_replica: bool = False
     """Commits elsewhere wait for this pod, so it is never taken below its baseline."""
+    runs_failover_agent: bool = False
+    """Nor is this one, or a late health check could cost its database the leader's lease."""
     terminating: bool = False
     hands_off: bool = False
     """Watched, but left at its baseline: its entry is in Shadow, or a person has stepped in."""
@@ -170,7 +172,11 @@ class Pod:
     @property
     def keeps_baseline(self) -> bool:
         """Whether promise 2 forbids taking it below what the kubelet gave it."""
-        return self.work_class is WorkClass.OLTP or self.synchronous_replica
+        return (
+            self.work_class is WorkClass.OLTP
+            or self.synchronous_replica
+            or self.runs_failover_agent
+        )
 
     @property
     def may_lose(self) -> bool:

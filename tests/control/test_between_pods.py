@@ -95,8 +95,9 @@ def test_stale_latency_does_not_read_as_healthy():
     assert weights(decide(age_s=600))["db"] > 1024
 
 
-def test_a_synchronous_replica_keeps_its_baseline_whatever_its_class():
-    replica = busy("replica", OLAP, 2, pod={"synchronous_replica": True})
+@pytest.mark.parametrize("flag", ["synchronous_replica", "runs_failover_agent"])
+def test_a_pod_that_others_depend_on_keeps_its_baseline_whatever_its_class(flag):
+    replica = busy("replica", OLAP, 2, pod={flag: True})
     state = snapshot(strained_database(), replica, busy("etl", BACKGROUND, 3))
     assert set(weights(steady(Controller(), state, 10))) == {"db", "etl"}
 

@@ -126,7 +126,13 @@ def random_node(rng):
                 )
                 for tid in tids
             ]
-            flags = ("synchronous_replica", "terminating", "hands_off", "weight_is_request")
+            flags = (
+                "synchronous_replica",
+                "runs_failover_agent",
+                "terminating",
+                "hands_off",
+                "weight_is_request",
+            )
             pod = {flag: rng.random() < 0.1 for flag in flags}
             pod |= {
                 "slo_s": dict.fromkeys(CLASSES, 0.05) if rng.random() < 0.7 else {},
@@ -150,7 +156,7 @@ def check_weights(state, plan):
         for pod, weight in zip(pods, weights, strict=True):
             assert weight == int(weight)
             assert 2 <= weight <= 262144
-            if pod.work_class is OLTP or pod.synchronous_replica:
+            if pod.work_class is OLTP or pod.synchronous_replica or pod.runs_failover_agent:
                 assert weight >= pod.baseline_weight
             if pod.weight_is_request:
                 assert weight <= pod.baseline_weight
@@ -166,7 +172,9 @@ def check_quotas(state, plan):
             assert 0.05 <= cores <= max(limit, container.ceiling_cores or 0)
             assert not pod.terminating
             assert not pod.hands_off
-            assert cores > limit or not (pod.work_class is OLTP or pod.synchronous_replica)
+            assert cores > limit or not (
+                pod.work_class is OLTP or pod.synchronous_replica or pod.runs_failover_agent
+            )
 
 
 def check_threads(state, plan):

@@ -193,6 +193,35 @@ def test_a_standby_is_taken_as_synchronous_for_as_long_as_it_receives():
     assert not engine.instance.synchronous_replica
 
 
+@pytest.mark.parametrize(
+    ("name", "title", "spared"),
+    [
+        ("patroni", "/usr/bin/python3 /usr/local/bin/patroni /etc/patroni", True),
+        ("python3", "/usr/bin/python3 /usr/local/bin/patroni /home/postgres/patroni.yml", True),
+        ("python3.12", "python3.12 -u -m patroni patroni.yml", True),
+        ("python", "python patroni.py postgres0.yml", True),
+        ("python3", "python3 /scripts/backup.py /etc/patroni", False),
+        ("python3", "python3 /usr/bin/patronictl list", False),
+    ],
+)
+def test_patroni_is_spared_with_its_threads_its_programs_and_its_sessions(name, title, spared):
+    pod = pod_of(
+        thread(2, name, title),
+        thread(3, "Thread-4", title, process=2),
+        thread(4, "pg_isready", "pg_isready -p 5432")._replace(parent_pid=HOST + 2),
+        thread(5, title="postgres: orders: postgres postgres [local] idle"),
+        thread(6, title="postgres: orders: postgres postgres 127.0.0.1(5100) SELECT"),
+        thread(7, title="postgres: orders: postgres postgres 10.0.0.7(5100) SELECT"),
+        thread(8, title="postgres: orders: postgres shop [local] COPY"),
+        thread(9, "pg_dump", "pg_dump shop"),
+        thread(10, title="postgres: orders: repmgr repmgr 10.0.0.8(5100) SELECT"),
+    )
+    spec = entry("postgresql", rules=[EVERY_PROCESS])
+    engine = engine_of(spec, pod)
+    assert classes(engine.view(spec)).keys() == ({7, 8, 9} if spared else set(range(2, 10)))
+    assert engine.instance.runs_failover_agent == spared
+
+
 async def test_clickhouse_merges_yield_but_its_coordination_never_does():
     names = ["MergeMutate", "QueryPipelineEx", "ZooKeeperSend", "Fetch", "ThreadPool"]
     pod = pod_of(*(thread(tid, name, process=2) for tid, name in enumerate(names, 3)))

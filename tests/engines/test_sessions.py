@@ -2,6 +2,7 @@
 
 import pytest
 
+from dbsched_agent.engines import Target
 from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.classing import SHARED_FOR_S
 from dbsched_agent.engines.postgresql.queries import Row, Statement
@@ -39,6 +40,7 @@ class Server:
         self.backends = Backends(self.threads)
         self.backends.container, self.backends.cpu_s = "main", self.cpu_s.get
         spec = entry("postgresql", rules=rules, slo={"oltp": {"p99": "200ms"}})
+        self.target = Target(spec, "10.0.0.2", self.threads, dict)
         self.view = PostgresView(self, spec, connected=True)
 
     def set(self, pid, **fields):

@@ -6,6 +6,7 @@ There is no kubelet: pods are written to the API server as one would report them
 import json
 import os
 import subprocess
+from base64 import b64encode
 from contextlib import ExitStack
 from urllib.parse import urlsplit
 
@@ -51,6 +52,13 @@ class Site(ExitStack):
             arguments = ["--service-account-dir", self._account(name)]
             self.agents[name] = self.enter_context(Agent(arguments=arguments, env=env))
             self.agents[name].start(wait=False)
+
+    def restarted(self, pod):
+        self._report(pod.name, pod.manifest()["status"])
+
+    def add_secret(self, name, secret):
+        data = {key: b64encode(value).decode() for key, value in secret.items()}
+        self.api.create(f"{CORE}/secrets", {"metadata": {"name": name}, "data": data})
 
     def complete(self, pod):
         """Report that a pod has finished, which the kubelet does after its cgroups have gone."""

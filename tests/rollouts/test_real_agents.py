@@ -5,16 +5,14 @@ from base64 import b64encode
 
 import pytest
 
-from testbed import operator
-from testbed.cgroups import Node, why_unavailable
-from testbed.cluster.control_plane import control_plane
+from testbed.cgroups import Node
 from testbed.load import Load, Pgbench, report
 from testbed.postgres import Postgres
 from tests.agent.harness import entry
 from tests.agent.shop import SPIN
 from tests.control.bundles import constant_bundle, raising_bundle
 from tests.operator.builders import canary, shadow
-from tests.rollouts.site import CORE, HOME, PATIENCE_S, Site
+from tests.rollouts.site import CORE, PATIENCE_S
 
 pytestmark = pytest.mark.slow
 
@@ -23,28 +21,8 @@ CHECKOUT = "BEGIN;\n" + "SELECT count(*) FROM generate_series(1, 10000);\n" * 3 
 BATCH = ["taskset", "--cpu-list", str(CPU), "sh", "-c", SPIN]
 
 
-@pytest.fixture(scope="module")
-def plane():
-    if reason := why_unavailable():
-        pytest.skip(reason)
-    with control_plane() as plane:
-        chart = operator.ROOT / "charts/dbsched"
-        plane.helm("install", "dbsched", chart, "--namespace", HOME, "--create-namespace")
-        plane.kubectl("wait", "--for=condition=Established", "crds", "--all")
-        yield plane
-
-
-@pytest.fixture
-def site(plane):
-    with Site(plane) as site:
-        yield site
-        for output in (site.log.read_text(), *(each.output() for each in site.agents.values())):
-            assert "Traceback" not in output
-
-
 def postgres(site, name, server, **fields):
-    data = {key: b64encode(value).decode() for key, value in server.secret.items()}
-    site.api.create(f"{CORE}/secrets", {"metadata": {"name": name}, "data": data})
+    site.add_secret(name, server.secret)
     fields |= {"connection": {"secretName": name, "port": server.port}}
     return entry(name, "oltp", slo={"oltp": {"p99": "100ms"}}, engine="postgresql", **fields)
 

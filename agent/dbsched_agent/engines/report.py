@@ -67,6 +67,7 @@ class Instance:
     replication_lag_s: float | None = None
     started_at: float | None = None
     """Unix time. It changes when the database restarts, even if its container does not."""
+    runs_failover_agent: bool = False
 
 
 SUSPECT = Work(-1, DemotionLimit.FIXED, by_statement=True)

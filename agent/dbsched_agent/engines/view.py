@@ -9,6 +9,7 @@ import numpy as np
 
 from dbsched_agent.engines.latency import LatencyWindow, MeasuredLatency
 from dbsched_agent.engines.operations import Operations, SensedLatency
+from dbsched_agent.engines.programs import NEVER_DEMOTED, program_of
 from dbsched_agent.engines.report import Counts, EngineReport, Instance, Label, Labels
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.linux.threads import PodThreads, Thread
@@ -17,11 +18,6 @@ from dbsched_api.database import Database, Histogram
 from dbsched_control.snapshot import DemotionLimit, Latency, Visibility
 
 HISTOGRAM_FRESH_FOR_S = 10.0
-
-NEVER_DEMOTED = frozenset(
-    ("patroni", "repmgrd", "pg_autoctl", "pgbouncer", "pgpool", "pgcat", "odyssey", "proxysql")
-)
-"""Failover agents and poolers, whatever a rule says."""
 
 _serials = count()
 
@@ -131,10 +127,10 @@ class View:
 
     def _label(self, thread: Thread) -> Label | None:
         """None leaves the task with its entry's class, and fixed."""
-        who = self._identity(thread)
-        if not (rule := self._name_rules.match(who)):
+        if not (rule := self._name_rules.match(self._identity(thread))):
             return None
-        fixed = thread.is_main or who.process_name in NEVER_DEMOTED
+        process = self._threads.by_tid.get(thread.pid, thread)
+        fixed = thread.is_main or program_of(process) in NEVER_DEMOTED
         return Label(rule.work_class, DemotionLimit.FIXED if fixed else DemotionLimit.READER)
 
     def _blocks(self) -> list[tuple[int, int]]:

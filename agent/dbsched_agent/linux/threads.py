@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
@@ -139,3 +139,22 @@ class PodThreads:
     def _note(self, tid: int) -> None:
         self._changes.append(tid)
         self.revision += 1
+
+
+class Matching:
+    """The threads of a pod that pass a test, which is put only to those that have changed."""
+
+    def __init__(self, threads: PodThreads, test: Callable[[Thread], bool]) -> None:
+        self._threads, self._test = threads, test
+        self._tids: set[int] = set()
+        self._revision: int | None = None
+
+    def exist(self) -> bool:
+        changed = self._threads.changed_since(self._revision)
+        self._revision, by_tid = self._threads.revision, self._threads.by_tid
+        for tid in [*self._tids, *by_tid] if changed is None else changed:
+            if tid in by_tid and self._test(by_tid[tid]):
+                self._tids.add(tid)
+            else:
+                self._tids.discard(tid)
+        return bool(self._tids)

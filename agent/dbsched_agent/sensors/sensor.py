@@ -279,6 +279,7 @@ class Sensor:
             latency=report.latency if report else {},
             floor=pod.entry.floor.fraction,
             synchronous_replica=report.instance.synchronous_replica if report else False,
+            runs_failover_agent=report.instance.runs_failover_agent if report else False,
             terminating=pod.info.terminating,
             hands_off=hands_off,
             weight_is_request=pod.info.weight_is_request,

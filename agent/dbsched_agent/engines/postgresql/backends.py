@@ -4,11 +4,11 @@ import asyncio
 import os
 import stat
 
-from dbsched_agent.engines.postgresql.lineage import PROGRAMS
+from dbsched_agent.engines.postgresql.lineage import PROGRAMS, is_failover_agent
 from dbsched_agent.engines.postgresql.sessions import BRIEF_S, Sessions
 from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.engines.session_engine import SessionThreads
-from dbsched_agent.linux.threads import PodThreads, Thread
+from dbsched_agent.linux.threads import Matching, PodThreads, Thread
 
 _LOGGING_IN = ("initializing", "authentication", "startup")
 
@@ -17,8 +17,8 @@ class Backends(SessionThreads):
     def __init__(self, threads: PodThreads) -> None:
         super().__init__(threads)
         self._postmaster: int | None = None
-        self._followers: set[int] = set()
-        self._revision: int | None = None
+        self.followers = Matching(threads, _is_follower)
+        self.failover_agents = Matching(threads, is_failover_agent)
         self._status: asyncio.Future[str | None] | None = None
 
     def locate(self, own_pid: int, user: str) -> bool:
@@ -60,17 +60,6 @@ class Backends(SessionThreads):
                         session.cpu_s += cpu_s - session.cpu_marks.get(member, cpu_s)
                         session.cpu_marks[member] = cpu_s
 
-    def follows_another_server(self) -> bool:
-        changed = self._threads.changed_since(self._revision)
-        self._revision, by_tid = self._threads.revision, self._threads.by_tid
-        for tid in [*self._followers, *by_tid] if changed is None else changed:
-            title = parse_title(by_tid[tid].title) if tid in by_tid else None
-            if title and title.kind == "follower":
-                self._followers.add(tid)
-            else:
-                self._followers.discard(tid)
-        return bool(self._followers)
-
     async def status(self) -> str | None:
         """The postmaster's own word, such as `ready` or `stopping`; None if it cannot be had.
 
@@ -84,6 +73,11 @@ class Backends(SessionThreads):
             self._status = loop.run_in_executor(None, _read_status, self._postmaster)
         await asyncio.wait([self._status], timeout=0.05)
         return self._status.result() if self._status.done() else "unanswered"
+
+
+def _is_follower(thread: Thread) -> bool:
+    title = parse_title(thread.title)
+    return title is not None and title.kind == "follower"
 
 
 def _read_status(postmaster: int) -> str | None:

@@ -12,7 +12,7 @@ from dbsched_control.snapshot import Activity, DemotionLimit
 SHARED_FOR_S = 1800.0
 """For how long sessions are left alone after one of them was seen to change class."""
 
-FAILOVER_AGENTS = ("patroni", "cnpg", "repmgr", "pgautofailover", "pg_autoctl", "stolon")
+FAILOVER_APPLICATIONS = ("patroni", "cnpg", "repmgr", "pgautofailover", "pg_autoctl", "stolon")
 """How the applications begin whose health checks decide on a failover."""
 FAILOVER_ROLES = ("repmgr", "pgautofailover_monitor", "pgautofailover_replicator", "autoctl_node")
 """The roles of those that check from another pod."""
@@ -33,7 +33,13 @@ def _is_failover_agent(row: Row) -> bool:
     """Any client can take any application's name, so the server must vouch for it too."""
     if row.user in FAILOVER_ROLES:
         return True
-    return row.local_superuser and row.application.lower().startswith(FAILOVER_AGENTS)
+    return row.local_superuser and row.application.lower().startswith(FAILOVER_APPLICATIONS)
+
+
+def may_be_failover_agent(title: Title, pod_address: str, runs_one: bool) -> bool:
+    """A title shows no application, so this goes by where such a session comes from and to."""
+    local = title.address in ("", "127.0.0.1", "::1", "localhost", pod_address)
+    return title.user in FAILOVER_ROLES or (runs_one and local and title.database == "postgres")
 
 
 def identity(row: Row) -> Identity:

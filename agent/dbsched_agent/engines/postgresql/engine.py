@@ -70,8 +70,12 @@ class PostgresEngine(SessionEngine[SensedView, Link]):
 
     @property
     def instance(self) -> Instance:
-        # A standby cannot tell whether its primary waits for it, so we suppose that it does.
-        return replace(super().instance, synchronous_replica=self.backends.follows_another_server())
+        return replace(
+            super().instance,
+            # A standby cannot tell whether its primary waits for it, so we suppose that it does.
+            synchronous_replica=self.backends.followers.exist(),
+            runs_failover_agent=self.backends.failover_agents.exist(),
+        )
 
     @property
     def problem(self) -> Problem | None:
@@ -82,7 +86,7 @@ class PostgresEngine(SessionEngine[SensedView, Link]):
             return Problem(
                 reason="FailedOver",
                 message=f"This instance has just become a {self._instance.role}. The agent follows "
-                "by itself, provided that podSelector does not select by role.",
+                "by itself, provided that the policy selects the pod in either role.",
             )
         return super().problem or self._sensing.problem
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from dbsched_agent.engines.postgresql.titles import parse_title
+from dbsched_agent.engines.programs import FAILOVER_AGENTS, program_of
 from dbsched_agent.linux import procfs
 from dbsched_agent.linux.threads import Thread
 
@@ -56,6 +57,15 @@ def does_wal_work(thread: Thread, processes: Processes) -> bool:
     servers = (each for each in processes.values() if each.name in PROGRAMS)
     server = next(servers, None) if directory else None
     return server is not None and procfs.working_directory(server.pid) == directory
+
+
+def is_failover_agent(process: Thread) -> bool:
+    return program_of(process) in FAILOVER_AGENTS
+
+
+def does_failover_work(thread: Thread, processes: Processes) -> bool:
+    """A failover agent waits for the programs that it starts, such as pg_isready and pg_ctl."""
+    return any(map(is_failover_agent, _ancestry(thread, processes)))
 
 
 def _backend_behind(thread: Thread, processes: Processes) -> Thread | None:

@@ -11,7 +11,6 @@ from dbsched_agent.engines.postgresql.lock_waits import Suspects
 from dbsched_agent.engines.postgresql.sessions import Update
 from dbsched_agent.engines.postgresql.statements import Statements
 from dbsched_agent.engines.postgresql.tally import Poll
-from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.engines.postgresql.totals import Totals
 from dbsched_agent.engines.postgresql.verdicts import Client, Judge
 from dbsched_agent.engines.postgresql.view import PostgresView, SessionObserver
@@ -170,9 +169,7 @@ class SensedView(PostgresView):
                 label, _ = classing.class_client(self.entry, self._rules, session, inf, False)
             return Client(who, Work(label.work_class.rank, label.demotion_limit, False))
         # Its title was first read when it may still have been logging in.
-        title = parse_title(thread.title) or parse_title(
-            (self._threads.reread(thread.tid) or thread).title
-        )
+        title = self._title(thread) or self._title(self._threads.reread(thread.tid) or thread)
         if not (title and title.kind == "client"):
             return None
         by_title = self._by_title(self._threads.by_tid[thread.tid])

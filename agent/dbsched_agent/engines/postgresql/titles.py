@@ -4,7 +4,7 @@ import re
 from typing import Literal, NamedTuple
 
 _PREFIX = r"postgres: (?:.{1,63}?: )??"
-_CLIENT = re.compile(_PREFIX + r"(?!walsender )(\S+) (\S+) (?:\[local\]|\S+\(\d+\)) ?(.*)")
+_CLIENT = re.compile(_PREFIX + r"(?!walsender )(\S+) (\S+) (?:\[local\]|(\S+)\(\d+\)) ?(.*)")
 _WORKER = re.compile(_PREFIX + r"parallel worker for PID (\d+)")
 _AUTOVACUUM = re.compile(_PREFIX + "autovacuum worker")
 _HELD_UP_REPLAY = re.compile(_PREFIX + r"startup +recovering \w+ waiting")
@@ -19,12 +19,14 @@ class Title(NamedTuple):
     activity: str = ""
     """A command tag or `idle`, perhaps followed by `waiting`. Empty if titles are frozen."""
     leader: int = 0
+    address: str = ""
+    """The client's. Empty for a Unix socket."""
 
 
 def parse_title(title: str) -> Title | None:
     """None for every other process, and for names with spaces, which cannot be told apart."""
     if match := _CLIENT.fullmatch(title):
-        return Title("client", match[1], match[2], match[3])
+        return Title("client", match[1], match[2], match[4], address=match[3] or "")
     if match := _WORKER.match(title):
         return Title("worker", leader=int(match[1]))
     if _AUTOVACUUM.match(title):

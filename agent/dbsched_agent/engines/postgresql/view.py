@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from math import nan
 from typing import Protocol
 
+from dbsched_agent.engines.engine import Target
 from dbsched_agent.engines.postgresql import classing, lineage, names
 from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.estimate import Estimate
 from dbsched_agent.engines.postgresql.sessions import Session, Sessions, Update
 from dbsched_agent.engines.postgresql.tally import Poll, Tally
-from dbsched_agent.engines.postgresql.titles import parse_title
+from dbsched_agent.engines.postgresql.titles import Title, parse_title
 from dbsched_agent.engines.report import Label
 from dbsched_agent.engines.rules import Rules
 from dbsched_agent.engines.view import Observer, View
@@ -21,6 +22,7 @@ from dbsched_control.snapshot import DemotionLimit, Visibility
 
 
 class SessionObserver(Observer, Protocol):
+    target: Target
     sessions: Sessions
     backends: Backends
 
@@ -123,7 +125,7 @@ class PostgresView(View):
         if client := lineage.client_behind(thread, processes):
             # Its client chose its name, and holds on to its locks until it has finished.
             return label._replace(demotion_limit=DemotionLimit.READER, leader=client.tid)
-        return label
+        return None if lineage.does_failover_work(thread, processes) else label
 
     def _by_session(self, thread: Thread) -> Label | None:
         sessions, backends = self._engine.sessions, self._engine.backends
@@ -145,16 +147,24 @@ class PostgresView(View):
         return Label(work_class, demotion_limit, session.activity, statement_s, leader_tid)
 
     def _by_title(self, thread: Thread) -> Label | None:
-        title, leader = parse_title(thread.title), None
+        title, leader = self._title(thread), None
         if title and title.kind == "worker":
             self._threads.request_missing(thread.container, [title.leader])
             leader = self._threads.by_ns_tid(thread.container, title.leader)
-            title = parse_title(leader.title) if leader else None
+            title = self._title(leader) if leader else None
         label = title and classing.class_title(self.entry, self._rules, title, self.by_poll)
         if not label:
             return None
         demotion_limit = DemotionLimit.FIXED if self._connected else label.demotion_limit
         return label._replace(demotion_limit=demotion_limit, leader=leader.tid if leader else -1)
+
+    def _title(self, thread: Thread) -> Title | None:
+        """None also for a session that may be a failover agent's."""
+        title, engine = parse_title(thread.title), self._engine
+        runs_one = engine.backends.failover_agents.exist()
+        if title and classing.may_be_failover_agent(title, engine.target.host, runs_one):
+            return None
+        return title
 
     def _blocks(self) -> list[tuple[int, int]]:
         if not self._by_sessions:
