@@ -20,7 +20,7 @@ LONG_SLICE_S = 0.02
 
 
 class PriorityLevel(IntEnum):
-    """A thread's priority among the threads of its container."""
+    """A thread's priority, relative to its own baseline."""
 
     IDLE = -5
     NICE_19 = -4
@@ -37,7 +37,7 @@ HIGHEST_LIFTED = PriorityLevel.NICE_5
 
 
 class Attributes(NamedTuple):
-    """A priority level in the kernel's terms."""
+    """A priority level in the kernel's terms, for a thread whose own nice is 0."""
 
     policy: Literal["idle", "batch", "other"]
     nice: int
@@ -108,6 +108,8 @@ class ThreadSetting(NamedTuple):
     reason: Reason
     short_slice: bool = False
     long_slice: bool = False
+    may_idle: bool = False
+    """It only reads, so SCHED_IDLE may stand in where its own nice leaves no room for its level."""
 
 
 class Work(NamedTuple):

@@ -6,6 +6,7 @@ import pytest
 
 from dbsched_agent.actuators import threads
 from dbsched_agent.actuators.report import Knob, Writer
+from dbsched_agent.actuators.thread_knobs import THREAD_KNOBS
 from dbsched_control.plan import Plan, PriorityLevel, Reason, ThreadSetting
 from tests.actuators.worlds import NORMAL, plan
 
@@ -52,6 +53,44 @@ def test_a_threads_own_nice_is_its_baseline(world, tid):
     assert world.kernel.priority(tid) == (os.SCHED_BATCH, 13)
     world.actuator.restore()
     assert world.kernel.priority(tid) == (os.SCHED_OTHER, 3)
+
+
+def at_level(tid, level, may_idle):
+    return Plan(threads={tid: ThreadSetting(level, None, Reason.YIELD, may_idle=may_idle)})
+
+
+@pytest.mark.parametrize(
+    ("own", "may_idle", "expected"),
+    [
+        (0, True, ["idle 17", "batch 19", "batch 15", "batch 10", "batch 5", "other -5"]),
+        (10, True, ["idle 17", "idle 17", "batch 19", "batch 19", "batch 15", "other 5"]),
+        (19, True, ["idle 17", "idle 17", "idle 17", "idle 17", "idle 17", "other 14"]),
+        (19, False, ["idle 17", "batch 19", "batch 19", "batch 19", "batch 19", "other 14"]),
+    ],
+)
+def test_levels_count_from_a_threads_own_nice_and_only_a_reader_goes_past_the_scale(
+    world, tid, own, may_idle, expected
+):
+    world.kernel.set_nice(tid, own)
+    levels = [each for each in PriorityLevel if each and each <= PriorityLevel.RAISED]
+    for level, priority in zip(levels, expected, strict=True):
+        assert not world.tick(at_level(tid, level, may_idle)).outside_writes
+        assert THREAD_KNOBS[Knob.PRIORITY].format(world.kernel.priority(tid)) == priority
+    world.tick(at_level(tid, PriorityLevel.NICE_19, may_idle))
+    child = world.fork(tid, "thread")
+    world.crash()
+    world.actuator.restore()
+    assert {world.kernel.priority(each) for each in (tid, child)} == {(os.SCHED_OTHER, own)}
+
+
+def test_a_pool_thread_that_is_born_idle_and_takes_its_own_nice_is_lifted(world, pod, tid):
+    world.sensor.threads(pod.uid).own_nices.add(10)
+    world.kernel.set_nice(tid, 10)
+    world.tick(demoted := at_level(tid, PriorityLevel.NICE_19, may_idle=True))
+    child = world.fork(tid, "thread")
+    world.kernel.set_nice(child, 10)
+    world.tick(demoted)
+    assert world.kernel.priority(child) == (os.SCHED_OTHER, 10)
 
 
 def test_a_thread_that_someone_made_urgent_is_left_alone(world, tid):

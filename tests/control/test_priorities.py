@@ -30,6 +30,7 @@ def levels(plan):
 def test_each_demotion_limit_goes_to_its_own_lowest_level():
     plan = Controller().tick(instance(TRANSACTIONS, report())).plan
     assert levels(plan) == {REPORT: PriorityLevel.IDLE, WRITER: PriorityLevel.NICE_10}
+    assert [tid for tid, setting in plan.threads.items() if setting.may_idle] == [REPORT]
 
 
 def test_nothing_is_demoted_while_no_more_urgent_work_waits():

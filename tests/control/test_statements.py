@@ -117,7 +117,9 @@ def test_the_shape_that_has_not_run_for_longest_makes_way():
 
 def test_slow_statements_yield_before_anything_has_waited():
     order = planned(pool(CALM)).standing["db"]
-    assert order.settings[SLOW_READER] == ThreadSetting(PriorityLevel.NICE_10, None, Reason.YIELD)
+    assert order.settings[SLOW_READER] == ThreadSetting(
+        PriorityLevel.NICE_10, None, Reason.YIELD, may_idle=True
+    )
     assert not {OWN, Work(OLAP.rank, FIXED, True), Work(OLAP.rank, READER, False)} & {
         *order.settings
     }

@@ -21,8 +21,11 @@ OTHER, BATCH, IDLE = 0, 3, 5
 POLICIES = {"other": OTHER, "fifo": 1, "rr": 2, "batch": BATCH, "idle": IDLE}
 IDLE_NICE = 17
 """SCHED_IDLE ignores nice. An unusual one tells a demotion of ours from `chrt --idle`."""
+LOWEST_NICE = 19
+IDLE_AS_NICE = 26
+"""The nice that would weigh what SCHED_IDLE does, if the scale went on."""
 SHORT_SLICE, LONG_SLICE = ((round(each * 1e9) + 17,) for each in (SHORT_SLICE_S, LONG_SLICE_S))
-"""Uneven for the same reason."""
+"""Uneven, for the same reason as `IDLE_NICE`."""
 
 Nices = Collection[int]
 """Those that the database gives its own threads."""
@@ -93,10 +96,13 @@ class Priority(ThreadKnob):
     def goal(self, setting: ThreadSetting, record: ThreadRecord) -> Value:
         if setting.level is PriorityLevel.NORMAL:
             return record.baseline
-        policy, nice, _ = ATTRIBUTES[setting.level]
-        return POLICIES[policy], IDLE_NICE if policy == "idle" else min(
-            record.baseline[1] + nice, 19
-        )
+        (policy, steps, _), own = ATTRIBUTES[setting.level], record.baseline[1]
+        # Past the end of the scale a thread goes no lower than its level asks, unless it would
+        # otherwise not go down at all.
+        no_room = own + steps >= IDLE_AS_NICE or own == LOWEST_NICE
+        if policy == "idle" or (policy == "batch" and no_room and setting.may_idle):
+            return IDLE, IDLE_NICE
+        return POLICIES[policy], min(own + steps, LOWEST_NICE)
 
     def observe(
         self, found: Value, ours: ThreadRecord | None, where: ContainerRecord | None, own: Nices
@@ -132,11 +138,12 @@ class Priority(ThreadKnob):
     def inheritable(self, step: ThreadRecord, own: Nices) -> list[tuple[Value, Value]]:
         (old, new), baseline = step.written, step.baseline
         values = [(each, baseline) for each in (new, _halfway(old, new), _halfway(new, baseline))]
-        if new[0] == BATCH:
+        if new[0] != OTHER:
             # Once its database has reniced a child, only the policy is still ours. A nice that a
             # demotion could give stands for that demotion instead.
             least = ATTRIBUTES[PriorityLevel.NICE_5].nice
-            values += [((BATCH, nice), (OTHER, nice)) for nice in own if nice < least]
+            theirs = (nice for nice in own if new[0] == IDLE or nice < least)
+            values += [((new[0], nice), (OTHER, nice)) for nice in theirs]
         return values
 
 

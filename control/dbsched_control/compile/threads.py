@@ -9,7 +9,7 @@ from dbsched_control.constraints.priorities import Placement, Priorities
 from dbsched_control.plan import PriorityLevel, Reason, Setting, ThreadSetting
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
-from dbsched_control.snapshot import Bools, Container, Snapshot
+from dbsched_control.snapshot import Bools, Container, DemotionLimit, Snapshot
 
 Cpus = tuple[int, ...]
 _REASONS = (Reason.YIELD, Reason.ORDER, Reason.FLOOR, Reason.INHERITANCE)
@@ -47,13 +47,14 @@ def settings_by_row(
     rows = (placed.level | placed.confinable | (reasons > 1)).nonzero()[0]
     ordered_below = placed.ordered & (placed.level < PriorityLevel.NORMAL)
     long = long_slices[placed.container] & (ordered_below | (placed.level == PriorityLevel.IDLE))
-    columns = (each[rows].tolist() for each in (placed.level, placed.container, reasons, sliced))
-    for row, level, index, reason, short in zip(rows.tolist(), *columns, strict=True):
+    may_idle = (placed.demotion_limit == DemotionLimit.READER) & (placed.level < 0)
+    columns = placed.level, placed.container, reasons, sliced, long, may_idle
+    values = (each[rows].tolist() for each in columns)
+    for row, level, index, reason, *flags in zip(rows.tolist(), *values, strict=True):
         container = snapshot.containers[index]
         cpus = confined_to.get(container.id) if placed.confinable[row] else None
         if level or cpus or reason > 1:
-            why = _REASONS[reason]
-            settings[row] = ThreadSetting(PriorityLevel(level), cpus, why, short, bool(long[row]))
+            settings[row] = ThreadSetting(PriorityLevel(level), cpus, _REASONS[reason], *flags)
     return settings
 
 

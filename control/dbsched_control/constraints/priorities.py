@@ -34,6 +34,7 @@ class Placement(NamedTuple):
 
     container: Ints
     rank: Ints
+    demotion_limit: Ints
     level: Ints
     confinable: Bools
     """It yields, and blocks no task that may run on any CPU."""
@@ -187,7 +188,7 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: I
     container, rank, limit, by_statement, lift = columns
     may_move = _movable(snapshot, signals, container, rank, limit)
     if not (rankings or may_move.any()):
-        return Placement(container, rank, np.zeros_like(rank), *[may_move] * 4)
+        return Placement(container, rank, limit, np.zeros_like(rank), *[may_move] * 4)
     favoured = np.full((2, len(snapshot.containers)), NO_RANK)
     near_slo, depths = np.zeros((2, len(snapshot.containers), len(RANKS)), np.int64)
     for index, each in enumerate(snapshot.containers):
@@ -207,7 +208,7 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: I
     highest = np.where(_LATENCY_BOUND[rank], _NORMAL, HIGHEST_LIFTED)
     level = np.maximum(np.minimum(last + lift * near_slo[container, rank], highest), last)
     return Placement(
-        container, rank, level, yields, depth > 0, last > asked, np.zeros_like(may_move)
+        container, rank, limit, level, yields, depth > 0, last > asked, np.zeros_like(may_move)
     )
 
 

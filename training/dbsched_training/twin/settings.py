@@ -131,7 +131,7 @@ class Settings:
         """None is its baseline. A thread that has gone is passed over."""
         if setting == self._threads.get(tid):
             return
-        level, cpus, _, short_slice, _ = setting or _BASELINE
+        level, cpus, _, short_slice, *_ = setting or _BASELINE
         affinity = core.ANY_CPU if cpus is None else _mask(cpus, self._cores)
         if short_slice and not self._short_slices:
             raise ValueError("the plan sets a short slice, which this kernel does not have")
