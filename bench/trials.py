@@ -1,7 +1,9 @@
 """The command line of a benchmark that plays its trials in rounds, arm by arm."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, NamedTuple
@@ -33,7 +35,7 @@ def run(name: str, trials: Mapping[str, Trial], default_arms: str) -> None:
         seconds: Annotated[int | None, typer.Option(help="Measured, after a warm-up.")] = None,
         out: Annotated[Path, typer.Option(help="A folder for the figures.")] = Path("runs", name),
     ) -> None:
-        """Measure at the client what dbsched changes inside one real PostgreSQL."""
+        """Measure at the client what dbsched changes inside one real database."""
         if unknown := set(cases or ()) - set(trials):
             raise typer.BadParameter(f"no such case: {', '.join(sorted(unknown))}")
         out.mkdir(parents=True, exist_ok=True)
@@ -45,6 +47,16 @@ def run(name: str, trials: Mapping[str, Trial], default_arms: str) -> None:
             Console().print(_table(trial.about, figures))
 
     typer.run(main)
+
+
+@contextmanager
+def real_time() -> Iterator[None]:
+    """The client stands for another machine, and must not wait for a CPU itself."""
+    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
+    try:
+        yield
+    finally:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
 
 
 def _table(title: str, figures: dict[str, list[Figures]]) -> Table:

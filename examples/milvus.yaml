@@ -14,7 +14,7 @@ spec:
       podSelector:
         matchLabels: {app.kubernetes.io/name: milvus}
         matchExpressions:
-          - {key: app.kubernetes.io/component, operator: In, values: [standalone, proxy, querynode]}
+          - {key: app.kubernetes.io/component, operator: In, values: [standalone, proxy, querynode, streamingnode]}
       engine: milvus
       class: vector
       connection: {port: 9091}

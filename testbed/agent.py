@@ -36,7 +36,8 @@ Wrap = Callable[[Sequence[str | Path]], Sequence[str | Path]]
 
 DBSCHED = Path(sys.executable).with_name("dbsched")
 PATIENCE_S = 90.0
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+"""For loopback, whatever proxy the environment names."""
 
 
 class Agent:
@@ -171,7 +172,7 @@ class Agent:
         return f"http://127.0.0.1:{self.logs('listening')[-1]['port']}"
 
     def get(self, path: str, timeout_s: float = PATIENCE_S) -> bytes:
-        with _DIRECT.open(self.url + path, timeout=timeout_s) as response:
+        with DIRECT.open(self.url + path, timeout=timeout_s) as response:
             body: bytes = response.read()
         return body
 

@@ -31,6 +31,8 @@ def policy_entry(name: str, engine: str, work_class: str, **fields: Any) -> dict
 class Testbed(ExitStack):
     """A node of real cgroups. Leaving the block ends all that was started on it."""
 
+    __test__ = False  # Or pytest would take it for a class of tests, by its name.
+
     def __init__(self, cpus: int | None = CPUS) -> None:
         """With None for `cpus` it has all of the machine's."""
         super().__init__()

@@ -25,6 +25,7 @@ from dbsched_agent.linux import procfs
 from dbsched_api.classes import WorkClass
 from dbsched_api.live import NodeState
 from testbed import tools
+from testbed.agent import DIRECT
 from testbed.cgroups import Container, Pod
 from testbed.cluster.control_plane import ControlPlane
 from testbed.cluster.kube import eventually
@@ -45,7 +46,6 @@ _LOADS = (
     ("standby", "analyst", _COUNT.format(3_000_000), "--client=2"),
 )
 """The primary's reports have the user of its transactions, so only their slowness shows them."""
-_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 def labels() -> dict[str, str]:
@@ -87,7 +87,7 @@ class Member:
         """Whether its REST API says yes, as to the health checks `/primary` and `/replica`."""
         data = None if body is None else json.dumps(body).encode()
         url = f"http://{self.pod.ip}:{self._pair.rest_port}{path}"
-        with suppress(urllib.error.URLError, ConnectionError), _DIRECT.open(url, data, 120):
+        with suppress(urllib.error.URLError, ConnectionError), DIRECT.open(url, data, 120):
             return True
         return False
 

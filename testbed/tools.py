@@ -90,6 +90,18 @@ def conda(*specs: str) -> Path:
     return cached(f"conda-{fingerprint(*specs)}", build)
 
 
+def pypi(requirement: str, prepare: Callable[[Path], None]) -> Path:
+    """A folder with one package from PyPI and none of its dependencies, once `prepare` has run."""
+
+    def build(folder: Path) -> None:
+        print(f"Installing {requirement} from PyPI", file=sys.stderr)
+        options = "--quiet", "--no-deps", "--only-binary=:all:", f"--target={folder}"
+        subprocess.run([sys.executable, "-m", "pip", "install", *options, requirement], check=True)
+        prepare(folder)
+
+    return cached(f"pypi-{fingerprint(requirement)}", build)
+
+
 def apt(*packages: str) -> None:
     """Install those of these Debian packages that are missing, and start no service."""
     _require_debian(*packages)

@@ -6,7 +6,6 @@ and 15% to 30% of the reports are late.
 
 import asyncio
 import math
-import os
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -24,7 +23,7 @@ from bench.inside.trial import KERNEL, in_turns
 from bench.shop import SLO_S, Shop
 from bench.statements.driver import ACCOUNTS
 from bench.statements.trial import await_sensor, policy, pooled_shop, reserve_wal
-from bench.trials import Figures
+from bench.trials import Figures, real_time
 from dbsched_control.shapes import ENOUGH_RUNS
 from testbed.agent import Agent
 from testbed.harness import CPUS
@@ -155,7 +154,7 @@ def measure(
         sending = _send(shop.db.url(port=port), reports, POOL_SIZE, start, give_up_at)
         return (await asyncio.gather(sending, read_meters()))[0]
 
-    with _real_time():
+    with real_time():
         latencies_s = asyncio.run(play())
     model, rules = (after - then for after, then in zip(_ticks(agent), ticks_before, strict=True))
     oltp = payments.operations(start, start + duration_s)
@@ -217,13 +216,3 @@ async def _send(
 
     async with asyncpg.create_pool(url, min_size=at_once, max_size=at_once, reset=keep) as pool:
         return await asyncio.gather(*map(send, reports))
-
-
-@contextmanager
-def _real_time() -> Iterator[None]:
-    """The client stands for another machine, and must not wait for a CPU itself."""
-    os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(1))
-    try:
-        yield
-    finally:
-        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))

@@ -6,6 +6,7 @@ are in 10.244.N.0/24. A relay on the caller's loopback is the only way in.
 
 import socket
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from testbed import tools
@@ -31,6 +32,7 @@ class Namespace:
     """A network namespace, held open by an idle process."""
 
     def __init__(self, janitor: Janitor, log: Path) -> None:
+        self._janitor = janitor
         self.pid = janitor.spawn(["unshare", "--net", "sleep", "infinity"], log).pid
         path = Path(f"/proc/{self.pid}/ns/net")
         ours = Path("/proc/self/ns/net").readlink()
@@ -40,6 +42,15 @@ class Namespace:
 
     def ip(self, *commands: str) -> None:
         run(*self.enter, "ip", "-batch", "-", stdin="\n".join(commands) + "\n")
+
+    def relay(self, host: str, port: int, log: Path, prefix: Sequence[str] = ()) -> int:
+        """The port on the caller's loopback that leads to this address inside."""
+        # A socket stays in the namespace that made it, whichever process holds it.
+        with socket.create_server(("127.0.0.1", 0)) as door:
+            relay = [sys.executable, "-P", str(Path(__file__).with_name("relay.py"))]
+            command = [*prefix, *self.enter, *relay, str(door.fileno()), host, str(port)]
+            self._janitor.spawn(command, log, pass_fds=[door.fileno()])
+            return int(door.getsockname()[1])
 
 
 class Network:
@@ -54,7 +65,8 @@ class Network:
             "link set lan up",
         )
         run(*self._hub.enter, "sysctl", "net.ipv4.ip_forward=1")
-        self.endpoint = Endpoint(GATEWAY, _API_PORT, self._start_relay(), self._hub.enter)
+        door = self._hub.relay(GATEWAY, _API_PORT, logs / "relay")
+        self.endpoint = Endpoint(GATEWAY, _API_PORT, door, self._hub.enter)
 
     def attach(self, number: int) -> Namespace:
         """The namespace for a new node."""
@@ -84,14 +96,3 @@ class Network:
         """)
         command = [*self._hub.enter, str(tools.program("coredns")), "-conf", str(config)]
         self._janitor.spawn(command, self._logs / "coredns")
-
-    def _start_relay(self) -> int:
-        # A socket stays in the namespace that made it, whichever process holds it.
-        with socket.create_server(("127.0.0.1", 0)) as door:
-            relay = [sys.executable, "-P", str(Path(__file__).with_name("relay.py"))]
-            self._janitor.spawn(
-                [*self._hub.enter, *relay, str(door.fileno()), GATEWAY, str(_API_PORT)],
-                self._logs / "relay",
-                pass_fds=[door.fileno()],
-            )
-            return int(door.getsockname()[1])

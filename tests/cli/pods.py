@@ -37,6 +37,7 @@ SERVERS = {
     "search": [
         pod("proxy", _chart("milvus", "search", "proxy", "component")),
         pod("querynode", _chart("milvus", "search", "querynode", "component")),
+        pod("streamingnode", _chart("milvus", "search", "streamingnode", "component")),
     ],
     "search-indexing": [pod("indexnode", _chart("milvus", "search", "indexnode", "component"))],
     "plain": [pod("plain-0", {"app": "plain", "role": "primary"}, "example.com:5000/postgres:17")],

@@ -320,16 +320,44 @@ def milvus(component, *names):
     return [thread(1, "tini", f"/tini -- milvus run {component}"), *threads]
 
 
-async def test_milvus_builds_yield_to_searches_and_go_threads_are_left_alone(pod):
-    pools = "knowhere_search", "knowhere_build3", "MILVUS_LOAD", "milvus", "jemalloc_bg_thd"
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        # As a live 2.3 has them.
+        ("Knowhere_Search", "vector reader"),
+        ("Knowhere_Build0", "background reader"),
+        # From the sources of Knowhere and Milvus 2.4 to 2.6.
+        ("knowhere_search12", "vector reader"),
+        ("knowhere_fetch0", "vector reader"),
+        ("knowhere_build12", "background reader"),
+        ("MILVUS_FUTURE_CPU_3", "vector reader"),
+        ("MILVUS_CPU_3", "vector reader"),
+        ("MILVUS_SEARCH_3", "vector reader"),
+        ("MILVUS_PREFETCH_3", "vector reader"),
+        ("CGO_SQ", "vector fixed"),
+        ("MILVUS_LOAD_3", "background fixed"),
+        ("MILVUS_ASYNC_LOAD_3", "background fixed"),
+        ("HIGH_SEGC_POOL", "background fixed"),
+        ("CGO_LOAD", "background fixed"),
+        *((name, None) for name in ("milvus", "CGO_DYN", "MILVUS_FL_WR", "jemalloc_bg_thd")),
+    ],
+)
+async def test_milvus_threads_are_classed_by_their_pools(pod, name, expected):
     spec = entry("milvus", connection={"port": pod.port})
-    assert classes(pod.observe(spec, milvus("standalone", *pools))[1]) == {
-        3: "vector reader",
-        4: "background reader",
-        5: "background fixed",
-    }
-    engine, view = pod.observe(spec, milvus("indexnode", "milvus"))
-    assert classes(view) == {2: "background fixed", 3: "background fixed"}
+    assert classes(pod.observe(spec, milvus("standalone", name[:15]))[1]).get(3) == expected
+
+
+@pytest.mark.parametrize("component", ["querynode", "streamingnode"])
+async def test_a_milvus_node_that_searches_never_demotes_what_its_searches_wait_for(pod, component):
+    spec = entry("milvus", connection={"port": pod.port})
+    threads = milvus(component, "knowhere_build0")
+    assert classes(pod.observe(spec, threads)[1]) == {2: "vector fixed", 3: "background fixed"}
+
+
+async def test_no_rule_demotes_gos_threads_and_an_index_node_has_no_latency(pod):
+    spec = entry("milvus", rules=[{"class": "olap", "threadName": "CGO*"}])
+    engine, view = pod.observe(spec, milvus("indexnode", "CGO_DYN"))
+    assert classes(view) == {2: "background fixed", 3: "olap fixed"}
     await until(lambda: not engine._tasks)
     assert view.stale() == set()
     assert "generic" in await problem(pod.observe(spec, [thread(1, "etcd")])[0], "NotThisServer")
@@ -340,6 +368,12 @@ async def test_milvus_builds_yield_to_searches_and_go_threads_are_left_alone(pod
     [
         ("proxy", "milvus_proxy_sq_latency", 'collection_name="c",db_name="default"', None),
         ("querynode", "milvus_querynode_sq_req_latency", 'scope="FromLeader"', 'scope="OnLeader"'),
+        (
+            "streamingnode",
+            "milvus_querynode_sq_req_latency",
+            'scope="OnLeader"',
+            'scope="FromLeader"',
+        ),
     ],
 )
 async def test_milvus_latency_is_read_in_milliseconds(pod, component, metric, labels, ignored):

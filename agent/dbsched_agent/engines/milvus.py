@@ -2,7 +2,7 @@
 
 import re
 
-from dbsched_agent.engines.engine import Engine
+from dbsched_agent.engines.engine import Engine, Target
 from dbsched_agent.engines.report import Label, ProblemError
 from dbsched_agent.engines.view import View
 from dbsched_agent.linux.threads import Thread
@@ -11,19 +11,24 @@ from dbsched_api.database import Connection, Database, Histogram
 from dbsched_control.snapshot import DemotionLimit
 
 METRICS_PORT = 9091
+POOL_NICES = (10, 19)
+"""Each thread of Knowhere's pools takes one as it starts: 19 up to Milvus 2.3, and 10 since."""
 
 _SEARCH = Label(WorkClass.VECTOR, DemotionLimit.READER)
 _BUILD = Label(WorkClass.BACKGROUND, DemotionLimit.READER)
 # Loading segments is how a node comes back into service.
 _LOAD = Label(WorkClass.BACKGROUND, DemotionLimit.FIXED)
 _POOLS = {
-    ("knowhere_search", "knowhere_fetch", "milvus_search", "cgo_sq"): _SEARCH,
+    ("knowhere_search", "knowhere_fetch", "cgo_sq"): _SEARCH,
+    ("milvus_future", "milvus_cpu", "milvus_search", "milvus_prefetch", "srch_fan"): _SEARCH,
     ("knowhere_build",): _BUILD,
-    ("milvus_load", "cgo_load"): _LOAD,
+    ("milvus_load", "milvus_async_lo", "cgo_load", "cgo_warmup"): _LOAD,
+    ("high_segc_pool", "low_segc_pool"): _LOAD,
 }
 _COMPONENTS = {
     "proxy": WorkClass.VECTOR,
     "querynode": WorkClass.VECTOR,
+    "streamingnode": WorkClass.VECTOR,
     "indexnode": WorkClass.BACKGROUND,
     "datanode": WorkClass.BACKGROUND,
 }
@@ -32,6 +37,8 @@ _HISTOGRAMS: dict[str, tuple[str, dict[str, str]]] = {
     "proxy": ("milvus_proxy_sq_latency", {}),
     # The other scope times the same requests again, with other nodes' work in them.
     "querynode": ("milvus_querynode_sq_req_latency", {"scope": "FromLeader"}),
+    # It leads every search of its shards, and has a part of its own only while a segment grows.
+    "streamingnode": ("milvus_querynode_sq_req_latency", {"scope": "OnLeader"}),
 }
 
 
@@ -51,16 +58,23 @@ class MilvusView(View):
         by_rule, component = super()._label(thread), _component(thread)
         if component is None:
             return by_rule
-        if thread.name == self._identity(thread).process_name:
-            # Any goroutine may run on a thread of Go's own, the one that renews etcd's lease too.
-            work_class = by_rule.work_class if by_rule else _COMPONENTS.get(component)
-            return Label(work_class, DemotionLimit.FIXED) if work_class else None
         name = thread.name.lower()  # Versions differ: Knowhere_Build0 became knowhere_build0.
-        pools = (label for names, label in _POOLS.items() if name.startswith(names))
-        return by_rule or next(pools, None)
+        by_pool = next((label for names, label in _POOLS.items() if name.startswith(names)), None)
+        if by_pool is _BUILD and _COMPONENTS.get(component) is WorkClass.VECTOR:
+            by_pool = _LOAD  # Here it indexes what is being loaded or written, for searches to use.
+        label = by_rule or by_pool
+        if thread.name == self._identity(thread).process_name or name.startswith("cgo_"):
+            # Any of Go's threads may renew etcd's lease, and its collector waits for them all.
+            work_class = label.work_class if label else _COMPONENTS.get(component)
+            return Label(work_class, DemotionLimit.FIXED) if work_class else None
+        return label
 
 
 class MilvusEngine(Engine[MilvusView]):
+    def __init__(self, target: Target) -> None:
+        super().__init__(target)
+        self.threads.own_nices.update(POOL_NICES)
+
     def _new_view(self, entry: Database) -> MilvusView:
         self._keep_polling("component", self._find_component)
         return MilvusView(self, entry)

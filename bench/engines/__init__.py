@@ -1,0 +1,1 @@
+"""Milvus and ClickHouse on the real kernel."""
