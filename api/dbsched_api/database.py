@@ -12,11 +12,11 @@ from dbsched_api.base import Check, Spec, any_of
 from dbsched_api.classes import CLASSES, DEFAULT_FLOOR, WorkClass
 from dbsched_api.scalars import (
     Duration,
-    Int64Text,
     Name,
     ObjectName,
     Percent,
     Port,
+    ShapeId,
     Text,
     duration_between,
     matching,
@@ -54,9 +54,14 @@ class Mode(StrEnum):
 
 class Engine(StrEnum):
     POSTGRESQL = "postgresql"
+    MYSQL = "mysql"
     CLICKHOUSE = "clickhouse"
     MILVUS = "milvus"
     GENERIC = "generic"
+
+
+WITH_STATEMENTS = (Engine.POSTGRESQL, Engine.MYSQL)
+"""The statement sensor follows their statements, and a connection shows their locks."""
 
 
 class SlowStatements(StrEnum):
@@ -122,9 +127,10 @@ class Rule(Spec):
     """The CPU time of one statement. Time spent waiting never counts."""
     tags: Tags | None = None
     """Tags in the statement's comments, as sqlcommenter and marginalia write them. All must match,
-    and * may stand in a value. For postgresql."""
-    query_id: Int64Text | None = None
-    """The statement's shape, as dbsched and the server print it, in quotes. For postgresql."""
+    and * may stand in a value. For postgresql and mysql."""
+    query_id: ShapeId | None = None
+    """The statement's shape, as dbsched and the server print it, in quotes: PostgreSQL's query_id
+    or MySQL's digest."""
 
     checks = (
         any_of(
@@ -236,7 +242,8 @@ class Database(Spec):
     pod_selector: Selector
     """Its pods. Leave poolers out."""
     engine: Engine
-    """What runs in them. generic sees only the names of processes and threads."""
+    """What runs in them. mysql is for MariaDB too. generic sees only the names of processes
+    and threads."""
     work_class: WorkClass
     """The class of the work that no rule matches."""
     mode: Mode | None = None
@@ -258,7 +265,7 @@ class Database(Spec):
     slow_statements: Annotated[SlowStatements, _NO_CRD_DEFAULT] = SlowStatements.YIELD
     """Under Yield, the default, a statement of an oltp or vector session is olap from when it has
     used more CPU than its class's SLO until it ends, and slow statements whose class has an SLO
-    run in order. Only postgresql is affected."""
+    run in order. Only postgresql and mysql are affected."""
     short_slices: Annotated[StrictBool, _NO_CRD_DEFAULT] = True
     """Whether oltp and vector threads get short time slices while other work makes them wait, and
     idle threads long ones. True by default. These take Linux 6.12 and 6.17."""
@@ -267,20 +274,19 @@ class Database(Spec):
 
     checks = (
         Check(
-            "rules can match tags and queryId only for the engine postgresql",
-            "self.engine == 'postgresql' || !has(self.rules) || "
+            "rules can match tags and queryId only for the engines postgresql and mysql",
+            "self.engine in ['postgresql', 'mysql'] || !has(self.rules) || "
             "self.rules.all(r, !has(r.tags) && !has(r.queryId))",
             lambda self: (
-                self.engine is Engine.POSTGRESQL
-                or not any(rule.needs_sensor for rule in self.rules)
+                self.engine in WITH_STATEMENTS or not any(rule.needs_sensor for rule in self.rules)
             ),
         ),
         Check(
             "milvus and generic have no sessions: rules can match only threadName and processName",
-            "self.engine in ['postgresql', 'clickhouse'] || !has(self.rules) || self.rules.all(r, "
+            "!(self.engine in ['milvus', 'generic']) || !has(self.rules) || self.rules.all(r, "
             "!has(r.user) && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))",
             lambda self: (
-                self.engine in (Engine.POSTGRESQL, Engine.CLICKHOUSE)
+                self.engine not in (Engine.MILVUS, Engine.GENERIC)
                 or not any(rule.needs_sessions for rule in self.rules)
             ),
         ),

@@ -117,16 +117,21 @@ def percent_between(least: int, most: int) -> Format:
     return Format(Percent, 8, check)
 
 
-def _int64() -> Format:
+def _shape_id() -> Format:
     pattern, most = "^-?[1-9][0-9]{0,18}$", 2**63 - 1
+    digest = "^[0-9a-f]{64}$"
     # CEL's int() would fail on an overflow, with a message of its own. Digits compare as text.
     check = Check(
-        'must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0',
-        f"self.matches('{pattern}') && (self.startsWith('-') "
+        'must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0, '
+        "or the 64 lower-case hexadecimal digits of a MySQL digest",
+        f"self.matches('{digest}') || self.matches('{pattern}') && (self.startsWith('-') "
         f"? size(self) < 20 || self <= '{-most - 1}' : size(self) < 19 || self <= '{most}')",
-        lambda text: re.fullmatch(pattern, text) and -most - 1 <= int(text) <= most,
+        lambda text: (
+            re.fullmatch(digest, text)
+            or (re.fullmatch(pattern, text) and -most - 1 <= int(text) <= most)
+        ),
     )
-    return Format(str, 20, check)
+    return Format(str, 64, check)
 
 
 _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -137,7 +142,7 @@ ObjectName = Annotated[str, matching(f"^{_LABEL}([.]{_LABEL})*$", 253, _NAME_HIN
 Digest = Annotated[
     str, matching("^sha256:[0-9a-f]{64}$", 71, "must be sha256: and 64 hexadecimal digits")
 ]
-Int64Text = Annotated[str, _int64()]
+ShapeId = Annotated[str, _shape_id()]
 """Text, since Helm, jq and others read a number as a float, and lose its last digits."""
 Text = Annotated[str, Field(min_length=1, max_length=128)]
 Port = Annotated[StrictInt, Field(ge=1, le=65535)]

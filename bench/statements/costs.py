@@ -14,7 +14,7 @@ from bench.inside.trial import KERNEL, WARM_UP_S, in_turns
 from bench.shop import Shop
 from bench.statements.trial import ALONE, await_sensor, policy, pooled_shop
 from bench.trials import Figures
-from dbsched_agent.engines.postgresql.binary import symbols_of
+from dbsched_agent.engines.postgresql.binary import binary_of
 from dbsched_agent.linux.bpf.requests import Requests
 from dbsched_control.shapes import EARLY_S
 from testbed.agent import Agent
@@ -92,7 +92,7 @@ def _take_turn(shop: Shop, by_system_calls: bool | None) -> float:
         if by_system_calls is not None:
             sensor = undo.enter_context(closing(Requests(by_system_calls)))
             cgroup = shop.pod.main.cgroup.path.stat().st_ino
-            sensor.watch(cgroup, 1, symbols_of(shop.db.pid), [EARLY_S], 0)
+            sensor.watch(cgroup, 1, binary_of(shop.db.pid), [EARLY_S], 0)
         time.sleep(0.1)
         began = time.time()
         time.sleep(TURN_S)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from dbsched_api.database import Mode
+from dbsched_api.database import WITH_STATEMENTS, Mode
 from dbsched_api.kube.client import Json
 from dbsched_api.live import NodeState, PodState
 from dbsched_api.policy import SchedulingPolicy
@@ -38,7 +38,7 @@ def why_slow(pod: PodState, node: NodeState) -> Iterator[str]:
     if not causes and all(work.wait_cores is not None for work in pod.classes.values()):
         locks = " or for locks" if pod.sight == "locks" else ""
         yield f"It is not waiting for CPU{locks}. If it is slow, look at its queries and its disks."
-    if pod.sight != "locks" and pod.engine == "postgresql":
+    if pod.sight != "locks" and pod.engine in WITH_STATEMENTS:
         yield "Its lock waits cannot be seen, since the agent has no working connection to it."
 
 

@@ -347,7 +347,7 @@ async def test_each_refusal_names_its_cure_and_a_rotated_secret_ends_it(db, capl
 
 
 async def test_a_server_that_is_not_the_pods_own_is_never_believed(latest, node, monkeypatch):
-    monkeypatch.setattr("dbsched_agent.engines.postgresql.engine.LOCATE_WITHIN_S", 0.3)
+    monkeypatch.setattr("dbsched_agent.engines.statements.engine.LOCATE_WITHIN_S", 0.3)
     watched = Watched(latest)
     stranger = Observed(node.add_pod("stranger"), watched._spec, latest.secret, tick_s=0.05)
     async with stranger:

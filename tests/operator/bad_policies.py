@@ -95,7 +95,7 @@ BAD = {
         "no sessions",
     ),
     "clickhouse tags": (rule("clickhouse", tags={"a": "b"}), ENTRY, *["only for the engine"] * 2),
-    "generic queryId": (rule("generic", queryId="1"), ENTRY, *["only for the engine postg"] * 2),
+    "generic queryId": (rule("generic", queryId="1"), ENTRY, *["only for the engines"] * 2),
     "requestPerThread": (entry(requestPerThread=True), ENTRY, *["only for the engine gen"] * 2),
     "yield": (entry(slowStatements="yield"), "slowStatements", "did you mean Yield", '"Yield"'),
     "slices": (entry(shortSlices="false"), f"{ENTRY}.shortSlices", "boolean", "boolean"),

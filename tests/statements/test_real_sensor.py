@@ -10,9 +10,9 @@ import asyncpg
 import pytest
 
 from dbsched_agent.engines import generic
-from dbsched_agent.engines.postgresql.binary import symbols_of
+from dbsched_agent.engines.postgresql.binary import binary_of
 from dbsched_agent.engines.sensor import StatementSensor
-from dbsched_agent.linux.bpf.requests import Requests, Symbols
+from dbsched_agent.linux.bpf.requests import Binary, Requests
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Visibility
 from testbed import tools
@@ -238,8 +238,8 @@ async def test_servers_that_look_at_once_share_a_read_and_see_their_own_lock_wai
     monkeypatch.setattr(Requests, "lock_waits", lambda self: reads.append(self) or read(self))
     await until(sensor.ready)
     other = node.add_pod(f"quiet-{id(sensor)}")
-    busy = sensor.watch(str(db.pod.main.cgroup.path), symbols_of(db.pid), Mock())
-    quiet = sensor.watch(str(other.main.cgroup.path), Symbols(), Mock())
+    busy = sensor.watch(str(db.pod.main.cgroup.path), binary_of(db.pid), Mock())
+    quiet = sensor.watch(str(other.main.cgroup.path), Binary(), Mock())
     holder, waiter = await asyncpg.connect(db.url()), await asyncpg.connect(db.url())
     try:
         await holder.execute("SELECT pg_advisory_lock(2)")

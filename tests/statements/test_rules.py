@@ -1,10 +1,10 @@
 """Rules on statements among rules on sessions, and the mark at which statements are looked at."""
 
-from dbsched_agent.engines.postgresql.sensing import MOST_IN_VAIN_PER_S, RELAX_AFTER_S, FirstMark
-from dbsched_agent.engines.postgresql.statements import Running
-from dbsched_agent.engines.postgresql.text import Text
-from dbsched_agent.engines.postgresql.verdicts import Judge
+from dbsched_agent.engines.postgresql.dialect import read
 from dbsched_agent.engines.rules import Identity, Rules
+from dbsched_agent.engines.statements.sensing import MOST_IN_VAIN_PER_S, RELAX_AFTER_S, FirstMark
+from dbsched_agent.engines.statements.tracker import Running
+from dbsched_agent.engines.statements.verdicts import Judge
 from dbsched_control.shapes import EARLY_S, Shape
 from testbed.observed import entry
 
@@ -13,7 +13,7 @@ BY_USER = {"class": "olap", "user": "app"}
 
 
 def match(rules, comment=None, query_id=0):
-    text = comment is not None and Text(f"SELECT 1 /*{comment}*/".encode(), b"", query_id)
+    text = comment is not None and read(f"SELECT 1 /*{comment}*/".encode(), b"", query_id)
     matched = set()
     found = Rules(entry("postgresql", rules=rules).rules, matched).match(APP, 0.01, text or None)
     return found and found.work_class, matched
@@ -39,7 +39,7 @@ def test_a_base_backup_is_listed_as_slow_and_a_standbys_endless_stream_is_not():
     judge = Judge(entry("postgresql"), Rules((), set()))
 
     def described(command):
-        running = Running(7, Text(command, b"", 0), Shape(), "standby", 1, 0.0, False, cpu_s=9.0)
+        running = Running(7, read(command, b"", 0), Shape(), "standby", 1, 0.0, False, cpu_s=9.0)
         return judge.describe(running, None, 60.0)
 
     assert "never yield" in described(b"BASE_BACKUP (LABEL 'nightly')").cause

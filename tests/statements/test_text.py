@@ -4,12 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from dbsched_agent.engines.postgresql.text import Text
+from dbsched_agent.engines.postgresql import dialect
 
 
 def read(sql, query_id=0):
     whole = sql.encode()
-    return Text(whole[:4095], whole[-1023:] if len(whole) > 4094 else b"", query_id)
+    return dialect.read(whole[:4095], whole[-1023:] if len(whole) > 4094 else b"", query_id)
 
 
 @pytest.mark.parametrize(
@@ -101,6 +101,6 @@ def test_its_kind_is_told_behind_comments(sql, facts):
     )
 )
 def test_any_bytes_have_a_shape_that_a_rule_could_name(parts):
-    said = Text(b"".join(parts), b"".join(reversed(parts)), 0)
+    said = dialect.read(b"".join(parts), b"".join(reversed(parts)), 0)
     assert -(2**63) <= int(said.shape) < 2**63
     assert all(isinstance(value, str) for value in said.tags.values())

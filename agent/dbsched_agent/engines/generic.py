@@ -8,7 +8,7 @@ from dbsched_agent.engines.engine import Engine, Target, log_fault
 from dbsched_agent.engines.operations import Operations
 from dbsched_agent.engines.sensor import AFTER_FAULT_S, Watch
 from dbsched_agent.engines.view import View
-from dbsched_agent.linux.bpf.requests import Event, Symbols
+from dbsched_agent.linux.bpf.requests import Binary, Event
 from dbsched_api.schedule_status import Problem
 
 
@@ -28,7 +28,7 @@ class GenericEngine(Engine[View]):
             self._stop_counting()
         if folder and not self._watch and time.monotonic() >= self._retry_s and sensor.ready():
             with suppress(FileNotFoundError):
-                self._watch = sensor.watch(folder, Symbols(), self)
+                self._watch = sensor.watch(folder, Binary(), self)
                 self._problems.pop("sensor", None)
         for view in self.views:
             view.sense(self._watch is not None)

@@ -84,7 +84,7 @@ MATCHERS: Matchers = {
 
 
 def _fits_text(rule: Rule, text: Text) -> bool:
-    if rule.query_id and int(rule.query_id) != int(text.shape):
+    if rule.query_id and rule.query_id != text.shape:
         return False
     wanted = (rule.tags or {}).items()
     return all(key in text.tags and fits(pattern, text.tags[key]) for key, pattern in wanted)

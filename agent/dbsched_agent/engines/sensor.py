@@ -15,7 +15,7 @@ import numpy as np
 
 from dbsched_agent.engines.operations import Operations
 from dbsched_agent.linux import cgroupfs
-from dbsched_agent.linux.bpf.requests import Event, LockWait, Requests, Symbols, Unavailable
+from dbsched_agent.linux.bpf.requests import Binary, Event, LockWait, Requests, Unavailable
 
 log = logging.getLogger(__name__)
 
@@ -64,20 +64,20 @@ class Watch:
         locks: _LockMaps,
         serial: int,
         folder: str,
-        symbols: Symbols,
+        binary: Binary,
         listener: Listener,
     ) -> None:
         self.serial, self.folder, self.listener = serial, folder, listener
         self.closed, self.counted_s = False, time.monotonic()
-        self._requests, self._locks, self._symbols = requests, locks, symbols
+        self._requests, self._locks, self._binary = requests, locks, binary
         # Some runtimes keep a container's processes in a cgroup below its own.
         self._cgroups = [os.stat(each).st_ino for each in cgroupfs.subtree(folder)]
         self.ask(())
 
-    def ask(self, marks_s: Sequence[float], locks: int = 0) -> None:
+    def ask(self, marks_s: Sequence[float], locks: int = 0, adoptees: Sequence[int] = ()) -> None:
         """For an event at each mark of a statement's CPU time, and at the next such lock wait."""
         for cgroup in () if self.closed else self._cgroups:
-            self._requests.watch(cgroup, self.serial, self._symbols, marks_s, locks)
+            self._requests.watch(cgroup, self.serial, self._binary, marks_s, locks, adoptees)
 
     def lock_waits(self) -> list[LockWait]:
         return self._locks.entries(self._requests.lock_waits, self.serial)
@@ -117,10 +117,10 @@ class StatementSensor:
             self._loading = asyncio.create_task(self._load())
         return self._requests is not None
 
-    def watch(self, folder: str, symbols: Symbols, listener: Listener) -> Watch:
+    def watch(self, folder: str, binary: Binary, listener: Listener) -> Watch:
         """Raises `OSError` if the cgroup has gone."""
         assert self._requests
-        watch = Watch(self._requests, self._locks, next(self._serials), folder, symbols, listener)
+        watch = Watch(self._requests, self._locks, next(self._serials), folder, binary, listener)
         self._watches[watch.serial] = watch
         return watch
 

@@ -102,7 +102,7 @@ def _gaps(
             f"from {moment(from_s)}."
         )
     if time.lock_wait_s is None:
-        gaps.append("Lock and I/O waits are seen only through a working connection to PostgreSQL.")
+        gaps.append("Lock and I/O waits are seen only through a working connection.")
     if violation_share(timeline.values(), classes) is None:
         gaps.append(
             "Operations over the SLO are not known: that takes an SLO and a latency source."

@@ -9,6 +9,7 @@ from rich.tree import Tree
 
 from dbsched_api import bundle
 from dbsched_api.classes import CLASSES
+from dbsched_api.database import WITH_STATEMENTS
 from dbsched_api.live import NodeState, PodState, Process, StatementState, WorkState
 from dbsched_api.schedule_status import Problem
 from dbsched_cli.terminal import Cell, facts, heading, table, text
@@ -95,7 +96,7 @@ def _latency(work: WorkState) -> tuple[Cell, ...]:
 def statements(states: Sequence[PodState], sensor: str | None) -> Iterator[RenderableType]:
     running = [(pod, each) for pod in states for each in pod.statements]
     running.sort(key=lambda pair: (pair[1].yields, -pair[1].cpu_s))
-    polled = [pod.pod for pod in states if pod.engine == "postgresql" and not pod.sensed]
+    polled = [pod.pod for pod in states if pod.engine in WITH_STATEMENTS and not pod.sensed]
     if running or polled:
         yield heading("Slow statements")
     if polled:

@@ -32,7 +32,12 @@ _NOTHING = 1e-3
 """A share of the node that is housekeeping."""
 _MAX_POOL_PER_CORE = 32
 _MAX_SPREAD = 2.0
-_PODS = {"postgresql": "postgresql", "clickhouse": "clickhouse", "milvus": "milvus"}
+_PODS = {
+    "postgresql": "postgresql",
+    "mysql": "postgresql",
+    "clickhouse": "clickhouse",
+    "milvus": "milvus",
+}
 _WORKLOADS = {
     WorkClass.OLTP: "transactions",
     WorkClass.VECTOR: "searches",

@@ -8,7 +8,7 @@ from elftools.elf.hash import ELFHashSection, GNUHashSection
 
 from dbsched_agent.engines.report import ProblemError
 from dbsched_agent.linux import procfs
-from dbsched_agent.linux.bpf.requests import Symbols
+from dbsched_agent.linux.bpf.requests import POSTGRESQL, Binary
 
 MAJORS = range(14, 19)
 """Those whose structs the sensor knows."""
@@ -19,7 +19,7 @@ _VERSION = re.compile(rb"postgres \(PostgreSQL\) (\d+)")
 _EXECUTABLE = 1
 
 
-def symbols_of(postmaster: int) -> Symbols:
+def binary_of(postmaster: int) -> Binary:
     """Raises `ProblemError`, or one of `procfs.GONE`. The file may be on a volume that hangs."""
     try:
         with open(f"/proc/{postmaster}/exe", "rb") as file:
@@ -30,7 +30,7 @@ def symbols_of(postmaster: int) -> Symbols:
         raise _polled(f"its program cannot be read ({type(error).__name__})") from None
 
 
-def _read(elf: ELFFile, end_code: int, descriptor: int) -> Symbols:
+def _read(elf: ELFFile, end_code: int, descriptor: int) -> Binary:
     constants = elf.get_section_by_name(".rodata")
     size_bytes, start = (constants["sh_size"], constants["sh_offset"]) if constants else (0, 0)
     version = _VERSION.search(os.pread(descriptor, min(size_bytes, MAX_CONSTANT_BYTES), start))
@@ -40,11 +40,11 @@ def _read(elf: ELFFile, end_code: int, descriptor: int) -> Symbols:
     base = end_code - max(each["p_vaddr"] + each["p_filesz"] for each in code)
     table = next(s for s in elf.iter_sections() if isinstance(s, GNUHashSection | ELFHashSection))
     addresses = []
-    for name in Symbols._fields[1:]:
+    for name in Binary._fields[2:]:
         if (symbol := table.get_symbol(name)) is None:
             raise _polled(f"its program does not export {name}")
         addresses.append(base + symbol["st_value"])
-    return Symbols(end_code, *addresses)
+    return Binary(POSTGRESQL, end_code, *addresses)
 
 
 def _polled(cause: str) -> ProblemError:

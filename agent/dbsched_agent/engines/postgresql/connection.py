@@ -10,7 +10,7 @@ import asyncpg
 from dbsched_agent.engines import web
 from dbsched_agent.engines.login import QUERY_TIMEOUT, Credentials, tls_context, tls_failure
 from dbsched_agent.engines.postgresql import queries
-from dbsched_agent.engines.postgresql.wire import Wire
+from dbsched_agent.engines.postgresql.wire import PostgresWire
 from dbsched_agent.engines.report import ProblemError
 from dbsched_api.database import Connection
 
@@ -36,7 +36,7 @@ class Link:
         """How many of the server's transactions were ours."""
         self._host, self._spec, self._port = host, spec, spec.port or DEFAULT_PORT
         self._connection: Any = None
-        self._wire: Wire | None = None
+        self._wire: PostgresWire | None = None
 
     @property
     def answer_bytes(self) -> int:
@@ -107,7 +107,7 @@ class Link:
             self._wire.close()
 
     async def _connect(self, context: ssl.SSLContext | None) -> Any:
-        self._wire = Wire(context, tls_optional=self._spec.tls.mode == "prefer")
+        self._wire = PostgresWire(context, tls_optional=self._spec.tls.mode == "prefer")
         return await asyncpg.connect(
             loop=self._wire,
             host=self._host,

@@ -1,7 +1,6 @@
 """Polls one PostgreSQL instance."""
 
 import time
-from collections.abc import Collection
 from dataclasses import replace
 from itertools import chain
 from math import inf
@@ -12,25 +11,21 @@ from dbsched_agent.engines.login import Credentials
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.connection import HUNG, RESTARTING, Link
-from dbsched_agent.engines.postgresql.lock_waits import Suspects
 from dbsched_agent.engines.postgresql.queries import Row, Server
 from dbsched_agent.engines.postgresql.sensed_view import SensedView
-from dbsched_agent.engines.postgresql.sensing import Sensing
+from dbsched_agent.engines.postgresql.sensing import PostgresSensing
 from dbsched_agent.engines.postgresql.sessions import MAX_SESSIONS, Sessions
 from dbsched_agent.engines.postgresql.tally import Poll
 from dbsched_agent.engines.postgresql.wire import MAX_LOGIN_BYTES, too_large
-from dbsched_agent.engines.report import Instance, ProblemError, Role
-from dbsched_agent.engines.session_engine import POLL_S, Pace, SessionEngine
+from dbsched_agent.engines.report import Instance, ProblemError
+from dbsched_agent.engines.session_engine import POLL_S, Pace
+from dbsched_agent.engines.statements.engine import StatementEngine
 from dbsched_api.database import Database
-from dbsched_api.schedule_status import Problem
-from dbsched_control.snapshot import Activity, Visibility
+from dbsched_control.snapshot import Activity
 
 REFRESH_S = 1.0
 """How often idle sessions, the server's state and the Secret are looked at."""
 FULL_REFRESH_S = 30.0
-LOCATE_WITHIN_S = 8.0
-"""By then the sensor has long found our own backend."""
-FAILOVER_SHOWN_S = 60.0
 FEW = 0.1
 """While less than this share of sessions is busy, asking for them one by one is cheaper."""
 MAX_ROW_BYTES = 1024
@@ -39,34 +34,18 @@ MAX_ROW_BYTES = 1024
 _HIDDEN_WAITS = (Activity.LWLOCK_WAIT, Activity.LOG_WAIT)
 
 
-class PostgresEngine(SessionEngine[SensedView, Link]):
-    blind_after_s = 1.5
+class PostgresEngine(StatementEngine[SensedView, Link]):
+    hung = HUNG
+    backends: Backends
 
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.sessions, self.backends, self._pace = Sessions(), Backends(target.threads), Pace()
-        self._former: Link | None = None
-        """One that we have hung up on, until its backend is known to have exited."""
-        self._located = False
         self._hung_pid: int | None = None
-        self._failed_over_s = self._linked_s = self._caught_up_s = -inf
         self._refreshed_s = self._fully_refreshed_s = self._refreshed_at = -inf
         self._transactions: int | None = None
-        self._polled_s = -inf
-        self.monitor_tid: int | None = None
-        self.suspects = Suspects()
-        self._sensing = Sensing(self)
-
-    @property
-    def counts_operations(self) -> bool:
-        """Not while our own could be taken for a client's, or nobody's class is known."""
-        return not self._spec.secret_name or (self._located and self._answers)
-
-    @property
-    def visibility(self) -> Visibility:
-        if not self._spec.secret_name:
-            return Visibility.NAMES
-        return Visibility.LOCKS if self.backends.container and self._answers else Visibility.BLIND
+        self._polled_s = self._caught_up_s = -inf
+        self._sensing = PostgresSensing(self, self.knows_holder)
 
     @property
     def instance(self) -> Instance:
@@ -77,26 +56,6 @@ class PostgresEngine(SessionEngine[SensedView, Link]):
             runs_failover_agent=self.backends.failover_agents.exist(),
         )
 
-    @property
-    def problem(self) -> Problem | None:
-        now_s = time.monotonic()
-        if self._link and now_s - max(self._answered_s, self._linked_s) > 2 * self.blind_after_s:
-            return ProblemError(*HUNG).problem
-        if not self._problems and now_s - self._failed_over_s < FAILOVER_SHOWN_S:
-            return Problem(
-                reason="FailedOver",
-                message=f"This instance has just become a {self._instance.role}. The agent follows "
-                "by itself, provided that the policy selects the pod in either role.",
-            )
-        return super().problem or self._sensing.problem
-
-    def tick(self) -> None:
-        self._sensing.tick(self.backends.container)
-
-    def watch(self, demoted: Collection[int]) -> None:
-        super().watch(demoted)
-        self._sensing.watch_locks()
-
     def knows_holder(self, waiter: int, since_s: float) -> bool:
         session = self.sessions.busy.get(self.backends.ns_tid(waiter) or 0)
         if session and session.blockers and self._polled_s > since_s:
@@ -105,12 +64,6 @@ class PostgresEngine(SessionEngine[SensedView, Link]):
         if self._answers and self._pace.allows(now_s - self._polled_s):
             self._hurry["sessions"].set()
         return False
-
-    async def close(self) -> None:
-        self._sensing.close()
-        await super().close()
-        if self._former:
-            self._former.close()
 
     def _new_view(self, entry: Database) -> SensedView:
         return SensedView(self, entry, connected=bool(self._spec.secret_name))
@@ -121,12 +74,6 @@ class PostgresEngine(SessionEngine[SensedView, Link]):
             busy = [(pid, each) for pid, each in busy if each.row.wait_type != "LWLock"]
         hidden = {(pid, each.activity) for pid, each in busy if each.activity in _HIDDEN_WAITS}
         return self.sessions.blocks(), hidden
-
-    def _demoted_sessions(self) -> Collection[int]:
-        statements = self._sensing.statements
-        if statements is None or any(view.by_poll for view in self.views):
-            return self.demoted
-        return self.demoted - statements.running.keys()
 
     async def _poll_sessions(self) -> float:
         started_s = self._polled_s = time.monotonic()
@@ -153,48 +100,25 @@ class PostgresEngine(SessionEngine[SensedView, Link]):
         self._pace.worked_s = -inf
         return self._pace.pause_s(started_s, bool(self._demoted_sessions() or any(self._waits())))
 
-    async def _open(self, credentials: Credentials) -> Link:
-        await self._await_former_backend(credentials.username)
-        link = Link(self.target.host, self._spec, credentials)
-        try:
-            with self._backing_off(credentials):
-                await link.open()
-        except BaseException:
-            link.hang_up()
-            self._former = link
-            raise
-        self._linked_s = time.monotonic()
-        return link
+    def _new_link(self, credentials: Credentials) -> Link:
+        return Link(self.target.host, self._spec, credentials)
 
-    async def _await_former_backend(self, user: str) -> None:
-        """Each new backend of a hung server would hang too, and keep a slot that clients need."""
-        if self._former:
-            await self._former.await_exit()
+    async def _await_former_session(self, user: str) -> None:
+        await super()._await_former_session(user)
         # No socket tells of a backend behind a mesh's proxy, or of one that an earlier agent left.
         stuck = self._hung_pid and self.backends.cpu_s(self._hung_pid) is not None
         if stuck or self.backends.login_pending(user, self._spec.database):
             raise ProblemError(*HUNG)
-        self._former = self._hung_pid = None
+        self._hung_pid = None
 
     async def _disconnect(self) -> None:
-        if self._link:
-            self._link.hang_up()
-            self._former = self._link
-        self._link = self._transactions = self.monitor_tid = None
+        await super()._disconnect()
         self._pace.charge(None, 0.0)
-        self._located, self._fully_refreshed_s = False, -inf
+        self._transactions, self._fully_refreshed_s = None, -inf
 
     def _locate(self, link: Link) -> bool:
         self._located = self._located or self.backends.locate(link.pid, link.credentials.username)
-        if self._located and (own := self.backends.thread(link.pid)):
-            self.monitor_tid = own.tid
-        if not self._located and time.monotonic() - self._linked_s > LOCATE_WITHIN_S:
-            self.backends.container = None
-            raise ProblemError(
-                "NotThisServer",
-                "The server on this port is none of the pod's processes. Point connection.port "
-                "at PostgreSQL itself, and keep poolers out of podSelector.",
-            )
+        self._note_own_thread(link.pid)
         return self._located
 
     async def _read_server(self, link: Link) -> int:
@@ -210,10 +134,7 @@ class PostgresEngine(SessionEngine[SensedView, Link]):
         elif lag_s and server.in_recovery:
             # After a lull the last commit replayed is old, although the standby is not behind.
             lag_s = min(max(lag_s, 0.0), now_s - self._caught_up_s)
-        role: Role = "replica" if server.in_recovery else "primary"
-        if self._instance.role not in (None, role):
-            self._failed_over_s = now_s
-        self._instance = replace(self._instance, role=role, replication_lag_s=lag_s)
+        self._note_role("replica" if server.in_recovery else "primary", lag_s)
         before, self._transactions = self._transactions, server.transactions - link.transactions
         return 0 if before is None else self._transactions - before
 

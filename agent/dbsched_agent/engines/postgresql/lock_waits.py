@@ -8,14 +8,13 @@ import asyncio
 import time
 from collections.abc import Collection
 from math import inf
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from dbsched_agent.budget import Budget
 from dbsched_agent.engines.sensor import Watch
+from dbsched_agent.engines.statements.suspects import LONG_S, Suspects
 from dbsched_control.snapshot import DemotionLimit
 
-LONG_S = 0.004
-"""A shorter wait is the daily life of transactions, and nobody is lifted for it."""
 LOOK_EVERY_S = 0.1
 SUSPECTED_FOR_S = 0.15
 """After the last such wait: time for a poll's answer to take effect, and a brake on flapping."""
@@ -28,24 +27,13 @@ _WRITERS_LOCKS = sum(1 << kind for kind in (1, 4, 5, 7))
 _ALL_LOCKS = 0xFFFF
 
 
-class Suspects(NamedTuple):
-    up_to: DemotionLimit = DemotionLimit.FIXED
-    """Those that write, or those that read too."""
-    tids: frozenset[int] = frozenset()
-    """Those that left their CPUs with a lightweight lock. To lift all instead would not help the
-    one that has it, which would still be one among them."""
-
-    def include(self, tid: int, demotion_limit: int) -> bool:
-        return demotion_limit <= self.up_to or tid in self.tids
-
-
 class Server(Protocol):
     def demoted(self) -> Collection[int]:
         """The threads that are, or would be if they were not suspects."""
 
     def any_writer_demoted(self) -> bool: ...
 
-    def knows_holder(self, waiter: int, since_s: float) -> bool:
+    def knows_holder(self, waiter: int, since_s: float, /) -> bool:
         """Whether a poll has found it. If not, one is called for."""
 
     def after_look(self) -> None: ...

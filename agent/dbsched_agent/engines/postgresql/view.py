@@ -13,28 +13,25 @@ from dbsched_agent.engines.postgresql.sessions import Session, Sessions, Update
 from dbsched_agent.engines.postgresql.tally import Poll, Tally
 from dbsched_agent.engines.postgresql.titles import Title, parse_title
 from dbsched_agent.engines.report import Label
-from dbsched_agent.engines.rules import Rules
-from dbsched_agent.engines.view import Observer, View
+from dbsched_agent.engines.statements.view import SensedObserver, StatementView
 from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.database import Database
 from dbsched_control.snapshot import DemotionLimit, Visibility
 
 
-class SessionObserver(Observer, Protocol):
+class SessionObserver(SensedObserver, Protocol):
     target: Target
     sessions: Sessions
     backends: Backends
 
 
-class PostgresView(View):
+class PostgresView(StatementView):
+    _engine: SessionObserver
+
     def __init__(self, engine: SessionObserver, entry: Database, connected: bool) -> None:
-        super().__init__(engine, entry)
-        self.by_poll = True
-        """Whether a session has the class of the statement that a poll last saw it run."""
+        super().__init__(engine, entry, names.MATCHERS)
         self._has_limits = any(rule.cpu_time_over for rule in entry.rules)
-        self._rules = Rules(entry.rules, self.matched_rules, names.MATCHERS)
-        self._engine = engine
         self._connected = connected
         self._by_sessions = False
         self._clients: dict[int, Label] = {}
@@ -112,14 +109,14 @@ class PostgresView(View):
             self._relabel_all()
         super()._relabel()
 
-    def _label(self, thread: Thread) -> Label | None:
+    def _session_label(self, thread: Thread) -> Label | None:
         # Every backend would inherit the postmaster's demotion, so no rule on names reaches it.
         if not lineage.is_server(thread, self._threads.by_tid):
             return self._by_name(thread)
         return self._by_session(thread) if self._by_sessions else self._by_title(thread)
 
     def _by_name(self, thread: Thread) -> Label | None:
-        label, processes = super()._label(thread), self._threads.by_tid
+        label, processes = super()._session_label(thread), self._threads.by_tid
         if label is None or lineage.does_wal_work(thread, processes):
             return None
         if client := lineage.client_behind(thread, processes):

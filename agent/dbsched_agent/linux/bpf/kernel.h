@@ -17,7 +17,8 @@ typedef unsigned long long u64;
 
 enum { HASH = 1, ARRAY = 2, PERCPU_ARRAY = 6, RINGBUF = 27 };
 enum { NO_PREALLOC = 1, NO_WAKEUP = 1, FORCE_WAKEUP = 2 };
-enum { SCHED_NORMAL = 0, AF_UNIX = 1, SOCK_STREAM = 1, S_IFMT = 0170000, S_IFSOCK = 0140000 };
+enum { SCHED_NORMAL = 0, TASK_INTERRUPTIBLE = 1 };
+enum { AF_UNIX = 1, SOCK_STREAM = 1, S_IFMT = 0170000, S_IFSOCK = 0140000 };
 
 #define MAP(name, kind, key_type, value_type, entries, flags) \
 	struct { \
@@ -51,7 +52,8 @@ struct file { struct inode *f_inode; void *private_data; };
 struct fdtable { unsigned int max_fds; struct file **fd; };
 struct files_struct { struct fdtable *fdt; };
 struct sock_common { unsigned short skc_family; };
-struct sock { struct sock_common __sk_common; u16 sk_type; u32 sk_max_ack_backlog; };
+struct sock { struct sock_common __sk_common; u16 sk_type; u32 sk_max_ack_backlog;
+	      struct socket *sk_socket; };
 struct unix_sock { struct unix_address *addr; };
 struct socket { struct sock *sk; };
 struct pt_regs___amd64 { unsigned long orig_ax, di; };

@@ -10,10 +10,12 @@
 #include "kernel.h"
 
 #define MARKS 8
+#define ADOPTEES 8
 #define HEAD_BYTES 4096
 #define TAIL_BYTES 1024
 #define MOST_CHUNKS 64 /* Of HEAD_BYTES each: how far the end of a statement is looked for. */
 #define SAMPLE_EVERY_NS 100000000
+#define FULL_BUFFER 16384 /* MySQL streams a result in writes of this size. */
 #define TICK_NS 250000 /* A shorter stretch on a CPU is looked at when it ends. */
 #define LONG_WAIT_NS 4000000
 #define ABANDONED_NS 1000000000 /* A longer wait for the client is not the server's latency. */
@@ -23,10 +25,13 @@ enum { STATEMENT_AT = 32, APPLICATION = 240, QUERY_ID = 424, XID = 52 };
 enum { LWLOCK = 1, LOCK = 3, CLIENT = 6, TIMEOUT = 9 };
 struct status { u32 changes, pid; u64 kind, started_at, transaction_at, statement_at; };
 
+enum { PLAIN, POSTGRESQL, MYSQL };
 enum { RECEIVE = 1, SEND };
 enum { RUNNING, RUNNABLE, ASLEEP };
-enum { MARK, END, LOCK_WAIT };
-enum { SAMPLED = 1, HAS_XID = 2, WORKER = 4, COMMITTED = 8, EXITED = 16, OVERDUE = 32 };
+enum { MARK, END, LOCK_WAIT, ANSWER };
+enum { UNANSWERED, ANSWERED, RESUMED };
+enum { SAMPLED = 1, HAS_XID = 2, WORKER = 4, COMMITTED = 8, EXITED = 16, OVERDUE = 32,
+       ADOPTED = 64 };
 
 struct node {
 	u64 lost_events, lost_operations;
@@ -35,11 +40,13 @@ struct node {
 };
 
 struct container {
-	u64 end_code; /* Tells PostgreSQL's processes from the others. With 0, all are plain servers. */
+	u64 kind;
+	u64 end_code; /* Tells PostgreSQL's processes from the others. */
 	u64 statement, status, process, wait_event, worker_number, holdoffs; /* Its variables. */
 	u64 marks_ns[MARKS];
 	u64 sample_at;
 	u64 lwlock_wait_at; /* When one of the present waits of an undemoted thread began, or 0. */
+	u32 adoptees[ADOPTEES];
 	u32 id;
 	u32 lock_kinds; /* A bit for each kind of lock: the next wait for one of them is told of. */
 };
@@ -50,12 +57,12 @@ struct clock { u64 elapsed, cpu, run_queue, locked; };
 struct thread {
 	struct clock now, woke, sent, arrived, began;
 	u64 since, statement_cpu, counted_at;
-	u64 statement, status; /* As in its container, which saves a lookup. 0 in a plain server. */
+	u64 statement, status; /* As in its container, which saves a lookup. 0 in other servers. */
 	u64 own_status; /* What `status` points to. */
 	struct sock *client;
 	u32 container, tid, own_pid, descriptor, wait_class;
-	u8 state, serving, replied, idle, in_transaction, waits_for_lock, holds_lwlock;
-	u8 next_mark, statement_told, transaction_told, ever_told, xid_told;
+	u8 kind, state, serving, replied, idle, in_transaction, waits_for_lock, holds_lwlock;
+	u8 next_mark, statement_told, transaction_told, ever_told, xid_told, answer;
 };
 
 struct bucket { u32 container, tid, index; };
@@ -139,6 +146,7 @@ INLINE struct thread *enrol(struct task_struct *task, struct thread *thread,
 		return 0;
 	}
 	thread->container = container->id;
+	thread->kind = container->kind;
 	thread->statement = container->statement;
 	thread->status = container->status;
 	thread->tid = tid_for_agent(task, here);
@@ -222,7 +230,17 @@ INLINE void finish(struct thread *thread, int commits)
 		count(thread, &event.transaction);
 	thread->in_transaction = !commits;
 	thread->transaction_told &= !commits;
-	thread->next_mark = thread->statement_told = 0;
+	thread->next_mark = thread->statement_told = thread->answer = 0;
+}
+
+/* MySQL has closed the connection, and its thread cache will give the thread another. */
+INLINE void hung_up(struct thread *thread)
+{
+	if (!thread->replied)
+		thread->sent = thread->now;
+	if (thread->replied || thread->statement_told)
+		finish(thread, 1);
+	thread->serving = thread->replied = 0;
 }
 
 /* The first HEAD_BYTES of a statement, and of a longer one the last TAIL_BYTES too. */
@@ -246,27 +264,53 @@ INLINE u8 has_xid(struct container *container)
 	return (u32)word_at(word_at(container->process) + XID) != 0;
 }
 
-/* Tell of the running statement if it has passed a mark or begun to write, or a sample is due. */
-INLINE void inspect(struct thread *thread, struct container *container, int may_sample)
+INLINE int passed_mark(struct thread *thread, struct container *container)
 {
 	u64 cpu = thread->now.cpu - thread->statement_cpu, mark = thread->next_mark;
 	int passed = mark < MARKS && cpu > container->marks_ns[mark];
-	passed &= !mark || current_task()->policy == SCHED_NORMAL; /* If not, it yields already. */
-	passed |= mark && !thread->xid_told && has_xid(container);
+	return passed && (!mark || current_task()->policy == SCHED_NORMAL); /* Or it yields already. */
+}
+
+INLINE void note_told(struct thread *thread, struct container *container)
+{
+	u64 cpu = thread->now.cpu - thread->statement_cpu, mark = thread->next_mark;
+	for (u64 each = 0; OPAQUE(each) < MARKS; each++)
+		if (each >= mark && cpu > container->marks_ns[each])
+			mark = each + 1;
+	thread->next_mark = mark;
+	thread->statement_told = thread->transaction_told = thread->ever_told = 1;
+}
+
+/* Tell of the running statement if it has passed a mark, or goes on after what seemed its answer.
+ * Nothing in MySQL's memory is at a known place, so the agent asks the server what it is. */
+INLINE void inspect_mysql(struct thread *thread, struct container *container)
+{
+	int resumed = thread->answer == ANSWERED &&
+		      thread->now.cpu - thread->sent.cpu > container->marks_ns[0];
+	if (!thread->serving || !(thread->answer == ANSWERED ? resumed : passed_mark(thread, container)))
+		return;
+	struct event event = {.flags = thread->client ? 0 : ADOPTED, .statement_at = thread->counted_at};
+	if (resumed)
+		thread->answer = RESUMED;
+	note_told(thread, container);
+	emit(&event, sizeof event, thread, MARK);
+}
+
+/* Tell of the running statement if it has passed a mark or begun to write, or a sample is due. */
+INLINE void inspect_postgresql(struct thread *thread, struct container *container, int may_sample)
+{
+	int passed = passed_mark(thread, container);
+	passed |= thread->next_mark && !thread->xid_told && has_xid(container);
 	int sampled = may_sample && !thread->statement_told && thread->since > container->sample_at;
-	if (!container->end_code || !(passed || sampled))
+	if (!(passed || sampled))
 		return;
 	u64 text = word_at(container->statement), status = word_at(container->status);
 	struct statement *statement = lookup(&draft, &only);
 	if (!text || !statement)
 		return;
-	for (u64 each = 0; OPAQUE(each) < MARKS; each++)
-		if (each >= mark && cpu > container->marks_ns[each])
-			mark = each + 1;
 	if (!passed)
 		container->sample_at = thread->since + SAMPLE_EVERY_NS;
-	thread->next_mark = mark;
-	thread->statement_told = thread->transaction_told = thread->ever_told = 1;
+	note_told(thread, container);
 	thread->xid_told = has_xid(container);
 	statement->event.flags = (passed ? 0 : SAMPLED) | (thread->xid_told ? HAS_XID : 0) |
 				 ((int)word_at(container->worker_number) >= 0 ? WORKER : 0);
@@ -275,6 +319,14 @@ INLINE void inspect(struct thread *thread, struct container *container, int may_
 	read_user(statement->application, sizeof statement->application, word_at(status + APPLICATION));
 	u64 size = __builtin_offsetof(struct statement, text) + copy_text(statement, text);
 	emit(&statement->event, size, thread, MARK);
+}
+
+INLINE void inspect(struct thread *thread, struct container *container, int may_sample)
+{
+	if (container->kind == POSTGRESQL)
+		inspect_postgresql(thread, container, may_sample);
+	else if (container->kind == MYSQL)
+		inspect_mysql(thread, container);
 }
 
 /* A socket that a listener gave the thread, and not one on which it is itself a client. */
@@ -293,6 +345,11 @@ INLINE void received(struct thread *thread, struct sock *socket, long size)
 		thread->serving = thread->replied = 0;
 	}
 	thread->idle = size < 0;
+	if (thread->kind == MYSQL && size == 0)
+		hung_up(thread);
+	/* Some of MySQL's commands have no answer, such as closing a prepared statement. */
+	if (thread->kind == MYSQL && size < 0 && !thread->statement_told)
+		thread->serving = 0;
 	if (size == 0 || (size > 0 && socket != thread->client))
 		thread->serving = 0;
 	if (size <= 0 || thread->serving)
@@ -301,13 +358,31 @@ INLINE void received(struct thread *thread, struct sock *socket, long size)
 	thread->arrived = thread->woke.elapsed > thread->sent.elapsed ? thread->woke : thread->sent;
 	thread->client = socket;
 	thread->serving = 1;
+	if (thread->kind == MYSQL) {
+		thread->statement_cpu = thread->arrived.cpu;
+		thread->counted_at++;
+	}
 }
 
-INLINE void sent(struct thread *thread)
+/* A demoted thread that is preempted by its own answer would not reach the next read for long. */
+INLINE void sent_mysql(struct thread *thread, struct sock *socket, long size)
+{
+	struct event event = {.statement_at = thread->counted_at};
+	if (thread->serving && thread->client && socket != thread->client) {
+		hung_up(thread);
+	} else if (thread->statement_told && thread->answer == UNANSWERED && size < FULL_BUFFER) {
+		thread->answer = ANSWERED;
+		emit(&event, sizeof event, thread, ANSWER);
+	}
+}
+
+INLINE void sent(struct thread *thread, struct sock *socket, long size)
 {
 	if (thread->statement && word_at(thread->statement))
 		return; /* It streams its result. */
 	advance(thread, RUNNING, monotonic_ns());
+	if (thread->kind == MYSQL)
+		sent_mysql(thread, socket, size);
 	thread->sent = thread->now;
 	if (!thread->statement) {
 		thread->replied = thread->serving;
@@ -342,7 +417,7 @@ INLINE struct thread *transferred(struct thread *thread, int direction, struct s
 	if (thread && direction == RECEIVE)
 		received(thread, socket, size);
 	else if (thread && size > 0)
-		sent(thread);
+		sent(thread, socket, size);
 	return thread;
 }
 
@@ -415,11 +490,24 @@ INLINE void woken(struct thread *thread, struct task_struct *task, u64 now)
 	thread->waits_for_lock = 0;
 }
 
+/* MySQL does not say what it waits for. Short of the disk and the client, it may be any lock. */
+INLINE u32 mysql_wait_class(struct thread *thread)
+{
+	struct sock *client = thread->client;
+	if (thread->serving && client && !READ(client->sk_socket))
+		hung_up(thread);
+	if (!thread->serving || thread->replied)
+		return CLIENT;
+	return current_task()->__state & TASK_INTERRUPTIBLE ? LWLOCK : 0;
+}
+
 INLINE void falls_asleep(struct thread *thread, struct container *container, u32 key)
 {
 	u32 event = 0;
-	if (container->end_code && !thread->idle)
+	if (container->kind == POSTGRESQL && !thread->idle)
 		event = word_at(word_at(container->wait_event));
+	else if (container->kind == MYSQL && !thread->idle)
+		event = mysql_wait_class(thread) << 24;
 	thread->wait_class = thread->idle ? CLIENT : event >> 24;
 	u32 class = thread->wait_class;
 	if (class != LOCK && class != LWLOCK)
@@ -445,7 +533,7 @@ INLINE int may_hold_up(struct thread *thread)
 /* PostgreSQL holds off interrupts from when it asks for a lightweight lock until it lets go. */
 INLINE void note_lwlock(struct thread *thread, struct container *container, u32 key)
 {
-	if (!container->end_code || !may_hold_up(thread))
+	if (container->kind != POSTGRESQL || !may_hold_up(thread))
 		return;
 	struct lock_wait hold = {thread->since, thread->container, thread->tid};
 	thread->holds_lwlock = (u32)word_at(container->holdoffs) != 0;
@@ -504,6 +592,18 @@ SECTION("tp_btf/sched_switch") int on_switch(u64 *arguments)
 	return 0;
 }
 
+INLINE int is_adoptee(struct task_struct *task, struct container *container)
+{
+	struct node *here = lookup(&node, &only);
+	if (!here || !container->adoptees[0])
+		return 0;
+	u32 tid = tid_for_agent(task, here);
+	for (u64 each = 0; OPAQUE(each) < ADOPTEES; each++)
+		if (tid && container->adoptees[each] == tid)
+			return 1;
+	return 0;
+}
+
 /* This also finds parallel workers, and statements that were running when the agent came. */
 SECTION("tp_btf/sched_stat_runtime") int on_tick(u64 *arguments)
 {
@@ -511,11 +611,14 @@ SECTION("tp_btf/sched_stat_runtime") int on_tick(u64 *arguments)
 	if (arguments[1] < TICK_NS || task->pid != current_task()->pid)
 		return 0;
 	struct container *container = container_of(task);
-	if (!container || !container->end_code)
+	if (!container || container->kind == PLAIN)
 		return 0;
-	struct thread *thread = enrol(task, thread_of(task), container);
-	if (!thread)
+	struct thread *thread = thread_of(task);
+	int has_read = thread && thread->container == container->id && (thread->client || thread->ever_told);
+	int adopts = container->kind == MYSQL && !has_read;
+	if ((adopts && !is_adoptee(task, container)) || !(thread = enrol(task, thread, container)))
 		return 0;
+	thread->serving |= adopts;
 	advance(thread, thread->state, monotonic_ns());
 	inspect(thread, container, 1);
 	/* Short waits for lightweight locks are too many to tell of, so a tick looks for a long one. */

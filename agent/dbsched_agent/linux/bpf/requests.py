@@ -20,10 +20,14 @@ KERNEL_TYPES = Path("/sys/kernel/btf/vmlinux")
 MARKS = 8
 HEAD_BYTES = 4096
 SAMPLE_EVERY_NS = 100_000_000
+ADOPTEES = 8
 
-MARK, END, LOCK_WAIT = range(3)
-"""The kinds of event. A mark is a statement that has passed some CPU time, or has been sampled."""
-SAMPLED, HAS_XID, WORKER, COMMITTED, EXITED, OVERDUE = (1 << bit for bit in range(6))
+PLAIN, POSTGRESQL, MYSQL = range(3)
+"""The kinds of server."""
+MARK, END, LOCK_WAIT, ANSWER = range(4)
+"""The kinds of event. A mark is a statement that has passed some CPU time, or has been sampled.
+An answer is what looks like its last write, which in MySQL only the next read can confirm."""
+SAMPLED, HAS_XID, WORKER, COMMITTED, EXITED, OVERDUE, ADOPTED = (1 << bit for bit in range(7))
 """The flags of an event."""
 
 _SOCKET_HOOKS, _SYSTEM_CALL_HOOKS = ("on_receive", "on_send"), ("on_system_call",)
@@ -33,7 +37,7 @@ _SYSTEM_CALLS = {
     "aarch64": ((63, 65, 207, 212), (64, 66, 206, 211, 71)),
 }
 _NODE = struct.Struct("QQI256s0Q")
-_CONTAINER = struct.Struct(f"7Q{MARKS}QQQII")
+_CONTAINER = struct.Struct(f"8Q{MARKS}QQQ{ADOPTEES}III")
 _EVENT = struct.Struct("4I9Q")
 _STATEMENT = struct.Struct("q64s")
 _LOCK_WAIT = struct.Struct("QIII4x")
@@ -52,9 +56,10 @@ class Unavailable(Exception):
     """The message has the cause and the cure."""
 
 
-class Symbols(NamedTuple):
-    """Where a PostgreSQL's processes have their variables. All 0 for any other server."""
+class Binary(NamedTuple):
+    """A server's kind, and for a PostgreSQL where its processes have their variables."""
 
+    kind: int = PLAIN
     end_code: int = 0
     debug_query_string: int = 0
     MyBEEntry: int = 0
@@ -76,7 +81,7 @@ class Event(NamedTuple):
     thread_cpu_ns: int
     """As its schedstat has it, which is up to date only at a mark."""
     started_at: int
-    """On the server's own clock: it tells one statement of a pipeline from the next."""
+    """Tells one statement from the next. In PostgreSQL, microseconds since the year 2000."""
     statement_cpu_ns: int
     statement_age_ns: int
     elapsed_ns: int
@@ -84,6 +89,10 @@ class Event(NamedTuple):
     run_queue_ns: int
     locked_ns: int
     rest: bytes
+
+    @property
+    def began_s(self) -> float:
+        return (self.at_ns - self.statement_age_ns) / 1e9
 
     @property
     def statement(self) -> tuple[int, str, bytes, bytes]:
@@ -128,12 +137,24 @@ class Requests:
         self.descriptor = self._object.ring_descriptor
 
     def watch(
-        self, cgroup: int, container: int, symbols: Symbols, marks_s: Sequence[float], locks: int
+        self,
+        cgroup: int,
+        container: int,
+        binary: Binary,
+        marks_s: Sequence[float],
+        locks: int,
+        adoptees: Sequence[int] = (),
     ) -> None:
-        """Time the requests of a cgroup's threads. Tell of the next wait for one of `locks`."""
+        """Time the requests of a cgroup's threads. Tell of the next wait for one of `locks`.
+
+        `adoptees` are threads of a MySQL that may have read their requests before the sensor came.
+        """
+        tids = [*adoptees, *[0] * ADOPTEES][:ADOPTEES]
         marks_ns = [round(mark_s * 1e9) for mark_s in marks_s] + [_NEVER] * MARKS
         sample_at_ns = (time.monotonic_ns() // SAMPLE_EVERY_NS + 1) * SAMPLE_EVERY_NS
-        value = _CONTAINER.pack(*symbols, *marks_ns[:MARKS], sample_at_ns, 0, container, locks)
+        value = _CONTAINER.pack(
+            *binary, *marks_ns[:MARKS], sample_at_ns, 0, *tids, container, locks
+        )
         self._object.put("containers", struct.pack("Q", cgroup), value)
 
     def forget(self, cgroup: int, container: int) -> None:

@@ -124,11 +124,13 @@ spec:
                         engine:
                           enum:
                           - postgresql
+                          - mysql
                           - clickhouse
                           - milvus
                           - generic
                           type: string
-                          description: What runs in them. generic sees only the names of processes and threads.
+                          description: What runs in them. mysql is for MariaDB too. generic sees only the names of processes
+                            and threads.
                         class:
                           description: The class of the work that no rule matches.
                           enum:
@@ -240,11 +242,12 @@ spec:
                                 minProperties: 1
                                 type: object
                                 description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
-                                  All must match, and * may stand in a value. For postgresql.
+                                  All must match, and * may stand in a value. For postgresql and mysql.
                               queryId:
-                                maxLength: 20
+                                maxLength: 64
                                 type: string
-                                description: The statement's shape, as dbsched and the server print it, in quotes. For postgresql.
+                                description: 'The statement''s shape, as dbsched and the server print it, in quotes: PostgreSQL''s
+                                  query_id or MySQL''s digest.'
                             required:
                             - class
                             type: object
@@ -455,11 +458,13 @@ spec:
                             engine:
                               enum:
                               - postgresql
+                              - mysql
                               - clickhouse
                               - milvus
                               - generic
                               type: string
-                              description: What runs in them. generic sees only the names of processes and threads.
+                              description: What runs in them. mysql is for MariaDB too. generic sees only the names of processes
+                                and threads.
                             class:
                               description: The class of the work that no rule matches.
                               enum:
@@ -571,12 +576,12 @@ spec:
                                     minProperties: 1
                                     type: object
                                     description: Tags in the statement's comments, as sqlcommenter and marginalia write them.
-                                      All must match, and * may stand in a value. For postgresql.
+                                      All must match, and * may stand in a value. For postgresql and mysql.
                                   queryId:
-                                    maxLength: 20
+                                    maxLength: 64
                                     type: string
-                                    description: The statement's shape, as dbsched and the server print it, in quotes. For
-                                      postgresql.
+                                    description: 'The statement''s shape, as dbsched and the server print it, in quotes: PostgreSQL''s
+                                      query_id or MySQL''s digest.'
                                 required:
                                 - class
                                 type: object

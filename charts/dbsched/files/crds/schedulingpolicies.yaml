@@ -194,11 +194,13 @@ spec:
                     engine:
                       enum:
                       - postgresql
+                      - mysql
                       - clickhouse
                       - milvus
                       - generic
                       type: string
-                      description: What runs in them. generic sees only the names of processes and threads.
+                      description: What runs in them. mysql is for MariaDB too. generic sees only the names of processes and
+                        threads.
                     class:
                       description: The class of the work that no rule matches.
                       enum:
@@ -328,15 +330,17 @@ spec:
                             minProperties: 1
                             type: object
                             description: Tags in the statement's comments, as sqlcommenter and marginalia write them. All
-                              must match, and * may stand in a value. For postgresql.
+                              must match, and * may stand in a value. For postgresql and mysql.
                           queryId:
-                            maxLength: 20
+                            maxLength: 64
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0
-                              rule: 'self.matches(''^-?[1-9][0-9]{0,18}$'') && (self.startsWith(''-'') ? size(self) < 20 ||
-                                self <= ''-9223372036854775808'' : size(self) < 19 || self <= ''9223372036854775807'')'
-                            description: The statement's shape, as dbsched and the server print it, in quotes. For postgresql.
+                            - message: must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0,
+                                or the 64 lower-case hexadecimal digits of a MySQL digest
+                              rule: 'self.matches(''^[0-9a-f]{64}$'') || self.matches(''^-?[1-9][0-9]{0,18}$'') && (self.startsWith(''-'')
+                                ? size(self) < 20 || self <= ''-9223372036854775808'' : size(self) < 19 || self <= ''9223372036854775807'')'
+                            description: 'The statement''s shape, as dbsched and the server print it, in quotes: PostgreSQL''s
+                              query_id or MySQL''s digest.'
                         required:
                         - class
                         type: object
@@ -493,7 +497,7 @@ spec:
                       type: string
                       description: Under Yield, the default, a statement of an oltp or vector session is olap from when it
                         has used more CPU than its class's SLO until it ends, and slow statements whose class has an SLO run
-                        in order. Only postgresql is affected.
+                        in order. Only postgresql and mysql are affected.
                     shortSlices:
                       description: Whether oltp and vector threads get short time slices while other work makes them wait,
                         and idle threads long ones. True by default. These take Linux 6.12 and 6.17.
@@ -509,11 +513,12 @@ spec:
                   - class
                   type: object
                   x-kubernetes-validations:
-                  - message: rules can match tags and queryId only for the engine postgresql
-                    rule: self.engine == 'postgresql' || !has(self.rules) || self.rules.all(r, !has(r.tags) && !has(r.queryId))
+                  - message: rules can match tags and queryId only for the engines postgresql and mysql
+                    rule: self.engine in ['postgresql', 'mysql'] || !has(self.rules) || self.rules.all(r, !has(r.tags) &&
+                      !has(r.queryId))
                   - message: 'milvus and generic have no sessions: rules can match only threadName and processName'
-                    rule: self.engine in ['postgresql', 'clickhouse'] || !has(self.rules) || self.rules.all(r, !has(r.user)
-                      && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))
+                    rule: '!(self.engine in [''milvus'', ''generic'']) || !has(self.rules) || self.rules.all(r, !has(r.user)
+                      && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))'
                   - message: 'requestPerThread is only for the engine generic: the others measure their own latency'
                     rule: self.engine == 'generic' || !has(self.requestPerThread) || !self.requestPerThread
                   - message: latency has two histograms for one class

@@ -3,9 +3,9 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from dbsched_agent.engines.postgresql.statements import Running
 from dbsched_agent.engines.report import SlowStatement
 from dbsched_agent.engines.rules import Identity, Rules
+from dbsched_agent.engines.statements.tracker import Running
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.database import Database, SlowStatements
 from dbsched_control.plan import Work
@@ -75,8 +75,10 @@ class Judge:
     def work(self, statement: Running, client: Client, ordered: Container[int] = RANKS) -> Work:
         """It is scheduled by itself if it has a class of its own, or one that is `ordered`."""
         work_class = self(statement, client).work_class
-        may_be_ordered = self.yields and not (work_class.latency_bound or statement.sampled)
-        if work_class.rank == client.work.rank and not may_be_ordered:
+        # A session that may not be demoted as a whole can still be, a statement at a time.
+        apart = self.yields or not client.work.demotion_limit
+        apart &= not (work_class.latency_bound or statement.sampled)
+        if work_class.rank == client.work.rank and not apart:
             return client.work
         limit = DemotionLimit.WRITER if statement.writes else DemotionLimit.READER
         if work_class.rank != client.work.rank:

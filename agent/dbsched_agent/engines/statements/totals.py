@@ -7,9 +7,9 @@ import numpy as np
 
 from dbsched_agent.engines.latency import Distribution
 from dbsched_agent.engines.operations import Operations
-from dbsched_agent.engines.postgresql.statements import Running, Statements
-from dbsched_agent.engines.postgresql.verdicts import Client, Judge
 from dbsched_agent.engines.report import SlowRun
+from dbsched_agent.engines.statements.tracker import Running, Statements
+from dbsched_agent.engines.statements.verdicts import Client, Judge
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_control.snapshot import Ints, Split
 

@@ -1,0 +1,1 @@
+"""Scheduling by statement, for any server that the statement sensor can follow."""
