@@ -584,11 +584,13 @@ SECTION("tp_btf/sched_switch") int on_switch(u64 *arguments)
 {
 	struct task_struct *previous = (void *)arguments[1], *next = (void *)arguments[2];
 	struct thread *leaving = thread_of(previous), *coming = thread_of(next);
-	u64 now = leaving || coming ? monotonic_ns() : 0;
+	/* Not `leaving || coming`: that compiles to an OR of two pointers, which Linux 6.1 refuses. */
+	u64 now = coming ? monotonic_ns() : 0;
 	if (coming)
 		takes_cpu(coming, next, now);
 	if (leaving)
-		leaves_cpu(leaving, previous, !(u8)arguments[0] && previous->__state, now);
+		leaves_cpu(leaving, previous, !(u8)arguments[0] && previous->__state,
+			   now ?: monotonic_ns());
 	return 0;
 }
 
