@@ -18,6 +18,7 @@ from pathlib import Path
 from dbsched_agent import logs, restore
 from dbsched_agent.actuators.journal import JournalBusy, JournalError
 from dbsched_agent.linux import procfs, sched_attr
+from dbsched_agent.linux.signals import arrives
 from dbsched_agent.state import Lock, Party, StateDir
 
 log = logging.getLogger("dbsched_agent.supervisor")
@@ -137,7 +138,7 @@ def supervise(state: StateDir, stay: bool) -> None:
             lock.close()
             lock = Lock(state, Party.SUPERVISOR)
         hurry = orphaned or (agent and agent.wants_cpu)
-        if signal.sigtimedwait(_STOP_SIGNALS, LOOK_EVERY_S / 4 if hurry else LOOK_EVERY_S):
+        if arrives(_STOP_SIGNALS, LOOK_EVERY_S / 4 if hurry else LOOK_EVERY_S):
             stay = False
 
 

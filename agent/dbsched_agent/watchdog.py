@@ -14,6 +14,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from dbsched_agent.linux.signals import arrives
+
 log = logging.getLogger(__name__)
 
 STOP_S = 6.0
@@ -47,7 +49,7 @@ class Watchdog:
     def _watch(self, signals: set[signal.Signals]) -> None:
         # Counting our own waits, not the clock, forgives a process that was suspended as a whole.
         armed_s = -FROZEN_S
-        while signal.sigtimedwait(signals, 1.0) is None:
+        while not arrives(signals, 1.0):
             if time.monotonic() - armed_s > FROZEN_S / 4:
                 faulthandler.dump_traceback_later(FROZEN_S, exit=True)
                 armed_s = time.monotonic()

@@ -2,6 +2,9 @@
 
 import os
 import signal
+import subprocess
+import sys
+import time
 
 import psutil
 import pytest
@@ -107,6 +110,17 @@ def test_an_agent_that_its_neighbours_starve_is_given_cpu_time_to_tick_and_to_st
             assert shop.restored()
         finally:
             shop.node.remove_pod(crowd)
+
+
+def test_being_suspended_for_a_while_is_no_signal_to_stop():
+    script = "from dbsched_agent.linux.signals import arrives; print(); print(arrives({15}, 0.3))"
+    with subprocess.Popen([sys.executable, "-uc", script], stdout=subprocess.PIPE) as waiter:
+        waiter.stdout.readline()
+        time.sleep(0.05)
+        waiter.send_signal(signal.SIGSTOP)
+        time.sleep(0.35)
+        waiter.send_signal(signal.SIGCONT)
+        assert waiter.stdout.read() == b"False\n"
 
 
 async def test_nothing_is_changed_while_no_supervisor_could_undo_it(harness):
