@@ -1,5 +1,7 @@
 """Someone else's write wins: systemd's, the kubelet's or a person's."""
 
+import pytest
+
 from dbsched_agent.actuators.drift import HOLD_OFF_S, RESIZE_S
 from dbsched_agent.actuators.report import Writer
 from dbsched_control.plan import PriorityLevel
@@ -22,6 +24,35 @@ def test_a_reset_is_counted_and_the_setting_applied_again(world):
     ]
     assert [(each.old, each.new) for each in report.changes] == [("200000 100000", "149999 100000")]
     assert not world.actuator.held_off(world.now_s)
+
+
+@pytest.mark.parametrize("change", [{"caps": 0.1}, {"raises": 0.5}], ids=["cap", "raise"])
+def test_a_reload_that_rounds_a_limit_up_is_no_persons_write(world, change):
+    orders, etl, base = pair(world)
+    odd = world.node.add_pod("odd", 0.1, 0.255)
+    ((kind, cores),) = change.items()
+    wanted = plan([(orders, base + 20), (etl, base - 20)], **{kind: [(odd, cores)]})
+    world.tick(wanted)
+    enforced = odd.main.cgroup.quota_us(), orders.cgroup.weight(), etl.cgroup.weight()
+    for _ in range(2):
+        world.reload_systemd()
+        assert odd.main.cgroup.quota_us() == 26_000
+        assert set(writers(world, wanted, ticks=1)) == {Writer.RESET}
+        assert (odd.main.cgroup.quota_us(), orders.cgroup.weight(), etl.cgroup.weight()) == enforced
+        assert not writers(world, wanted)
+    world.actuator.restore()
+    assert odd.main.cgroup.quota_us() == 26_000
+    assert (orders.cgroup.weight(), etl.cgroup.weight()) == (base, base)
+
+
+def test_a_reload_after_a_cap_has_ended_is_no_persons_write(world):
+    odd = world.node.add_pod("odd", 0.1, 0.255)
+    world.tick(plan(caps=[(odd, 0.1)]))
+    world.tick(plan())
+    world.reload_systemd()
+    assert Writer.PERSON not in writers(world, plan(), ticks=10)
+    world.tick(plan(caps=[(odd, 0.1)]))
+    assert odd.main.cgroup.quota_us() == 9999
 
 
 def test_an_emergency_increase_is_never_undone(world):

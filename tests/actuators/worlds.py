@@ -1,8 +1,10 @@
 """A node with a sensor and an actuator on it. The same tests run on a fake one and a real one."""
 
+import math
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from dbsched_agent.actuators.actuator import Actuator
@@ -65,6 +67,16 @@ class World:
     def write(self, cgroup, name, text):
         """As someone else would."""
         self.kernel.write(str(cgroup.folders[name.partition(".")[0]] / name), text)
+
+    def reload_systemd(self):
+        """It writes every weight and quota from its record, which has whole percents of a CPU."""
+        for pod in self.node.pods:
+            limits = [each.limit_cores for each in pod.containers]
+            units = [(pod, sum(limits) if all(limits) else None)]
+            for unit, limit in units + list(zip(pod.containers, limits, strict=True)):
+                unit.cgroup.set_request(unit.request_cores)
+                with suppress(OSError):  # It only logs what the kernel refuses.
+                    unit.cgroup.set_limit(limit and math.ceil(round(100 * limit, 1)) / 100)
 
     def cpus(self, pod):
         version = cgroupfs.V2 if self.v2 else cgroupfs.V1

@@ -149,9 +149,23 @@ async def test_windows_are_bounded_and_each_is_published_while_there_is_a_candid
     assert latest == set(range(EPOCH_S, EPOCH_S + 200, 10))
 
 
-def reset(harness):
-    write = OutsideWrite("orders", Knob.WEIGHT, "cgroup", "1900", "1024", Writer.RESET)
-    harness.report.outside_writes.append(write)
+def overwrite(harness, *writers):
+    for writer in writers:
+        write = OutsideWrite("orders", Knob.WEIGHT, "cgroup", "1900", "1024", writer)
+        harness.report.outside_writes.append(write)
+
+
+@pytest.mark.parametrize(("every_s", "tainted"), [(60, None), (5, None), (2, "Reset")])
+async def test_reloads_of_systemd_spoil_no_window_unless_they_never_cease(
+    harness, every_s, tainted
+):
+    harness.schedule(kernel(), revision())
+    await harness.run(25)
+    for _ in range(60 // every_s):
+        overwrite(harness, Writer.RESET, Writer.RESET)
+        await harness.run(every_s)
+    assert {orders_in(window).tainted for window in harness.windows[-6:]} <= {None, tainted}
+    assert orders_in(harness.windows[-1]).tainted == tainted
 
 
 @pytest.mark.parametrize(
@@ -166,7 +180,7 @@ def reset(harness):
             lambda harness: setattr(harness.orders, "instance", Instance("replica", started_at=2)),
         ),
         ("Restart", lambda harness: harness.change_pod(harness.orders, restarts=1)),
-        ("Reset", reset),
+        ("Resize", lambda harness: overwrite(harness, Writer.RESIZE, Writer.RESET)),
         (
             "WriteRefused",
             lambda harness: harness.report.refuse("orders", Knob.WEIGHT, "", "", EROFS),

@@ -46,6 +46,10 @@ class CgroupKnob:
         """What orders the writes, since what falls is written first. 0 if order does not matter."""
         return 0.0
 
+    def in_systemd(self, baseline: str) -> str:
+        """What systemd has on record for a baseline, and writes to the file when it reloads."""
+        return baseline
+
     def in_words(self, text: str) -> str:
         return text
 
@@ -105,6 +109,13 @@ class Quota(CgroupKnob):
 
     def size(self, text: str) -> float:
         return cgroupfs.quota_cores(text)
+
+    def in_systemd(self, baseline: str) -> str:
+        """It is given whole percents of a CPU, rounded up, and the file then the exact quota."""
+        if self.size(baseline) == math.inf:
+            return baseline
+        quota_us, period_us = map(int, baseline.split())
+        return f"{math.ceil(100 * quota_us / period_us) * period_us // 100} {period_us}"
 
     def in_words(self, text: str) -> str:
         return "unlimited" if self.size(text) == math.inf else f"{round(self.size(text), 3):g} CPU"

@@ -167,7 +167,9 @@ class Enforcer:
     def _note(self, report: Report, now_s: float) -> None:
         self.audit.record(report, self._revision)
         for write in report.outside_writes:
-            self._disturbed[write.pod_uid] = "Reset"
+            # A reset is the least of causes, and must not hide another.
+            if self._disturbed.get(write.pod_uid, Writer.RESET) == Writer.RESET:
+                self._disturbed[write.pod_uid] = write.writer.value
             if write.writer is Writer.PERSON:
                 old, new = (in_words(write.knob, each) for each in (write.expected, write.found))
                 self._outside_writes[write.pod_uid] = (

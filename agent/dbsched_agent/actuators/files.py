@@ -124,7 +124,7 @@ class FileWriter:
         write = OutsideWrite(record.pod_uid, record.knob, folder, expected, found, Writer.PERSON)
         if resized:
             self._drift.record(write._replace(writer=Writer.RESIZE), report)
-        elif found == record.baseline:
+        elif found in (record.baseline, CGROUP_KNOBS[record.knob].in_systemd(record.baseline)):
             self._drift.record(write._replace(writer=Writer.RESET), report)
         else:
             self._drift.record_unexplained(write, report)

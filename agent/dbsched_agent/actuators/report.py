@@ -29,7 +29,7 @@ class Writer(StrEnum):
     """Who else wrote to a setting."""
 
     RESET = "Reset"
-    """It went back to its baseline, which is systemd's doing. It is applied again."""
+    """systemd put the baseline back, or a quota's rounded up. The setting is applied again."""
     RESIZE = "Resize"
     """The kubelet resized the pod. The value is the new baseline."""
     PERSON = "Person"

@@ -20,6 +20,7 @@ from dbsched_agent.accounting.amounts import (
     known,
     whole,
 )
+from dbsched_agent.actuators.report import Writer
 from dbsched_agent.registry import DISABLED
 from dbsched_agent.result import NO_MODEL, TickResult
 from dbsched_api.classes import WorkClass
@@ -35,6 +36,10 @@ from dbsched_api.schedule_status import (
 
 SETTLING = 0.2
 """The part of a window's length that is left out after the revision in force changes."""
+MAX_RESET = 1 / 3
+"""The part of a window whose ticks may find a reset. systemd makes one whenever it reloads, which
+some nodes do every minute, and the next tick mends it. That is how a revision runs on such a node,
+so it is evidence. With more resets than this, the revision has hardly been tried."""
 
 
 class _Terms(NamedTuple):
@@ -84,6 +89,7 @@ class Windows:
     def _clear(self) -> None:
         self._totals = Totals()
         self._discarded: dict[tuple[str, str], str] = {}
+        self._reset_s = defaultdict[tuple[str, str], float](float)
         self._sources: dict[tuple[str, WorkClass], str] = {}
         self._stopped: set[str] = set()
         self._undecided_s: float | None = None
@@ -101,13 +107,19 @@ class Windows:
             self._starved_s[key] += sample.length_s
         if self._undecided is not None:
             self._undecided_s = (self._undecided_s or 0.0) + self._undecided * sample.length_s
-        for pod, why in sample.discarded.items():
-            self._discarded.setdefault(_row_of(pod), why)
+        for row, why in dict.fromkeys((_row_of(pod), why) for pod, why in sample.discarded.items()):
+            if why == Writer.RESET:
+                self._reset_s[row] += sample.length_s
+            else:
+                self._discarded.setdefault(row, why)
         self._stopped.update(
             each.entry.name for each in result.switched_off if each.off_switch != DISABLED
         )
 
     def _close(self, terms: _Terms) -> Window:
+        for row, reset_s in self._reset_s.items():
+            if reset_s > MAX_RESET * self._totals.length_s:
+                self._discarded.setdefault(row, Writer.RESET.value)
         groups = self._totals.by(_row_of)
         databases = [self._counts(*key, amounts) for key, amounts in sorted(groups.items())]
         unwatched = self._stopped.difference(database for database, _ in groups)
