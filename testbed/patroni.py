@@ -12,6 +12,7 @@ import os
 import secrets
 import subprocess
 import threading
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Sequence
@@ -28,17 +29,17 @@ from testbed import tools
 from testbed.agent import DIRECT
 from testbed.cgroups import Container, Pod
 from testbed.cluster.control_plane import ControlPlane
-from testbed.cluster.kube import eventually
 from testbed.janitor import Janitor
 from testbed.postgres import ROLES, SETTINGS, free_port, hand_over, unprivileged
 
 RELEASE = "4.1.5"
+PATIENCE_S = 120.0
 ADDRESSES = ("127.0.0.2", "127.0.0.3")
 CPU = max(os.sched_getaffinity(0))
 """The one that both servers keep to."""
 
 _COUNT = "SELECT count(*) FROM (SELECT generate_series(1, {})) AS numbers;\n"
-_CHECKOUT = f"BEGIN;\n{_COUNT.format(5000) * 3}INSERT INTO orders VALUES (now());\nCOMMIT;\n"
+_CHECKOUT = f"BEGIN;\n{_COUNT.format(20_000) * 3}INSERT INTO orders VALUES (now());\nCOMMIT;\n"
 _LOADS = (
     ("primary", "app", _CHECKOUT, "--client=8 --rate=30 --latency-limit=500"),
     ("primary", "app", _COUNT.format(3_000_000), "--client=16"),
@@ -87,16 +88,16 @@ class Member:
         """Whether its REST API says yes, as to the health checks `/primary` and `/replica`."""
         data = None if body is None else json.dumps(body).encode()
         url = f"http://{self.pod.ip}:{self._pair.rest_port}{path}"
-        with suppress(urllib.error.URLError, ConnectionError), DIRECT.open(url, data, 120):
+        with suppress(urllib.error.URLError, ConnectionError), DIRECT.open(url, data, PATIENCE_S):
             return True
         return False
 
     def until(self, path: str) -> None:
-        try:
-            eventually(lambda: self.ask(path), f"{path} of {self.pod.name}")
-        except TimeoutError as error:
-            error.add_note(self.log.read_text()[-3000:])
-            raise
+        deadline_s = time.monotonic() + PATIENCE_S
+        while not self.ask(path):
+            if time.monotonic() > deadline_s:
+                raise TimeoutError(f"{path} of {self.pod.name}:\n{self.log.read_text()[-3000:]}")
+            time.sleep(0.1)
 
     def sql(self, script: str, database: str = "shop") -> None:
         login = f"host={self.pod.ip} port={self._pair.port} user=postgres dbname={database}"

@@ -20,6 +20,8 @@ RULES = [
     {"class": "olap", "user": "analyst"},
 ]
 """All but the last match something of Patroni's."""
+KERNEL = {"slowStatements": "Ignore", "shortSlices": False}
+"""With these, nothing protects the primary's transactions from its reports."""
 
 
 class Orders:
@@ -140,17 +142,18 @@ def test_without_a_login_titles_show_which_sessions_are_patronis(orders):
 @pytest.mark.parametrize(
     ("layout", "stable", "candidate", "phase"),
     [
-        (Orders.one_entry, "Ignore", "Yield", "Healthy"),
-        (Orders.one_entry, "Yield", "Ignore", "RolledBack"),
-        (Orders.by_role, "Ignore", "Yield", "Healthy"),
+        (Orders.one_entry, KERNEL, {}, "Healthy"),
+        (Orders.one_entry, {}, KERNEL, "RolledBack"),
+        (Orders.by_role, KERNEL, {}, "Healthy"),
     ],
+    ids=["good", "harmful", "good by role"],
 )
 def test_a_canary_follows_the_primary_and_is_judged_there(
     orders, change, layout, stable, candidate, phase
 ):
     site, pair = orders.site, orders.pair
-    orders.enforce(layout(orders, slowStatements=stable))
-    site.apply(layout(orders, slowStatements=candidate), steps=[canary(1, "20s")])
+    orders.enforce(layout(orders, **stable))
+    site.apply(layout(orders, **candidate), steps=[canary(1, "20s")])
     orders.until_on_trial(pair.primary)
     change(orders)
     orders.until_on_trial(pair.primary)
