@@ -33,6 +33,8 @@ def test_engines_classes_and_ports_follow_the_product():
         for name, entry in entries(PODS).items()
     }
     assert found["orders"] == found["acid"] == found["ha"] == ("postgresql", "oltp", 5432)
+    assert found["hippo"] == found["demo"] == found["plain"] == ("postgresql", "oltp", 5432)
+    assert found["innodb"] == found["shards"] == found["maria"] == ("mysql", "oltp", 3306)
     assert found["events"] == found["logs"] == ("clickhouse", "olap", 8123)
     assert found["search"] == ("milvus", "vector", 9091)
     assert found["search-indexing"] == ("milvus", "background", None)
@@ -46,7 +48,7 @@ def test_a_narrowed_selector_outlives_a_failover_and_a_new_pooler():
 
 def test_a_server_that_no_label_tells_from_its_pooler_is_left_out():
     pods = [pod("db", {"app": "db"}, "postgres"), pod("pool", {"app": "db"}, "pgbouncer")]
-    databases, warnings = survey(pods)
+    databases, warnings, _ = survey(pods)
     assert not databases
     assert any(each.startswith("left out shop/db: no label tells") for each in warnings)
 
@@ -88,6 +90,12 @@ def server(database, **container):
         ("plain", {"command": ["docker-entrypoint.sh"], "args": ["--port=5436"]}, 5436),
         ("plain", {"env": [{"name": "PGPORT", "valueFrom": {}}], "ports": ports(5437)}, 5437),
         ("plain", {"env": env(PGPORT="99999")}, 5432),
+        ("plain", {"command": ["sh", "-c", "pg_isready -p 1; exec postgres -p 5438"]}, 5438),
+        ("demo", {"ports": ports(8008, 5432)}, 5432),
+        ("demo", {"env": env(PATRONI_POSTGRESQL_LISTEN="0.0.0.0:5439")}, 5439),
+        ("moco", {"ports": ports(mysqlx=33060, mysql=3307, mysql_admin=33062)}, 3307),
+        ("own-mysql", {"args": ["--port=3308"]}, 3308),
+        ("blog-mariadb", {"env": env(MARIADB_PORT_NUMBER="3309")}, 3309),
         ("logs", {"name": "clickhouse", "ports": ports(tcp_postgresql=9005, http=8124)}, 8124),
         ("events", {"name": "clickhouse", "ports": ports(tcp=9000)}, 8123),
         ("search", {"image": "milvus", "ports": ports(milvus=19530, metrics=9092)}, 9092),
@@ -96,7 +104,7 @@ def server(database, **container):
 def test_the_port_is_the_one_that_the_server_listens_on(database, container, port):
     pods = [server(database, **container)]
     assert entries(pods)[database].connection.port == port
-    assert f"ports: [{{port: {port}}}]" in draft.commented("all", survey(pods)[0], "dbsched")
+    assert f"ports: [{{port: {port}}}]" in draft.commented("all", survey(pods), "dbsched")
 
 
 def test_a_clickhouse_that_offers_tls_is_reached_through_it():
@@ -118,21 +126,92 @@ def test_each_database_like_pod_that_is_left_out_is_named_with_the_reason():
     reasons = {
         "examples/postgresql.yaml": [
             pod("unlabelled", {}, "postgres:17"),
-            pod("wrapped", {"app": "wrapped"}, "postgres", command=["sh", "-c", "exec postgres"]),
+            pod("scripted", {"app": "scripted"}, "postgres", command=["sh", "/run.sh"]),
             pod("custom", {"app": "custom"}, "acme/db", ports=ports(5432)),
-            pod("patroni", {"app": "patroni"}, "timescale/timescaledb-ha:pg17"),
         ],
         "examples/clickhouse.yaml": [pod("ch", {"app": "ch"}, "acme/clickhouse")],
-        "examples/generic.yaml": [pod(f"mysql-{n}", {"app": "m"}, "mysql:8") for n in range(20)],
+        "examples/mysql.yaml": [pod("my", {"app": "my"}, "acme/db", ports=ports(3306))],
+        "Redis has no engine": [pod("cache", {}, "redis")],
         "pooler": [pod("pool", {"app": "pool"}, "pgbouncer")],
         "a Job": [job],
+        "MongoDB has no engine": [
+            pod(f"mongo-{n}", {"app": "m"}, "percona/percona-server-mongodb") for n in range(20)
+        ],
     }
     images = ("nginx", "postgres-exporter", "postgres-operator", "pgadmin4", "postgrest")
     unlike = [pod(image, {"app": image}, image) for image in images]
-    _, warnings = survey([*unlike, *(each for pods in reasons.values() for each in pods)])
+    warnings = survey([*unlike, *(each for pods in reasons.values() for each in pods)]).warnings
     for warning, (reason, pods) in zip(warnings, reasons.items(), strict=True):
         assert reason in warning
         assert re.findall(r"shop/([-\w]+)", warning) == [each["metadata"]["name"] for each in pods]
+
+
+@pytest.mark.parametrize(
+    ("image", "script", "serves"),
+    [
+        ("postgres", "exec postgres", True),
+        ("postgres", "mkdir -p /x && exec gosu postgres /usr/bin/postgres -D /x", True),
+        ("postgres", "exec taskset -c 1 docker-entrypoint.sh \\\n postgres -c jit=off", True),
+        ("postgres", "if true; then PGDATA=/x postgres; fi", True),
+        ("timescaledb-ha", "install -d /x\nexec patroni /etc/patroni.yaml", True),
+        ("mariadb", "exec docker-entrypoint.sh --server-id=${HOSTNAME##*-}", True),
+        ("postgres", "until pg_isready -h postgres; do sleep 1; done; psql -U postgres", False),
+        ("postgres", "gosu postgres pg_dump \\\n postgres;", False),
+        ("postgres", "docker-entrypoint.sh psql postgres", False),
+        ("mysql", "mysqldump -h mysqld shop", False),
+    ],
+)
+@pytest.mark.parametrize("shell", ["bash -c", "/bin/sh -ec", "bash -euo pipefail -c"])
+def test_a_shells_script_is_a_server_if_it_starts_one(shell, image, script, serves):
+    made = pod("db", {"app": "db"}, image, command=shell.split(), args=[script])
+    assert bool(survey([made]).databases) == serves
+
+
+def test_a_script_that_cannot_be_read_is_a_server_if_it_opens_a_servers_port():
+    made = pod("db", {"app": "db"}, "postgres", command=["sh", "/run.sh"], ports=ports(5432))
+    keeper = pod("k", {"app": "k"}, "clickhouse-server", command=["/keeper.sh"], ports=ports(9181))
+    assert list(entries([made, keeper])) == ["db"]
+
+
+def test_a_container_that_is_named_like_a_tool_is_not_passed_over():
+    pods = [pod(image, {"app": image}, image) for image in ("mariadb", "mongo")]
+    for each in pods:
+        each["spec"]["containers"][0]["name"] = "admin-db"
+    found = survey(pods)
+    assert [each.kind for each in (*found.databases, *found.generic)] == ["MariaDB", "MongoDB"]
+
+
+def test_two_databases_of_one_application_get_an_entry_each():
+    pods = [pod(image, {"app": "shop", "db": image}, image) for image in ("mysql", "postgres")]
+    selected = [
+        [
+            each["metadata"]["name"]
+            for each in pods
+            if entry.selects("shop", each["metadata"]["labels"])
+        ]
+        for entry in entries(pods).values()
+    ]
+    assert selected == [["mysql"], ["postgres"]]
+
+
+@pytest.mark.parametrize("database", ["innodb", "pxc", "shards", "maria", "galera", "own-mariadb"])
+def test_only_mariadb_is_granted_slave_monitor(database):
+    text = draft.commented("all", survey(SERVERS[database]), "dbsched")
+    more = "" if database in ("innodb", "pxc", "shards") else ", SLAVE MONITOR"
+    assert re.findall("GRANT .*", text) == [
+        f"GRANT PROCESS, REPLICATION CLIENT{more} ON *.* TO dbsched;",
+        "GRANT SELECT ON performance_schema.* TO dbsched;",
+    ]
+
+
+def test_a_database_without_an_engine_is_a_comment_that_is_right_once_uncommented():
+    text = draft.commented("all", survey(PODS), "dbsched")
+    assert "left out shop/own-mysql-cache: Redis has no engine of its own" in text
+    assert "engine: generic" not in yaml.dump(yaml.safe_load(text))
+    text = text.replace("as generic:\n    # - ", "as generic:\n    - ")
+    entry = SchedulingPolicy.model_validate(yaml.safe_load(text)).spec.databases[-1]
+    selected = [each for each in PODS if entry.selects("shop", each["metadata"]["labels"])]
+    assert [each["metadata"]["name"] for each in selected] == ["own-mysql-cache"]
 
 
 def test_databases_of_one_name_get_names_of_their_own():

@@ -106,7 +106,7 @@ def test_doctor_names_a_refused_login_and_a_missing_grant_and_the_role_from_init
     shop.apply("Shadow", connection={"secretName": "new", "port": shop.postgres.port})
     shop.until(lambda: "WrongPassword" in checked(exits=1), "the refusal")
 
-    advice = draft.commented("databases", survey(SERVERS["acid"])[0], HOME)
+    advice = draft.commented("databases", survey(SERVERS["acid"]), HOME)
     shop.postgres.sql(f"\\set password 'it''s'\n{re.search('CREATE ROLE.*', advice)[0]}")
     shop.until(lambda: "sessions and locks" in checked(exits=0), "the role to work")
     shop.postgres.sql("REVOKE pg_monitor FROM dbsched")

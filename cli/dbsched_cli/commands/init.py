@@ -29,9 +29,9 @@ def init(
 ) -> None:
     """Print a Shadow policy for the databases in a cluster, and what each of them needs.
 
-    It knows CloudNativePG, Zalando, Crunchy, Bitnami, Altinity, Milvus, and the plain PostgreSQL
-    and ClickHouse images. It names each database-like pod that it leaves out, changes nothing,
-    and exits with 1 if it finds none.
+    It knows the usual operators, charts and images of PostgreSQL, MySQL, MariaDB, ClickHouse and
+    Milvus. It names each database-like pod that it leaves out, changes nothing, and exits with 1
+    if it finds none.
     """
     from dbsched_api.policy import MAX_DATABASES
     from dbsched_cli import installation, workloads
@@ -48,8 +48,9 @@ def init(
     with connect(context, kubeconfig) as cluster:
         places = dict.fromkeys(namespaces) if namespaces else [None]
         pods = (pod for place in places for pod in workloads.pods(cluster, place))
-        found, warnings = survey.survey(pods)
-        for warning in warnings:
+        surveyed = survey.survey(pods)
+        found = surveyed.databases
+        for warning in surveyed.warnings:
             say(f"warning: {warning}", err=True)
         if not found:
             raise Failure(
@@ -69,7 +70,7 @@ def init(
     if output is Spelling.JSON:
         show_json(draft.policy_for(name, found))
     else:
-        typer.echo(draft.commented(name, found, home), nl=False)
+        typer.echo(draft.commented(name, surveyed, home), nl=False)
     say(
         f"Found {count(len(found), 'database')}: {', '.join(each.name for each in found)}.",
         err=True,

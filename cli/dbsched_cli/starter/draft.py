@@ -10,6 +10,7 @@ from dbsched_api.database import Engine
 from dbsched_api.kube.client import Json
 from dbsched_api.labels import AGENT_LABELS, API_VERSION
 from dbsched_cli.starter.products import Found
+from dbsched_cli.starter.survey import Survey
 
 _BARE = re.compile(r"(?!(y|n|yes|no|on|off|true|false|null)$)[a-z][-./\w]*", re.IGNORECASE)
 
@@ -22,7 +23,8 @@ def _entry(found: Found) -> Json:
         "engine": found.engine.value,
         "class": found.work_class.value,
     }
-    assert found.listener
+    if found.listener is None:
+        return entry
     port, tls_only = found.listener
     if found.engine is not Engine.MILVUS:
         entry["connection"] = {"secretName": f"{found.name}-monitor", "port": port}
@@ -51,7 +53,7 @@ def _as_yaml(value: object) -> str:
     return value if isinstance(value, str) and _BARE.fullmatch(value) else json.dumps(value)
 
 
-def commented(name: str, databases: Sequence[Found], home: str) -> str:
+def commented(name: str, survey: Survey, home: str) -> str:
     """The same policy. What else a database needs is in comments, so that applying it is safe."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("dbsched_cli"),
@@ -60,10 +62,12 @@ def commented(name: str, databases: Sequence[Found], home: str) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["yaml"] = _as_yaml
-    policy = policy_for(name, databases)
+    policy = policy_for(name, survey.databases)
     return environment.get_template("policy.yaml.j2").render(
         policy=policy,
-        entries=list(zip(databases, policy["spec"]["databases"], strict=True)),
+        entries=list(zip(survey.databases, policy["spec"]["databases"], strict=True)),
+        generic=[(found, _entry(found)) for found in survey.generic],
+        warnings=survey.warnings,
         home=home,
         agent_labels=AGENT_LABELS,
     )

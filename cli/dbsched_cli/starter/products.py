@@ -1,18 +1,21 @@
 """Tells from a pod's labels what it runs."""
 
-import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Engine
 from dbsched_api.kube.client import Json
 from dbsched_api.labels import APP_NAME, COMPONENT
 from dbsched_api.selector import Requirement, Selector
-from dbsched_cli.starter.containers import POOLERS, engine_of, image_name
+from dbsched_cli.starter.command_line import server_command
+from dbsched_cli.starter.containers import Kind, image_name, kind_by_port, kind_of, pools, server_of
 from dbsched_cli.starter.ports import Listener
 
 _INSTANCE = "app.kubernetes.io/instance"
+_PART_OF = "app.kubernetes.io/part-of"
+_CREATED_BY = "app.kubernetes.io/created-by"
+_VITESS = "planetscale.com"
 _CRUNCHY = "postgres-operator.crunchydata.com"
 _ALTINITY = "clickhouse.altinity.com"
 _SEARCHERS = ("standalone", "proxy", "querynode", "streamingnode")
@@ -20,15 +23,19 @@ _SEARCHERS = ("standalone", "proxy", "querynode", "streamingnode")
 _CHARTS = (
     ("Bitnami", "postgresql", Engine.POSTGRESQL, WorkClass.OLTP, ("primary", "read")),
     ("Bitnami", "postgresql-ha", Engine.POSTGRESQL, WorkClass.OLTP, ("postgresql",)),
+    ("Bitnami", "mysql", Engine.MYSQL, WorkClass.OLTP, ("primary", "secondary")),
+    ("Bitnami", "mariadb", Engine.MYSQL, WorkClass.OLTP, ("primary", "secondary")),
     ("Bitnami", "clickhouse", Engine.CLICKHOUSE, WorkClass.OLAP, ("clickhouse",)),
     ("Milvus", "milvus", Engine.MILVUS, WorkClass.VECTOR, _SEARCHERS),
     ("Milvus", "milvus", Engine.MILVUS, WorkClass.BACKGROUND, ("indexnode", "datanode")),
 )
 _IMAGES = {
     **dict.fromkeys(("postgres", "pgvector", "postgis", "timescaledb"), Engine.POSTGRESQL),
+    **dict.fromkeys(("patroni", "timescaledb-ha"), Engine.POSTGRESQL),
+    **dict.fromkeys(("mysql", "mysql-server", "community-server", "mariadb"), Engine.MYSQL),
+    **dict.fromkeys(("percona", "percona-server", "percona-xtradb-cluster"), Engine.MYSQL),
     "clickhouse-server": Engine.CLICKHOUSE,
 }
-_CLASSES = {Engine.POSTGRESQL: WorkClass.OLTP, Engine.CLICKHOUSE: WorkClass.OLAP}
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +49,8 @@ class Found:
     work_class: WorkClass
     labels: Mapping[str, str]
     requirements: tuple[Requirement, ...] = ()
+    kind: str = ""
+    """Such as MariaDB or MongoDB, where the engine does not say."""
     name: str = ""
     namespace: str = ""
     pods: int = 0
@@ -56,19 +65,40 @@ class Found:
 _BY_LABELS = (
     ("CloudNativePG", Engine.POSTGRESQL, "cnpg.io/cluster", {"cnpg.io/podRole": "instance"}),
     ("Zalando", Engine.POSTGRESQL, "cluster-name", {"application": "spilo"}),
+    ("Patroni", Engine.POSTGRESQL, "cluster-name", {"application": "patroni"}),
     ("Crunchy", Engine.POSTGRESQL, f"{_CRUNCHY}/cluster", {f"{_CRUNCHY}/data": "postgres"}),
     ("Altinity", Engine.CLICKHOUSE, f"{_ALTINITY}/chi", {f"{_ALTINITY}/app": "chop"}),
+    ("Oracle", Engine.MYSQL, "mysql.oracle.com/cluster", {"component": "mysqld"}),
+    ("Percona", Engine.MYSQL, _INSTANCE, {APP_NAME: "percona-xtradb-cluster", COMPONENT: "pxc"}),
+    ("Percona", Engine.MYSQL, _INSTANCE, {APP_NAME: "percona-server", COMPONENT: "mysql"}),
+    ("Percona", Engine.MYSQL, _INSTANCE, {APP_NAME: "mysql", _PART_OF: "percona-server"}),
+    ("MOCO", Engine.MYSQL, _INSTANCE, {APP_NAME: "mysql", _CREATED_BY: "moco"}),
+    ("Vitess", Engine.MYSQL, f"{_VITESS}/cluster", {f"{_VITESS}/component": "vttablet"}),
+    ("Bitnami", Engine.MYSQL, _INSTANCE, {APP_NAME: "mariadb-galera"}),
+    ("mariadb-operator or a chart", Engine.MYSQL, _INSTANCE, {APP_NAME: "mariadb"}),
 )
 
 
 def recognise(pod: Json) -> Found | None:
+    """A database that has no engine of its own is found as `generic`."""
     labels: dict[str, str] = pod["metadata"].get("labels", {})
-    if is_pooler(pod):
+    if is_pooler(pod) or _is_job(pod):
         return None
+    found = _from_chart(labels) or _from_operator(labels) or _from_image(pod, labels)
+    if found and found.engine is Engine.MYSQL:
+        # Its exporter, or a Vitess tablet whose server is elsewhere, can have the same labels.
+        kind = _kind_among([server_of(pod, found.engine)])
+        return replace(found, kind=kind.name) if kind and kind.engine is found.engine else None
+    return found
+
+
+def _from_operator(labels: dict[str, str]) -> Found | None:
     for product, engine, key, marks in _BY_LABELS:
         if key in labels and marks.items() <= labels.items():
-            return Found(product, labels[key], engine, _CLASSES[engine], {key: labels[key]} | marks)
-    return _from_chart(labels) or _from_image(pod, labels)
+            return Found(
+                product, labels[key], engine, _class_of(engine), {key: labels[key]} | marks
+            )
+    return None
 
 
 def _from_chart(labels: dict[str, str]) -> Found | None:
@@ -85,34 +115,55 @@ def _from_chart(labels: dict[str, str]) -> Found | None:
 
 
 def _from_image(pod: Json, labels: dict[str, str]) -> Found | None:
-    """A server run from its plain image. Clients and backups use that too, with a command."""
+    """A server run from its plain image. Clients and backups use that too, but not its port."""
     own = {key: labels[key] for key in (APP_NAME, _INSTANCE, COMPONENT, "app") if key in labels}
-    for container in pod["spec"]["containers"] if own else ():
+    if not own:
+        return None
+    instance = own.get(_INSTANCE) or own.get("app") or next(iter(own.values()))
+    for container in pod["spec"]["containers"]:
         engine = _IMAGES.get(image_name(container))
-        words = container.get("command", []) + container.get("args", [])
-        words = [word for word in words if not word.endswith("entrypoint.sh")]
-        if engine and (
-            not words or re.fullmatch("-.*|(.*/)?(postgres|clickhouse-server)", words[0])
-        ):
-            instance = own.get(_INSTANCE) or own.get("app") or next(iter(own.values()))
-            return Found("its own image", instance, engine, _CLASSES[engine], own)
+        if engine and (kind_by_port(container) or server_command(container) is not None):
+            return Found("its own image", instance, engine, _class_of(engine), own)
+    if (kind := _kind_among(pod["spec"]["containers"])) and kind.engine is Engine.GENERIC:
+        return Found("its own image", instance, kind.engine, WorkClass.OLTP, own, kind=kind.name)
     return None
+
+
+def _class_of(engine: Engine) -> WorkClass:
+    return WorkClass.OLAP if engine is Engine.CLICKHOUSE else WorkClass.OLTP
+
+
+def _kind_among(containers: list[Json]) -> Kind | None:
+    """A name such as admin-db looks like a tool's, so images alone get a second try."""
+    unnamed = [each | {"name": ""} for each in containers]
+    return next(filter(None, map(kind_of, containers + unnamed)), None)
+
+
+def _is_job(pod: Json) -> bool:
+    return any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ()))
+
+
+def without_engine(kind: str) -> str:
+    return (
+        f"{kind} has no engine of its own. With generic, dbsched ranks such a pod against others "
+        "and demotes the threads that rules name, but sees no statements or locks; see "
+        "examples/generic.yaml"
+    )
 
 
 def why_not(pod: Json) -> str | None:
     """For a pod that was not recognised. None unless it looks like part of a database."""
     if is_pooler(pod):
-        return "a connection pooler is not a server"
-    engine = next(filter(None, map(engine_of, pod["spec"]["containers"])), None)
-    if engine is None:
+        return "a connection pooler or router is not a server"
+    if (kind := _kind_among(pod["spec"]["containers"])) is None:
         return None
-    if any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ())):
+    if _is_job(pod):
         return "a Job is not a server; to let it give way, add it with class: background"
-    if engine is Engine.GENERIC:
-        return "it looks like another kind of database; add it from examples/generic.yaml"
+    if kind.engine is Engine.GENERIC:
+        return without_engine(kind.name)
     return (
-        f"it looks like {engine}, but its labels and command are not those of a server that init "
-        f"knows; if it is one, add it from examples/{engine}.yaml"
+        f"it looks like {kind.name}, but its labels and command are not those of a server that "
+        f"init knows; if it is one, add it from examples/{kind.engine}.yaml"
     )
 
 
@@ -123,5 +174,5 @@ def is_pooler(pod: Json) -> bool:
         labels.get("cnpg.io/podRole") == "pooler"
         or labels.get("application") == "db-connection-pooler"
         or labels.get(f"{_CRUNCHY}/role") == "pgbouncer"
-        or bool(re.search(POOLERS, image_name(pod["spec"]["containers"][0])))
+        or pools(pod["spec"]["containers"][0])
     )

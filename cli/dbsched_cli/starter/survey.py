@@ -7,10 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.database import Engine
 from dbsched_api.kube.client import Json
 from dbsched_api.selector import Requirement
 from dbsched_cli.starter.ports import Listener, listener_of
-from dbsched_cli.starter.products import Found, recognise, why_not
+from dbsched_cli.starter.products import Found, recognise, why_not, without_engine
 from dbsched_cli.workloads import full_name
 
 Labels = dict[str, str]
@@ -24,43 +25,56 @@ _INSEPARABLE = "no label tells it from other pods; give it one, and run this aga
 class _Server(NamedTuple):
     name: str
     labels: Labels
-    listener: Listener
+    listener: Listener | None
 
 
-def survey(pods: Iterable[Json]) -> tuple[list[Found], list[str]]:
-    """The databases, and warnings that name each database-like pod which they do not cover."""
+class Survey(NamedTuple):
+    databases: list[Found]
+    warnings: list[str]
+    """They name each database-like pod that `databases` do not cover."""
+    generic: list[Found]
+    """Those with no engine of their own, which are only suggested."""
+
+
+def survey(pods: Iterable[Json]) -> Survey:
     databases: dict[str, tuple[Found, list[_Server]]] = {}
-    others: dict[str, list[Labels]] = defaultdict(list)
+    neighbours: dict[str, list[tuple[str, Labels]]] = defaultdict(list)
     left_out: dict[str, list[str]] = defaultdict(list)
     for pod in pods:
         namespace, labels = pod["metadata"]["namespace"], pod["metadata"].get("labels", {})
+        key = ""
         if found := recognise(pod):
-            key = repr((namespace, found.instance, found.work_class.rank, found.labels))
+            place = found.engine is Engine.GENERIC, namespace, found.instance
+            key = repr((*place, found.work_class.rank, found.labels, found.engine, found.kind))
             _, servers = databases.setdefault(key, (replace(found, namespace=namespace), []))
             servers.append(_Server(full_name(pod), labels, listener_of(pod, found.engine)))
-        else:
-            others[namespace].append(labels)
-            if why := why_not(pod):
-                left_out[why].append(full_name(pod))
+        elif why := why_not(pod):
+            left_out[why].append(full_name(pod))
+        neighbours[namespace].append((key, labels))
 
-    named: dict[str, Found] = {}
-    warnings: list[str] = []
-    for _, (found, servers) in sorted(databases.items()):
-        narrowed = _narrowed(found, [each.labels for each in servers], others[found.namespace])
+    names: set[str] = set()
+    result = Survey([], [], [])
+    for key, (found, servers) in sorted(databases.items()):
+        others = [labels for owner, labels in neighbours[found.namespace] if owner != key]
+        narrowed = _narrowed(found, [each.labels for each in servers], others)
+        generic = found.engine is Engine.GENERIC
+        if generic or not narrowed:
+            why = without_engine(found.kind) if generic else _INSEPARABLE
+            left_out[why] += (each.name for each in servers)
         if not narrowed:
-            left_out[_INSEPARABLE] += (each.name for each in servers)
             continue
-        name = next(name for name in _names(found, len(databases)) if name not in named)
+        names.add(name := next(n for n in _names(found, len(databases)) if n not in names))
         [(listener, _)] = Counter(each.listener for each in servers).most_common(1)
-        named[name] = replace(narrowed, name=name, pods=len(servers), listener=listener)
-        warnings += (
+        entry = replace(narrowed, name=name, pods=len(servers), listener=listener)
+        (result.generic if generic else result.databases).append(entry)
+        result.warnings.extend(
             f"{each.name} listens on {each.listener.port}, and {name} has the port "
             f"{listener.port}; give that pod an earlier entry of its own"
             for each in servers
-            if each.listener != listener
+            if listener and each.listener and each.listener != listener
         )
-    warnings += (f"left out {', '.join(names)}: {why}" for why, names in left_out.items())
-    return list(named.values()), warnings
+    result.warnings.extend(f"left out {', '.join(pods)}: {why}" for why, pods in left_out.items())
+    return result
 
 
 def _narrowed(found: Found, servers: Sequence[Labels], others: Sequence[Labels]) -> Found | None:
