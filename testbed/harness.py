@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from testbed.agent import Agent
 from testbed.cgroups import Node, Pod
+from testbed.mysql import Mysql
 from testbed.postgres import Postgres
 
 CPUS = 2
@@ -37,7 +38,7 @@ class Testbed(ExitStack):
         """With None for `cpus` it has all of the machine's."""
         super().__init__()
         self._cpus = cpus
-        self.databases: dict[str, Postgres] = {}
+        self.databases: dict[str, Any] = {}
         """By the name of the pod, which is also that of the Secret with its monitoring login."""
 
     def __enter__(self) -> Self:
@@ -65,12 +66,18 @@ class Testbed(ExitStack):
         self.databases[pod.name] = database
         return database
 
+    def mysql(self, pod: Pod, flavor: str, **options: Any) -> Mysql:
+        database = self.enter_context(Mysql(flavor, pod.main, **options))
+        self.databases[pod.name] = database
+        return database
+
     def entry(self, name: str, work_class: str, **fields: Any) -> dict[str, Any]:
-        """A pod's entry: with its connection if it runs PostgreSQL, or else generic."""
+        """A pod's entry: with its connection if it runs a database, or else generic."""
         if name not in self.databases:
             return policy_entry(name, "generic", work_class, **fields)
         connection = {"secretName": name, "port": self.databases[name].port}
-        return policy_entry(name, "postgresql", work_class, connection=connection, **fields)
+        engine = "mysql" if isinstance(self.databases[name], Mysql) else "postgresql"
+        return policy_entry(name, engine, work_class, connection=connection, **fields)
 
     def agent(self, policy: Mapping[str, Any]) -> Agent:
         """The real agent, to be entered and then started."""

@@ -21,5 +21,8 @@ class Budget:
     def spending(self) -> Iterator[None]:
         began_s = time.thread_time()
         yield
+        self.spend(time.thread_time() - began_s)
+
+    def spend(self, cpu_s: float) -> None:
         earliest_s = max(self._paid_until_s, time.monotonic() - SAVED_FOR_S)
-        self._paid_until_s = earliest_s + (time.thread_time() - began_s) / self._share
+        self._paid_until_s = earliest_s + cpu_s / self._share

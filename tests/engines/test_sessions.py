@@ -6,6 +6,7 @@ from dbsched_agent.engines import Target
 from dbsched_agent.engines.postgresql.backends import Backends
 from dbsched_agent.engines.postgresql.classing import SHARED_FOR_S
 from dbsched_agent.engines.postgresql.queries import Row, Statement
+from dbsched_agent.engines.postgresql.sensed_view import SensedView
 from dbsched_agent.engines.postgresql.sessions import (
     BLOCKERS_A_POLL,
     MEMORY_S,
@@ -13,7 +14,7 @@ from dbsched_agent.engines.postgresql.sessions import (
     Sessions,
 )
 from dbsched_agent.engines.postgresql.tally import Poll
-from dbsched_agent.engines.postgresql.view import PostgresView
+from dbsched_agent.engines.statements.suspects import Suspects
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Visibility
 from testbed.observed import entry
@@ -27,7 +28,7 @@ BY_TIME = {"class": "olap", "cpuTimeOver": "2s"}
 class Server:
     """Stands where the engine does. Every poll is a full refresh."""
 
-    visibility = Visibility.LOCKS
+    visibility, suspects = Visibility.LOCKS, Suspects()
 
     def __init__(self, *rules):
         self.threads, self.sessions, self.rows, self.cpu_s, self.now = (
@@ -41,7 +42,7 @@ class Server:
         self.backends.container, self.backends.cpu_s = "main", self.cpu_s.get
         spec = entry("postgresql", rules=rules, slo={"oltp": {"p99": "200ms"}})
         self.target = Target(spec, "10.0.0.2", self.threads, dict)
-        self.view = PostgresView(self, spec, connected=True)
+        self.view = SensedView(self, spec, connected=True)
 
     def set(self, pid, **fields):
         if pid not in self.rows:

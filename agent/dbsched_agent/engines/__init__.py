@@ -11,6 +11,7 @@ __all__ = ["Counts", "Engine", "Instance", "Labels", "Target", "View", "open_eng
 # A node pays for a database's driver only if it runs that database.
 _ENGINES = {
     "postgresql": ("postgresql.engine", "PostgresEngine"),
+    "mysql": ("mysql.engine", "MysqlEngine"),
     "clickhouse": ("clickhouse.engine", "ClickHouseEngine"),
     "milvus": ("milvus", "MilvusEngine"),
     "generic": ("generic", "GenericEngine"),

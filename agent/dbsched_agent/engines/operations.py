@@ -35,6 +35,9 @@ class Operations(NamedTuple):
         classes = map(class_of, tids.tolist())
         return np.array([each.rank if each else -1 for each in classes], np.int64)[rows]
 
+    def without(self, rows: NDArray[np.bool_]) -> "Operations":
+        return self._replace(tid=self.tid[~rows], bucket=self.bucket[~rows], sums=self.sums[~rows])
+
     def distribution(self, rows: NDArray[np.bool_], others_s: Iterable[float] = ()) -> Distribution:
         """Of some rows, and of other single operations.
 

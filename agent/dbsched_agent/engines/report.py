@@ -129,6 +129,8 @@ class EngineReport(NamedTuple):
     regressed: Mapping[str, tuple[float, float]] = {}
     """The shapes that were fast and are slow, each with its CPU time then and now."""
     monitor_tid: int | None = None
+    session_id: Callable[[int], int | None] = lambda _: None
+    """For a tid, the id that the database shows, and takes to end the session."""
 
 
 class ProblemError(Exception):

@@ -66,7 +66,10 @@ class Watch:
         folder: str,
         binary: Binary,
         listener: Listener,
+        drain: Callable[[], None],
     ) -> None:
+        self.drain = drain
+        """Hands out the events that have come so far."""
         self.serial, self.folder, self.listener = serial, folder, listener
         self.closed, self.counted_s = False, time.monotonic()
         self._requests, self._locks, self._binary = requests, locks, binary
@@ -120,7 +123,15 @@ class StatementSensor:
     def watch(self, folder: str, binary: Binary, listener: Listener) -> Watch:
         """Raises `OSError` if the cgroup has gone."""
         assert self._requests
-        watch = Watch(self._requests, self._locks, next(self._serials), folder, binary, listener)
+        watch = Watch(
+            self._requests,
+            self._locks,
+            next(self._serials),
+            folder,
+            binary,
+            listener,
+            self._dispatch,
+        )
         self._watches[watch.serial] = watch
         return watch
 

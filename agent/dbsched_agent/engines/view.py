@@ -57,7 +57,11 @@ class View:
     def report(self, instance: Instance) -> EngineReport:
         figures = self.latency(), instance, self.counts(), self._serial, self.stale()
         current = self._threads.by_tid, bool(self.measured)
-        return EngineReport(self.labels(), *figures, frozenset(self.matched_rules), *current)
+        rules = frozenset(self.matched_rules)
+        return EngineReport(self.labels(), *figures, rules, *current, session_id=self.session_id)
+
+    def session_id(self, tid: int) -> int | None:
+        return thread.ns_tid if (thread := self._threads.by_tid.get(tid)) else None
 
     def sense(self, sensed: bool) -> None:
         """Take latency from the statement sensor, or do so no longer. A pod's histogram wins."""

@@ -31,6 +31,10 @@ class Wire:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loop, name)
 
+    @property
+    def connected(self) -> bool:
+        return self._socket is not None
+
     def hang_up(self) -> None:
         if self._transport:
             self._transport.abort()

@@ -160,11 +160,10 @@ def _process(decided: RevisionResult, snapshot: Snapshot, row: int) -> live.Proc
     tasks, tid = snapshot.tasks, int(snapshot.tasks.tid[row])
     uid = snapshot.pods[snapshot.containers[tasks.container[row]].pod].uid
     report = decided.reports.get(uid)
-    thread = report.threads.get(tid) if report else None
     setting = decided.for_pod(uid).decision.plan.threads.get(tid)
     return live.Process(
         tid=tid,
-        pid=thread.ns_tid if thread else None,
+        pid=report.session_id(tid) if report else None,
         pod=decided.pods[uid].info.full_name,
         work_class=CLASSES[tasks.rank[row]],
         activity=Activity(tasks.activity[row]).name.lower(),

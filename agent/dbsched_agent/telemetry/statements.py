@@ -21,7 +21,7 @@ def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
     planned = decided.for_pod(pod.uid)
     states, threads, places = [], planned.decision.plan.threads, _places(planned, pod.uid)
     for each in sorted(report.slow, key=lambda each: -each.cpu_s)[:MOST_STATEMENTS]:
-        setting, thread = threads.get(each.tid), report.threads.get(each.tid)
+        setting = threads.get(each.tid)
         level = setting.level if setting else PriorityLevel.NORMAL
         yields = level < PriorityLevel.NORMAL
         obstacle = None if yields else _obstacle(each, setting, pod)
@@ -29,7 +29,7 @@ def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
         if each.tid in places and not (setting and setting.reason is Reason.INHERITANCE):
             why = f"{each.cause}; {places[each.tid]}"
         state = StatementState(
-            pid=thread.ns_tid if thread else None,
+            pid=report.session_id(each.tid),
             work_class=each.work_class,
             cpu_s=round(each.cpu_s, 4),
             age_s=round(each.age_s, 4),

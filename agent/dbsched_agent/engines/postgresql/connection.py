@@ -12,16 +12,15 @@ from dbsched_agent.engines.login import QUERY_TIMEOUT, Credentials, tls_context,
 from dbsched_agent.engines.postgresql import queries
 from dbsched_agent.engines.postgresql.wire import PostgresWire
 from dbsched_agent.engines.report import ProblemError
+from dbsched_agent.engines.statements.engine import (
+    ANSWER_TIMEOUT_S,
+    CONNECT_TIMEOUT_S,
+    EXIT_WITHIN_S,
+)
 from dbsched_api.database import Connection
 
 DEFAULT_PORT = 5432
 OLDEST_MAJOR = 14
-CONNECT_TIMEOUT_S = 5.0
-# Long, since an overloaded server is not helped by a second backend beside the one it has not
-# yet run. The engine goes blind much sooner, by the age of its data.
-ANSWER_TIMEOUT_S = 10.0
-EXIT_WITHIN_S = 1.0
-"""A backend that takes longer to follow its client is hung."""
 
 _FAILURES = (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError)
 

@@ -17,6 +17,12 @@ from dbsched_agent.engines.statements.view import StatementView
 from dbsched_api.schedule_status import Problem
 from dbsched_control.snapshot import Visibility
 
+CONNECT_TIMEOUT_S = 5.0
+# Long, since an overloaded server is not helped by a second session beside the one it has not
+# yet run. The engine goes blind much sooner, by the age of its data.
+ANSWER_TIMEOUT_S = 10.0
+EXIT_WITHIN_S = 1.0
+"""A session that takes longer to follow its client is hung."""
 LOCATE_WITHIN_S = 8.0
 """By then the sensor has long found the thread of our own session."""
 FAILOVER_SHOWN_S = 60.0

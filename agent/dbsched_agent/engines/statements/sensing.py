@@ -88,6 +88,7 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
         self._retry_s = self._ticked_s = -inf
         self._first_mark, self._brief_s = FirstMark(), inf
         self._marks_s: list[float] = []
+        self._adoptees: list[int] = []
         self._asked: object = None
         self._lifted: set[int] = set()
         """The threads that would be demoted if they were not suspects."""
@@ -224,7 +225,7 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
         self._ask()
 
     def _ask(self) -> None:
-        asked = self._marks_s, self.lock_waits.kinds if self.lock_waits else 0
+        asked = self._marks_s, self.lock_waits.kinds if self.lock_waits else 0, self._adoptees
         if self._watch and asked != self._asked:
             self._asked = asked
             self._watch.ask(*asked)

@@ -66,10 +66,8 @@ class Statements(ABC):
     def mark(self, event: Event) -> Running | None:
         """A statement has got this far. None if its thread has ended since."""
         tid, flags = event.tid, event.flags
-        if tid not in self._threads.by_tid:
-            if not self._threads.meet(tid, self._container):
-                return None
-            self._met.add(tid)
+        if not self._meet(tid):
+            return None
         statement = self.running.get(tid)
         if statement is None or statement.started_at != event.started_at:
             if (session := self._session_of(event)) is None:
@@ -140,6 +138,12 @@ class Statements(ABC):
 
     @abstractmethod
     def _begin(self, session: int, event: Event) -> Running: ...
+
+    def _meet(self, tid: int) -> bool:
+        """Whether the thread still exists. It may be too new for the agent to have listed it."""
+        if tid not in self._threads.by_tid and self._threads.meet(tid, self._container):
+            self._met.add(tid)
+        return tid in self._threads.by_tid
 
     def _session_of(self, event: Event) -> int | None:
         """The thread of the client that the event's thread works for."""
