@@ -24,13 +24,15 @@ async def told(agent, session, words):
 
 async def test_only_a_slow_statement_yields_and_no_cached_thread_keeps_that(shop):
     old = await shop.start()
+    own = {tid for tid in shop.threads() if priority(tid) != NORMAL}  # As the server set them.
     by_name = [{"class": "background", "threadName": name} for name in ("ib_*", "*log*", "tp*")]
     async with shop.running(rules=by_name) as agent:
         await old.yields()  # It began before the agent did.
         session = await shop.start()
         await session.yields()
         assert (await told(agent, session, "too much CPU")).work_class == "olap"
-        assert {tid for tid in shop.threads() if priority(tid) != NORMAL} == {old.tid, session.tid}
+        changed = {tid for tid in shop.threads() if priority(tid) != NORMAL} - own
+        assert changed == {old.tid, session.tid}
 
         await shop.cancel(session)
         await session.recovers()
