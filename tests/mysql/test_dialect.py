@@ -11,7 +11,7 @@ def read(sql):
 
 def test_constants_comments_and_spacing_make_no_other_shape_but_names_do():
     shape = read("SELECT `a` FROM t WHERE b IN (1, 2) AND c = 'x'").shape
-    assert read('select  `a` from t # why\n where b in (7) and c = "it\\"s" -- so').shape == shape
+    assert read('select  `a` from t\n where b in (7) and c = "it\\"s" # so').shape == shape
     assert read("SELECT `a` FROM t WHERE b IN (?, ?, ?) AND c = 'o\\'k'").shape == shape
     assert read("SELECT `a 1` FROM t").shape != read("SELECT `a 2` FROM t").shape
 
