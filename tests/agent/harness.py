@@ -69,6 +69,7 @@ class Actor:
     broken: bool = False
     qos_class: QosClass = QosClass.BURSTABLE
     slow_runs: list = field(default_factory=list)
+    regressed: dict = field(default_factory=dict)
     engine: "ScriptedEngine | None" = None
 
 
@@ -114,7 +115,8 @@ class ScriptedView:
     def report(self, instance):
         figures = self.latency(), instance, self.counts(), id(self), self.stale()
         matched, runs = frozenset(self.matched_rules), self.actor.slow_runs
-        return EngineReport(self.labels(), *figures, matched, slow_runs=runs)
+        regressed = dict(self.actor.regressed)
+        return EngineReport(self.labels(), *figures, matched, slow_runs=runs, regressed=regressed)
 
     def labels(self):
         if self.actor.broken:

@@ -200,6 +200,27 @@ async def test_an_upset_discards_only_that_database_and_only_for_a_while(harness
     assert orders_in(harness.windows[-1]).tainted is None
 
 
+@pytest.mark.parametrize("on_trial_first", [True, False])
+async def test_a_shape_that_turns_slow_with_a_new_role_is_not_the_canarys_doing(
+    harness, on_trial_first
+):
+    orders, trial = harness.orders, (revision(), revision(etl={"floor": "25%"}))
+    orders.instance, orders.durations_s = Instance("replica"), [0.01] * 95 + [0.2] * 5
+    harness.schedule(*trial[: 1 + on_trial_first])
+    await harness.run(5)
+    orders.instance = Instance("primary")
+    await harness.run(5)
+    harness.schedule(*trial)
+    await harness.run(5)
+    orders.regressed["cold"] = 0.01, 0.2
+    await harness.run(70)
+    assert harness.status.abandoned is None
+
+    orders.regressed["bad plan"] = 0.01, 0.2
+    await harness.run(2)
+    assert "turned slow during the canary" in harness.status.abandoned.message
+
+
 async def test_restarts_and_failed_probes_are_counted_even_when_the_pod_cannot_be_measured(harness):
     harness.schedule(revision())
     await harness.run(22)
