@@ -38,13 +38,14 @@ ADDRESSES = ("127.0.0.2", "127.0.0.3")
 CPU = max(os.sched_getaffinity(0))
 """The one that both servers keep to."""
 
-_COUNT = "SELECT count(*) FROM (SELECT generate_series(1, {})) AS numbers;\n"
-_CHECKOUT = f"BEGIN;\n{_COUNT.format(20_000) * 3}INSERT INTO orders VALUES (now());\nCOMMIT;\n"
+_REPORT = "SELECT count(*) FROM (SELECT generate_series(1, 3000000)) AS numbers;\n"
+_LOOKUP = "SELECT max(n) FROM generate_series(1, 10000) AS n;\n"
+_CHECKOUT = f"BEGIN;\n{_LOOKUP * 3}INSERT INTO orders VALUES (now());\nCOMMIT;\n"
 _LOADS = (
     ("primary", "app", _CHECKOUT, "--client=8 --rate=30 --latency-limit=500"),
-    ("primary", "app", _COUNT.format(3_000_000), "--client=16"),
-    ("standby", "app", _COUNT.format(1000), "--client=2 --rate=10"),
-    ("standby", "analyst", _COUNT.format(3_000_000), "--client=2"),
+    ("primary", "app", _REPORT, "--client=16"),
+    ("standby", "app", _LOOKUP, "--client=2 --rate=10"),
+    ("standby", "analyst", _REPORT, "--client=2"),
 )
 """The primary's reports have the user of its transactions, so only their slowness shows them."""
 
