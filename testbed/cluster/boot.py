@@ -45,8 +45,7 @@ def _lay_out(root: Path, etc: Path, shared: list[str]) -> None:
     for link in ("bin", "sbin", "lib", "lib64"):
         (root / link).symlink_to(f"usr/{link}")
     (root / "var/run").symlink_to("/run")
-    shutil.copytree(etc, root / "etc")
-    subprocess.run(["cp", "-a", "/etc/alternatives", "/etc/ld.so.cache", root / "etc"], check=True)
+    shutil.copytree(etc, root / "etc", symlinks=True)
     for folder in ("/usr", *shared):
         _mount(folder, root / folder.lstrip("/"), "-o", "bind,ro")
 

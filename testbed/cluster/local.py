@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from testbed import tools
-from testbed.cluster import images, node
+from testbed.cluster import daemons, guest_node, images, node
 from testbed.cluster.control_plane import ControlPlane
 from testbed.cluster.kube import eventually
 from testbed.cluster.network import Network
@@ -33,18 +33,31 @@ class LocalCluster(ControlPlane):
         with ThreadPoolExecutor() as pool:
             list(pool.map(self._prepare, joining))
 
+    def add_guest(self) -> str:
+        """Join an emulated node with systemd and cgroup v2, once the others have, and name it.
+
+        It starts with a copy of the first node's runtime, which must not have run a pod yet.
+        """
+        store = self.nodes["node1"].image_store
+        guest = guest_node.GuestNode(self._janitor, self, self._lan, len(self.nodes) + 1, store)
+        eventually(lambda: guest.is_up() and self._takes_pods(guest.name), guest.name, 600)
+        return guest.name
+
     def _prepare(self, new: node.Node) -> None:
         for archive in self._archives:
             new.load(archive.result())
-        # The taint goes a moment after the node turns Ready.
-        eventually(lambda: not self.get("node", new.name)["spec"].get("taints"), new.name)
+        eventually(lambda: self._takes_pods(new.name), new.name)
+
+    def _takes_pods(self, name: str) -> bool:
+        """The taint goes a moment after the node turns Ready."""
+        return not self.get("node", name)["spec"].get("taints")
 
 
 @contextlib.contextmanager
 def local_cluster(nodes: int = 1, with_dbsched: bool = True) -> Iterator[LocalCluster]:
     """Nodes hold the PostgreSQL image and, unless told not to, one built from this checkout."""
     tools.require_root("a local cluster")
-    tools.apt(*node.PACKAGES, *images.PACKAGES)
+    tools.apt(*daemons.PACKAGES, *images.PACKAGES)
     with Janitor() as janitor:
         with ThreadPoolExecutor(1) as builder:
             archives = [builder.submit(images.pause), builder.submit(images.postgres)]

@@ -28,6 +28,16 @@ def pod_range(number: int) -> str:
     return f"10.244.{number}.0/24"
 
 
+def node_setup(number: int) -> list[str]:
+    """The commands of `ip` that put a node on the network."""
+    return [
+        f"address add {node_address(number)}/24 dev eth0",
+        "link set eth0 up",
+        f"route add {POD_RANGE} via {GATEWAY}",
+        f"route add {SERVICE_RANGE} dev eth0",
+    ]
+
+
 class Namespace:
     """A network namespace, held open by an idle process."""
 
@@ -71,19 +81,22 @@ class Network:
     def attach(self, number: int) -> Namespace:
         """The namespace for a new node."""
         node = Namespace(self._janitor, self._logs / "network")
+        self._plug_in(number, f"link add node{number} type veth peer name eth0 netns {node.pid}")
+        node.ip(*node_setup(number))
+        run(*node.enter, "sysctl", "net.ipv4.ip_forward=1")
+        return node
+
+    def attach_guest(self, number: int) -> str:
+        """The name of a tap device for a new node, in the control plane's namespace."""
+        self._plug_in(number, f"tuntap add node{number} mode tap")
+        return f"node{number}"
+
+    def _plug_in(self, number: int, add_device: str) -> None:
         self._hub.ip(
-            f"link add node{number} type veth peer name eth0 netns {node.pid}",
+            add_device,
             f"link set node{number} master lan up",
             f"route add {pod_range(number)} via {node_address(number)}",
         )
-        node.ip(
-            f"address add {node_address(number)}/24 dev eth0",
-            "link set eth0 up",
-            f"route add {POD_RANGE} via {GATEWAY}",
-            f"route add {SERVICE_RANGE} dev eth0",
-        )
-        run(*node.enter, "sysctl", "net.ipv4.ip_forward=1")
-        return node
 
     def start_dns(self, kubeconfig: Path) -> None:
         config = kubeconfig.with_suffix(".corefile")

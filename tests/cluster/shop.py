@@ -110,9 +110,9 @@ class Shop:
         busy = "SELECT count(*) > 1 FROM pg_stat_activity WHERE usename = '{}'"
         return self.sql(f"SELECT ({busy.format('app')}) AND ({busy.format('analyst')})") == "t"
 
-    def agent(self):
-        """The pod of the agent on the database's node, once it is ready."""
-        node = self.kube.get("pod", "orders-0", "shop")["spec"]["nodeName"]
+    def agent(self, node=None):
+        """The pod of the agent on a node, by default the database's, once it is ready."""
+        node = node or self.kube.get("pod", "orders-0", "shop")["spec"]["nodeName"]
 
         def find():
             ready = filter(is_ready, self.release.pods("agent"))
@@ -120,10 +120,13 @@ class Shop:
 
         return until(find, "a ready agent")
 
+    def ask_agent(self, path, node=None):
+        name = self.agent(node)["metadata"]["name"]
+        proxy = f"/api/v1/namespaces/{NAMESPACE}/pods/{name}:{AGENT_PORT}/proxy"
+        return self.kube.kubectl("get", "--raw", proxy + path)
+
     def live(self):
-        name = self.agent()["metadata"]["name"]
-        path = f"/api/v1/namespaces/{NAMESPACE}/pods/{name}:{AGENT_PORT}/proxy{LIVE_PATH}"
-        return NodeState.model_validate_json(self.kube.kubectl("get", "--raw", path))
+        return NodeState.model_validate_json(self.ask_agent(LIVE_PATH))
 
     def kill_agent(self, containers=("agent", "supervisor")):
         """With no chance to restore, and for as long as its pod stays."""
