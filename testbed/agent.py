@@ -27,6 +27,7 @@ from prometheus_client.samples import Sample
 
 from dbsched_api.labels import API_VERSION
 from dbsched_api.live import LIVE_PATH, NodeState
+from dbsched_api.periods import PERIODS_PATH, Period, read_periods
 from testbed import tools
 from testbed.cgroups import Node
 from testbed.janitor import Janitor
@@ -100,7 +101,7 @@ class Agent:
         if self._spec is not None:
             command += ["--policy", self.policy_file, "--pods", self.pods_file]
             command += ["--secrets", self.secrets]
-        return [*command, "--listen", "127.0.0.1:0", *self._arguments]
+        return [*command, "--listen", "127.0.0.1:0", "--private-port", "0", *self._arguments]
 
     def set_policy(self, spec: Mapping[str, Any]) -> None:
         policy = {"apiVersion": API_VERSION, "kind": "SchedulingPolicy", "spec": spec}
@@ -175,6 +176,15 @@ class Agent:
         with DIRECT.open(self.url + path, timeout=timeout_s) as response:
             body: bytes = response.read()
         return body
+
+    def private(self, path: str) -> bytes:
+        port = self.logs("listening")[-1]["private_port"]
+        with DIRECT.open(f"http://127.0.0.1:{port}{path}", timeout=PATIENCE_S) as response:
+            body: bytes = response.read()
+        return body
+
+    def periods(self, pod: str, since_s: float = 0.0) -> Sequence[Period]:
+        return read_periods(self.private(f"{PERIODS_PATH}?pod={pod}&since={since_s}"))
 
     def ready(self) -> bool:
         try:

@@ -29,6 +29,8 @@ class Options:
     host: str | None
     """None is every address."""
     port: int
+    private_port: int | None
+    """On loopback, for what names users and statements."""
     cgroup_root: Path
     shadow_only: bool
     supervised: bool

@@ -20,7 +20,7 @@ from dbsched_agent.sensors.sensor import Sensor
 from dbsched_agent.state import StateDir
 from dbsched_agent.supervisor import Supervision
 from dbsched_agent.telemetry.reporter import Reporter
-from dbsched_agent.telemetry.server import application
+from dbsched_agent.telemetry.server import application, private_application
 from dbsched_agent.telemetry.status import VERSION
 from dbsched_agent.watchdog import Watchdog
 from dbsched_api.kube import login
@@ -51,13 +51,20 @@ async def _serve(
 
     source, sensor = _source(options, state), Sensor(options.cgroup_root)
     capabilities = sensor.capabilities | {"writes": str(not options.shadow_only).lower()}
-    reporter = Reporter(options.node, source, state, Audit(), capabilities)
+    reporter = Reporter(options.node, source, state, Audit(), capabilities, sensor.counters)
     enforcer = Enforcer(state, reporter.audit, not options.shadow_only, supervision.ensure)
     loop = Loop(source, sensor, enforcer, reporter, state)
-    server = web.AppRunner(application(reporter), access_log=None, shutdown_timeout=0.5)
+    server, private = (
+        web.AppRunner(each(reporter), access_log=None, shutdown_timeout=0.5)
+        for each in (application, private_application)
+    )
     await server.setup()
+    await private.setup()
     try:
-        await _listen(server, options)
+        ports = {"port": await _listen(server, options.host, options.port)}
+        if options.private_port is not None:
+            ports["private_port"] = await _listen(private, "127.0.0.1", options.private_port)
+        log.info("listening", extra={**ports, "version": VERSION})
         async with asyncio.TaskGroup() as group:
             group.create_task(source.run(loop.wake))
             if not options.shadow_only:
@@ -65,6 +72,7 @@ async def _serve(
             await drive(loop, reporter, watchdog.beat, supervision.hurry)
     finally:
         await server.cleanup()
+        await private.cleanup()
         sensor.close()
 
 
@@ -90,10 +98,9 @@ def _source(options: Options, state: StateDir) -> Source:
     return ClusterSource(client, options.node, given.namespace, state, Patience())
 
 
-async def _listen(server: web.AppRunner, options: Options) -> None:
+async def _listen(server: web.AppRunner, host: str | None, port: int) -> int:
     try:
-        await web.TCPSite(server, options.host, options.port).start()
+        await web.TCPSite(server, host, port).start()
     except OSError as error:
-        address = f"{options.host or ''}:{options.port}"
-        raise CannotStart(f"cannot listen on {address}: {error.strerror}") from None
-    log.info("listening", extra={"port": server.addresses[0][1], "version": VERSION})
+        raise CannotStart(f"cannot listen on {host or ''}:{port}: {error.strerror}") from None
+    return int(server.addresses[0][1])

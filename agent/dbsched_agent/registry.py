@@ -12,6 +12,7 @@ from dbsched_api.revision import Resolved
 from dbsched_api.schedule_status import Problem
 
 DISABLED = "mode: Disabled"
+STOP = "dbsched stop"
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def _off_switch(entry: Database, pod: PodInfo, off_switches: Collection[str]) ->
     names = {
         "restore": "dbsched restore",
         "node": f"the node's {labels.OFF} annotation",
-        stop_keys.FLEET: "dbsched stop",
-        stop_keys.key(entry.name): "dbsched stop",
+        stop_keys.FLEET: STOP,
+        stop_keys.key(entry.name): STOP,
     }
     return next((name for key, name in names.items() if key in off_switches), None)

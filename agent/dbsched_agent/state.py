@@ -37,6 +37,10 @@ class StateDir:
         return self.path / "history"
 
     @property
+    def periods(self) -> Path:
+        return self.path / "periods-1.sqlite"
+
+    @property
     def trace(self) -> Path:
         return self.path / "trace"
 

@@ -4,7 +4,8 @@
     GET /changes[?pod=NS/NAME]       `Changes`
     GET /history[?since=UNIX_TIME]   `Interval` records, for `read_history`
 
-Nothing here can carry query text or a password. What was not measured is None, never zero.
+Nothing here can carry query text or a password, and only the private port says `Who` a session is.
+What was not measured is None, never zero.
 """
 
 from collections.abc import Sequence
@@ -36,6 +37,15 @@ class Record(BaseModel):
         frozen=True,
         from_attributes=True,
     )
+
+
+class Who(Record):
+    """A session or a statement, as far as it is known."""
+
+    user: str | None = None
+    application: str | None = None
+    shape: str | None = None
+    tags: dict[str, str] = {}
 
 
 class LatencyState(Record):
@@ -81,6 +91,7 @@ class StatementState(Record):
     yields: bool
     """In a pod that is not enforced, whether it would."""
     why: str
+    who: Who | None = None
 
 
 class PodState(Record):
@@ -136,6 +147,7 @@ class Process(Record):
     usage_cores: float | None
     wait_cores: float | None
     statement_s: float | None
+    who: Who | None = None
 
 
 class Edge(Record):

@@ -7,6 +7,7 @@ from typing import TypeVar
 from dbsched_api import live, records
 from dbsched_api.kube.client import Json, Query
 from dbsched_api.labels import AGENT_LABELS, AGENT_PORT
+from dbsched_api.periods import PERIODS_PATH, Period, read_periods
 from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
 from dbsched_cli.installation import parse
@@ -57,6 +58,20 @@ class Agents:
             message = f"the agent on {node} sent a history that cannot be read: {error}"
             raise Failure(message) from None
 
+    def periods(
+        self, node: str, since_s: float, until_s: float, pod: str | None = None
+    ) -> Sequence[Period]:
+        query: Query = {
+            "since": int(since_s),
+            "until": int(until_s) + 1,
+            **({"pod": pod} if pod else {}),
+        }
+        try:
+            return read_periods(self._read_private(node, PERIODS_PATH, query))
+        except ValueError as error:
+            message = f"the agent on {node} sent periods that cannot be read: {error}"
+            raise Failure(message) from None
+
     def each(
         self, read: Callable[[str], T], nodes: Iterable[str]
     ) -> Iterator[tuple[str, T | Failure]]:
@@ -73,6 +88,9 @@ class Agents:
             for start in range(0, len(ordered), _AT_ONCE):
                 batch = ordered[start : start + _AT_ONCE]
                 yield from zip(batch, pool.map(attempt, batch), strict=True)
+
+    def _read_private(self, node: str, path: str, query: Query | None = None) -> bytes:
+        raise Failure("the private port cannot be reached yet")
 
     def _read(
         self,

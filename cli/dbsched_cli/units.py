@@ -1,6 +1,7 @@
 """Formats quantities for people, and reads the durations that they type. Unknown is a dash."""
 
 import re
+from datetime import UTC, datetime
 
 import typer
 
@@ -17,6 +18,26 @@ def parse_duration_s(text: str, option: str) -> float:
     except ValueError:
         message = f"{text!r} is not a duration with a unit, such as 30s, 1h30m or 7d"
         raise typer.BadParameter(message, param_hint=option) from None
+
+
+def parse_moment_s(text: str, option: str, now_s: float) -> float:
+    """A duration before now, or a date and time, which is in UTC unless it says otherwise."""
+    if not re.match("[0-9]{4}-", text):
+        return now_s - parse_duration_s(text, option)
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        message = f"{text!r} is not a time, such as 2026-05-04T13:30 or 2026-05-04T15:30+02:00"
+        raise typer.BadParameter(message, param_hint=option) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def parse_span_s(since: str, until: str | None, now_s: float) -> tuple[float, float]:
+    since_s = parse_moment_s(since, "--since", now_s)
+    until_s = min(parse_moment_s(until, "--until", now_s), now_s) if until else now_s
+    if since_s >= until_s:
+        raise typer.BadParameter("must be in the past, and before --until", param_hint="--since")
+    return since_s, until_s
 
 
 def duration(seconds: float | None) -> str:

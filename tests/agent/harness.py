@@ -16,6 +16,7 @@ from dbsched_agent.linux.cgroupfs import V1
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.loop import Loop
 from dbsched_agent.pods import ContainerInfo, PodInfo
+from dbsched_agent.sensors.counters import PodCounters
 from dbsched_agent.state import StateDir
 from dbsched_agent.targets import ContainerFiles, FileValue, InForce, PodTarget
 from dbsched_agent.telemetry.metrics import AgentCollector
@@ -213,7 +214,7 @@ class Harness:
         self.restart()
 
     def restart(self):
-        self.reporter = Reporter("node", self, self.state, Audit(), {})
+        self.reporter = Reporter("node", self, self.state, Audit(), {}, PodCounters(None))
         enforcer = Enforcer(self.state, self.reporter.audit, self._writes, lambda: self.supervised)
         self.loop = Loop(self, self.sensor, enforcer, self.reporter, self.state)
 

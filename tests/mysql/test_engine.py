@@ -151,7 +151,10 @@ async def test_a_server_without_tls_is_used_only_if_the_mode_allows_it():
 
 @pytest.mark.parametrize(
     ("greeting", "reason"),
-    [(b"HTTP/1.1 400 Bad Request\r\n\r\n", "Unreachable"), (b"\xff\xff\xff" + bytes(9 << 20), "AnswerTooLarge")],
+    [
+        (b"HTTP/1.1 400 Bad Request\r\n\r\n", "Unreachable"),
+        (b"\xff\xff\xff" + bytes(9 << 20), "AnswerTooLarge"),
+    ],
     ids=["http", "endless"],
 )
 async def test_something_else_on_the_port_is_refused_quickly(shop, greeting, reason):

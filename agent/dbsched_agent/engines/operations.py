@@ -1,19 +1,24 @@
 """The operations that the statement sensor has timed, as each class's latency."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from dbsched_agent.engines.latency import Distribution, MeasuredLatency
+from dbsched_agent.engines.report import Times
 from dbsched_agent.linux.bpf.requests import EDGES_S
 from dbsched_api.classes import WorkClass
+from dbsched_control.shapes import SLOW_WITHOUT_SLO_S
 from dbsched_control.snapshot import Ints
 
 SOURCE = "ebpf"
 FRESH_FOR_S = 5.0
 MOST_EXACT = 256
+STUCK_AFTER_S = 1.0
 
 _POINTS = (np.arange(8) + 0.5) / 8
 _DURATIONS_S = EDGES_S[:-1, None] + np.diff(EDGES_S)[:, None] * _POINTS
@@ -34,6 +39,15 @@ class Operations(NamedTuple):
         tids, rows = np.unique(self.tid, return_inverse=True)
         classes = map(class_of, tids.tolist())
         return np.array([each.rank if each else -1 for each in classes], np.int64)[rows]
+
+    def times(
+        self, rows: NDArray[np.bool_], late_s: float, others: Sequence[Sequence[int]] = ()
+    ) -> Times:
+        """Of some rows, and of other single operations, each with its nanoseconds in that order."""
+        sums = structured_to_unstructured(self.sums[rows], np.float64)
+        sums = np.vstack([sums, [(1, *each) for each in others]]) if others else sums
+        sums[:, 1:] /= 1e9
+        return np.array([sums.sum(0), sums[sums[:, 1] > late_s * sums[:, 0]].sum(0)])
 
     def without(self, rows: NDArray[np.bool_]) -> "Operations":
         return self._replace(tid=self.tid[~rows], bucket=self.bucket[~rows], sums=self.sums[~rows])
@@ -60,6 +74,11 @@ class Operations(NamedTuple):
         )
 
 
+def late_after_s(work_class: WorkClass, slo_s: Mapping[WorkClass, float]) -> float:
+    """A report with no SLO is never late."""
+    return slo_s.get(work_class, SLOW_WITHOUT_SLO_S if work_class.latency_bound else inf)
+
+
 class SensedLatency(MeasuredLatency):
     shortest_s, enough_operations = 3.0, 1500
 
@@ -68,6 +87,10 @@ class SensedLatency(MeasuredLatency):
         self.longest_s = 10.0 if work_class.latency_bound else self.longest_s
         self.overdue_s: list[float] = []
         """The ages of running operations that are past the SLO. A pile-up shows before it ends."""
+
+    @property
+    def stuck(self) -> int:
+        return sum(age_s > STUCK_AFTER_S for age_s in self.overdue_s)
 
     def _filled(self) -> list[tuple[float, Distribution]]:
         filled = super()._filled()

@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from math import nan
 from typing import Literal, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import WorkClass
+from dbsched_api.live import Who
 from dbsched_api.schedule_status import Problem
 from dbsched_control.plan import Work
 from dbsched_control.snapshot import (
@@ -21,6 +25,9 @@ from dbsched_control.snapshot import (
 )
 
 Role = Literal["primary", "replica"]
+Times = NDArray[np.float64]
+"""For all operations and then for the late: their number, and the seconds that they took in all,
+on a CPU, in its queue and waiting for locks."""
 
 
 class Label(NamedTuple):
@@ -100,6 +107,47 @@ class SlowRun(NamedTuple):
     writes: bool
 
 
+class Caller(NamedTuple):
+    """Who a session or a statement is. Only callers that the API server has authorised see it."""
+
+    user: str | None = None
+    application: str | None = None
+    shape: str | None = None
+    tags: tuple[tuple[str, str], ...] = ()
+
+    def record(self) -> Who:
+        return Who(**self._asdict() | {"tags": dict(self.tags)})
+
+
+class ShapeWork(NamedTuple):
+    """As `ShapeUse` in the API."""
+
+    work_class: WorkClass
+    pooled: bool
+    runs: int
+    cpu_s: float
+    late: int
+    late_s: float
+    regressed_from_s: float | None
+
+    def plus(self, later: "ShapeWork") -> "ShapeWork":
+        kind = max(self, later, key=lambda each: each.work_class.rank)
+        return kind._replace(
+            runs=self.runs + later.runs,
+            cpu_s=round(self.cpu_s + later.cpu_s, 4),
+            late=self.late + later.late,
+            late_s=round(self.late_s + later.late_s, 4),
+            regressed_from_s=later.regressed_from_s or self.regressed_from_s,
+        )
+
+
+class Counted(NamedTuple):
+    """What the statement sensor counted in one tick."""
+
+    times: dict[WorkClass, Times]
+    shapes: dict[Caller, ShapeWork]
+
+
 class EngineReport(NamedTuple):
     """What an engine says of its pod at one moment, under one entry's rules and SLOs."""
 
@@ -131,6 +179,13 @@ class EngineReport(NamedTuple):
     monitor_tid: int | None = None
     session_id: Callable[[int], int | None] = lambda _: None
     """For a tid, the id that the database shows, and takes to end the session."""
+    caller_of: Callable[[int], Caller | None] = lambda _: None
+    counted: Counted | None = None
+    """The same object until another tick is counted."""
+    stuck: Mapping[WorkClass, int] = {}
+    """How many operations have been running for over their SLO, and over a second."""
+    waits: Sequence[str] = ()
+    """The server's name for what each session waits for, other than a lock."""
 
 
 class ProblemError(Exception):

@@ -8,9 +8,17 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from dbsched_agent.engines.latency import LatencyWindow, MeasuredLatency
-from dbsched_agent.engines.operations import Operations, SensedLatency
+from dbsched_agent.engines.operations import Operations, SensedLatency, late_after_s
 from dbsched_agent.engines.programs import NEVER_DEMOTED, program_of
-from dbsched_agent.engines.report import Counts, EngineReport, Instance, Label, Labels
+from dbsched_agent.engines.report import (
+    Caller,
+    Counted,
+    Counts,
+    EngineReport,
+    Instance,
+    Label,
+    Labels,
+)
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.linux.threads import PodThreads, Thread
 from dbsched_api.classes import CLASSES, WorkClass
@@ -51,6 +59,7 @@ class View:
         self._dirty: set[int] = set()
         self._cached: Labels | None = None
         self._cached_for: object = None
+        self._counted: Counted | None = None
         for histogram in entry.latency:
             self._read_histogram(histogram)
 
@@ -58,7 +67,20 @@ class View:
         figures = self.latency(), instance, self.counts(), self._serial, self.stale()
         current = self._threads.by_tid, bool(self.measured)
         rules = frozenset(self.matched_rules)
-        return EngineReport(self.labels(), *figures, rules, *current, session_id=self.session_id)
+        return EngineReport(
+            self.labels(),
+            *figures,
+            rules,
+            *current,
+            session_id=self.session_id,
+            caller_of=self.caller_of,
+            counted=self._counted,
+            stuck={each: window.stuck for each, window in self.measured.items() if window.stuck},
+            waits=self._server_waits(),
+        )
+
+    def caller_of(self, tid: int) -> Caller | None:
+        return None
 
     def session_id(self, tid: int) -> int | None:
         return thread.ns_tid if (thread := self._threads.by_tid.get(tid)) else None
@@ -77,9 +99,13 @@ class View:
     def count(self, operations: Operations) -> None:
         self._relabel()
         ranks = operations.ranks(self._counted_as)
+        self._counted = Counted({}, {})
         for work_class, window in self.measured.items():
-            ended = operations.distribution(ranks == work_class.rank)
-            window.add(operations.end_s, operations.span_s, ended)
+            rows = ranks == work_class.rank
+            window.add(operations.end_s, operations.span_s, operations.distribution(rows))
+            if rows.any():
+                late_s = late_after_s(work_class, self.slo_s)
+                self._counted.times[work_class] = operations.times(rows, late_s)
 
     def labels(self) -> Labels:
         """The latest answer: the same object for as long as nothing changes."""
@@ -136,6 +162,9 @@ class View:
         process = self._threads.by_tid.get(thread.pid, thread)
         fixed = thread.is_main or program_of(process) in NEVER_DEMOTED
         return Label(rule.work_class, DemotionLimit.FIXED if fixed else DemotionLimit.READER)
+
+    def _server_waits(self) -> list[str]:
+        return []
 
     def _blocks(self) -> list[tuple[int, int]]:
         return []

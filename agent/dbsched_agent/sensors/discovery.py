@@ -106,6 +106,11 @@ class Discovery:
         weight, quota = f"{folder}/{version.weight}", f"{folder}/{version.quota}"
         return PodTarget(pod, version, weight, quota, tuple(found))
 
+    def counters_of(self, pod: PodInfo) -> tuple[str, str] | None:
+        """The file with a whole pod's usage, and its folder under the cpu controller."""
+        account, folder = (self._trees[each].find(pod)[0] for each in ("cpuacct", "cpu"))
+        return (f"{account}/{self.version.usage}", folder) if account and folder else None
+
     def memory_folder(self, pod: PodInfo, container_id: str) -> str | None:
         return self._folders("memory", pod).get(container_id)
 

@@ -15,6 +15,7 @@ from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.pods import STATUS_LAG_S, PodInfo
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.sensors.assembly import Frame, Place
+from dbsched_agent.sensors.counters import PodCounters
 from dbsched_agent.sensors.discovery import Discovery, Unmanageable
 from dbsched_agent.sensors.meters import ContainerMeter, PodMeter
 from dbsched_agent.sensors.sampler import sample
@@ -58,6 +59,7 @@ class Sensor:
             self._discovery = Discovery(cgroup_root)
         except Unmanageable as error:
             self.node_problem = error.problem
+        self.counters = PodCounters(self._discovery)
         self._machine = machine or Machine()
         self._descriptors = Descriptors()
         self._tracker = ThreadTracker()

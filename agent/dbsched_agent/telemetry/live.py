@@ -22,10 +22,11 @@ from dbsched_control.snapshot import Activity, Snapshot
 MOST_PROCESSES = 200
 
 
-def node_state(node: str, result: TickResult) -> live.NodeState:
+def node_state(node: str, result: TickResult, named: bool = False) -> live.NodeState:
+    """Only if `named` does it say who a session or a statement is."""
     decided, spec = result.in_force, result.inputs.spec
     snapshot, decision = (decided.snapshot, decided.decision) if decided else (None, None)
-    processes, edges = _graph(decided) if decided else ([], [])
+    processes, edges = _graph(decided, named) if decided else ([], [])
     modes = {entry.mode for entry in spec.stable.databases} if spec else set()
     enforcing = decided is not None and bool(decided.enforced)
     return live.NodeState(
@@ -44,7 +45,7 @@ def node_state(node: str, result: TickResult) -> live.NodeState:
         cores=snapshot and snapshot.cores,
         busy_cores=snapshot and known(snapshot.busy_cores),
         classes=decision.classes if decision else {},
-        pods=_pods(decided, result.written) if decided else [],
+        pods=_pods(decided, result.written, named) if decided else [],
         spared={each.info.full_name: each.off_switch for each in result.switched_off},
         tasks=len(snapshot.tasks) if snapshot else 0,
         processes=processes,
@@ -63,7 +64,7 @@ def changes(entries: list[Entry]) -> live.Changes:
     )
 
 
-def _pods(decided: RevisionResult, written: Written) -> list[live.PodState]:
+def _pods(decided: RevisionResult, written: Written, named: bool) -> list[live.PodState]:
     snapshot, states = decided.snapshot, []
     in_force = written.part_of(decided.decision.plan)
     against_rules = _against_rules(decided)
@@ -106,7 +107,7 @@ def _pods(decided: RevisionResult, written: Written) -> list[live.PodState]:
                     applied, managed.info, in_force if pod.uid in decided.enforced else None
                 ),
                 sensed=bool(report and report.sensed),
-                statements=statements_of(decided, pod),
+                statements=statements_of(decided, pod, named),
                 against_rules=against_rules.get(pod.uid),
             )
         )
@@ -135,7 +136,7 @@ def _why_hands_off(managed: ManagedPod, decided: RevisionResult) -> str | None:
     return "the agent may not write" if managed.entry.mode is Mode.ENFORCE else "it is in Shadow"
 
 
-def _graph(decided: RevisionResult) -> tuple[list[live.Process], list[live.Edge]]:
+def _graph(decided: RevisionResult, named: bool) -> tuple[list[live.Process], list[live.Edge]]:
     snapshot = decided.snapshot
     tasks = snapshot.tasks
     demand = np.fmax(tasks.usage_cores, 0) + np.fmax(tasks.wait_cores, 0)
@@ -153,14 +154,15 @@ def _graph(decided: RevisionResult) -> tuple[list[live.Process], list[live.Edge]
         for kind, source, target in links
         if source in shown and target in shown
     ]
-    return [_process(decided, snapshot, row) for row in rows], edges[: 8 * MOST_PROCESSES]
+    return [_process(decided, snapshot, row, named) for row in rows], edges[: 8 * MOST_PROCESSES]
 
 
-def _process(decided: RevisionResult, snapshot: Snapshot, row: int) -> live.Process:
+def _process(decided: RevisionResult, snapshot: Snapshot, row: int, named: bool) -> live.Process:
     tasks, tid = snapshot.tasks, int(snapshot.tasks.tid[row])
     uid = snapshot.pods[snapshot.containers[tasks.container[row]].pod].uid
     report = decided.reports.get(uid)
     setting = decided.for_pod(uid).decision.plan.threads.get(tid)
+    caller = report.caller_of(tid) if report and named else None
     return live.Process(
         tid=tid,
         pid=report.session_id(tid) if report else None,
@@ -172,4 +174,5 @@ def _process(decided: RevisionResult, snapshot: Snapshot, row: int) -> live.Proc
         usage_cores=known(float(tasks.usage_cores[row])),
         wait_cores=known(float(tasks.wait_cores[row])),
         statement_s=known(float(tasks.statement_s[row])),
+        who=caller and caller.record(),
     )

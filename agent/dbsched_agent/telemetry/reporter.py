@@ -10,8 +10,11 @@ from dbsched_agent.actuators.audit import Audit
 from dbsched_agent.canary import Evidence
 from dbsched_agent.inputs.source import Inputs, Source
 from dbsched_agent.result import TickResult
+from dbsched_agent.sensors.counters import PodCounters
 from dbsched_agent.state import StateDir
 from dbsched_agent.telemetry.events import EventRecorder
+from dbsched_agent.telemetry.periods.recorder import PeriodRecorder
+from dbsched_agent.telemetry.periods.store import Store
 from dbsched_agent.telemetry.recorder import history_track, trace_track
 from dbsched_agent.telemetry.status import StatusWriter
 from dbsched_control.plan import Fallback, Override
@@ -22,7 +25,13 @@ EVENT_BUCKETS_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0
 
 class Reporter:
     def __init__(
-        self, node: str, source: Source, state: StateDir, audit: Audit, capabilities: dict[str, str]
+        self,
+        node: str,
+        source: Source,
+        state: StateDir,
+        audit: Audit,
+        capabilities: dict[str, str],
+        pods: PodCounters,
     ) -> None:
         self.node, self.audit = node, audit
         self.result, self.evidence = TickResult(time.time(), Inputs()), Evidence()
@@ -48,6 +57,7 @@ class Reporter:
         self.counters = Totals()
         """Of each watched pod, since it was first watched."""
         self.history, self.trace = history_track(state), trace_track(state)
+        self.periods = PeriodRecorder(Store(state.periods), pods)
         self._events, self._status = EventRecorder(source), StatusWriter(source, capabilities)
 
     def update(
@@ -69,6 +79,7 @@ class Reporter:
         revision = in_force.revision if in_force and in_force.enforced else None
         self.history.add(sample, revision, result.time_s)
         self.trace.add(sample, revision, result.time_s)
+        self.periods.add(result, sample)
         if result.in_force:
             self.fallbacks[result.fallback] += 1
             self.contended_ticks[result.in_force.by_model] += result.in_force.contended
@@ -87,3 +98,4 @@ class Reporter:
     def close(self) -> None:
         self.history.flush()
         self.trace.flush()
+        self.periods.close()

@@ -1,6 +1,7 @@
 """The agent's HTTP endpoints. All are read-only."""
 
 from collections.abc import Awaitable, Callable
+from math import inf
 
 from aiohttp import web
 from prometheus_client import (
@@ -15,6 +16,7 @@ from dbsched_agent.telemetry.metrics import AgentCollector
 from dbsched_agent.telemetry.recorder import Track
 from dbsched_agent.telemetry.reporter import Reporter
 from dbsched_api.live import CHANGES_PATH, HISTORY_PATH, LIVE_PATH, Record
+from dbsched_api.periods import PERIODS_PATH
 from dbsched_api.trace import TRACE_PATH
 
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
@@ -65,16 +67,42 @@ def application(reporter: Reporter) -> web.Application:
     return app
 
 
+def private_application(reporter: Reporter) -> web.Application:
+    """It names users, applications, shapes and tags, so it listens on the pod's own loopback.
+
+    The way there is a port-forward, which the API server authorises.
+    """
+
+    async def node_state(_: web.Request) -> web.Response:
+        return _json(live.node_state(reporter.node, reporter.result, named=True))
+
+    async def periods(request: web.Request) -> web.Response:
+        span_s = _unix_time(request, "since", 0.0), _unix_time(request, "until", inf)
+        body = await reporter.periods.read(*span_s, request.query.get("pod"))
+        if body is None:
+            raise web.HTTPServiceUnavailable(text="its state folder cannot be read; see its log\n")
+        return web.Response(body=body, content_type="application/gzip")
+
+    app = web.Application()
+    app.router.add_get(LIVE_PATH, node_state)
+    app.router.add_get(PERIODS_PATH, periods)
+    return app
+
+
+def _unix_time(request: web.Request, name: str, default: float) -> float:
+    try:
+        return float(request.query.get(name, default))
+    except ValueError:
+        raise web.HTTPBadRequest(text=f"{name} must be a Unix time\n") from None
+
+
 def _json(record: Record) -> web.Response:
     return web.Response(text=record.model_dump_json(), content_type="application/json")
 
 
 def _streamed(track: Track) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
-        try:
-            since_s = float(request.query.get("since", 0))
-        except ValueError:
-            raise web.HTTPBadRequest(text="since must be a Unix time\n") from None
+        since_s = _unix_time(request, "since", 0.0)
         response = web.StreamResponse(headers={"Content-Type": "application/gzip"})
         await response.prepare(request)
         for part in track.archive.read(since_s, track.unfiled()):

@@ -1,4 +1,4 @@
-"""Which slow statements yield or go first, and why. Their shapes and text are not told."""
+"""Which slow statements yield or go first, and why. Their text is not told."""
 
 from dbsched_agent.engines.report import SlowStatement
 from dbsched_agent.result import RevisionResult
@@ -14,7 +14,7 @@ _LIFTED = {
 }
 
 
-def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
+def statements_of(decided: RevisionResult, pod: Pod, named: bool) -> list[StatementState]:
     """Those with most CPU time."""
     if (report := decided.reports.get(pod.uid)) is None:
         return []
@@ -28,6 +28,7 @@ def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
         why = f"{each.cause}, but {obstacle}" if obstacle else each.cause
         if each.tid in places and not (setting and setting.reason is Reason.INHERITANCE):
             why = f"{each.cause}; {places[each.tid]}"
+        caller = report.caller_of(each.tid) if named else None
         state = StatementState(
             pid=report.session_id(each.tid),
             work_class=each.work_class,
@@ -36,6 +37,7 @@ def statements_of(decided: RevisionResult, pod: Pod) -> list[StatementState]:
             priority=level.name.lower(),
             yields=yields,
             why=why,
+            who=caller and caller.record(),
         )
         states.append(state)
     return states

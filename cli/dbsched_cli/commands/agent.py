@@ -45,6 +45,14 @@ def agent(
             show_default=f":{AGENT_PORT} in a cluster, else 127.0.0.1:{AGENT_PORT}",
         ),
     ] = None,
+    private_port: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=65535,
+            help="Also serve what names users and statements, on this port of 127.0.0.1.",
+        ),
+    ] = None,
     cgroup_root: Annotated[
         Path, typer.Option(help="Pod cgroups are found at any depth below it.")
     ] = Path("/sys/fs/cgroup"),
@@ -96,6 +104,7 @@ def agent(
         state_dir=state_dir,
         host=host,
         port=port,
+        private_port=private_port,
         cgroup_root=cgroup_root,
         shadow_only=shadow_only,
         supervised=supervised,

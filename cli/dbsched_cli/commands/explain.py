@@ -13,6 +13,17 @@ def explain(
         str | None,
         typer.Option("--namespace", "-n", help="The pod's; by default all are searched."),
     ] = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="Explain its incidents since then: so long ago, such as 30m, or a time in UTC, "
+            "such as 2026-05-04T13:30.",
+        ),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Likewise. By default now.")
+    ] = None,
     output: Output = Format.TEXT,
     home: HomeOnly = None,
     context: Context = None,
@@ -20,8 +31,15 @@ def explain(
 ) -> None:
     """Say why a pod is slow, what was changed in it, when and why, and what it would have had.
 
+    With --since, name the cause of each time that it was slow, with the evidence and the cure.
+
     Exits with 1, saying why, if dbsched does not manage the pod.
     """
+    if since:
+        return _explain_past(pod, namespace, since, until, output, home, context, kubeconfig)
+    if until:
+        raise typer.BadParameter("needs --since", param_hint="--until")
+
     from dbsched_cli import installation, workloads
     from dbsched_cli.agents import Agents
     from dbsched_cli.cluster import connect
@@ -57,3 +75,32 @@ def explain(
             "problems": [problem.model_dump(mode="json") for problem in problems],
         }
     )
+
+
+def _explain_past(
+    pod: str,
+    namespace: str | None,
+    since: str,
+    until: str | None,
+    output: Format,
+    home: HomeOnly,
+    context: Context,
+    kubeconfig: Kubeconfig,
+) -> None:
+    import time
+    from dataclasses import asdict
+
+    from dbsched_cli.cluster import connect
+    from dbsched_cli.incidents import find_incidents
+    from dbsched_cli.past import periods_of
+    from dbsched_cli.terminal import show, show_json
+    from dbsched_cli.units import parse_span_s
+    from dbsched_cli.views.incidents import render
+
+    since_s, until_s = parse_span_s(since, until, time.time())
+    with connect(context, kubeconfig) as cluster:
+        name, periods = periods_of(cluster, home, pod, namespace, since_s, until_s)
+    found = find_incidents(periods)
+    if output is Format.TEXT:
+        return show(render(name, since_s, until_s, periods, found))
+    return show_json({"pod": name, "incidents": list(map(asdict, found))})

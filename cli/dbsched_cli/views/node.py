@@ -12,6 +12,7 @@ from dbsched_api.classes import CLASSES
 from dbsched_api.database import WITH_STATEMENTS
 from dbsched_api.live import NodeState, PodState, Process, StatementState, WorkState
 from dbsched_api.schedule_status import Problem
+from dbsched_cli.incidents import name_of
 from dbsched_cli.terminal import Cell, facts, heading, table, text
 from dbsched_cli.units import cores, duration, percent
 
@@ -104,8 +105,10 @@ def statements(states: Sequence[PodState], sensor: str | None) -> Iterator[Rende
         why = cause or "the sensor is still starting, or cannot follow that server"
         yield text(f"None yields in {', '.join(polled)}: {why}.", "yellow")
     if running:
-        columns = ("POD", ">PID", "CLASS", ">CPU", ">AGE", "YIELDS", "WHY")
-        yield table(columns, (_statement(*pair) for pair in running[:_STATEMENTS_SHOWN]))
+        columns = ("POD", ">PID", "CLASS", ">CPU", ">AGE", "YIELDS", "WHY", "WHO")
+        shown = len(columns) - (not any(each.who for _, each in running))
+        rows = (_statement(*pair)[:shown] for pair in running[:_STATEMENTS_SHOWN])
+        yield table(columns[:shown], rows)
     if len(running) > _STATEMENTS_SHOWN:
         yield text(f"and {len(running) - _STATEMENTS_SHOWN} more", "dim")
 
@@ -113,7 +116,15 @@ def statements(states: Sequence[PodState], sensor: str | None) -> Iterator[Rende
 def _statement(pod: PodState, each: StatementState) -> Sequence[Cell]:
     yields = f"{'yes' if pod.enforced else 'would'}, {each.priority}" if each.yields else "no"
     times = duration(each.cpu_s), duration(each.age_s)
-    return pod.pod, str(each.pid or ""), each.work_class, *times, yields, each.why
+    return (
+        pod.pod,
+        str(each.pid or ""),
+        each.work_class,
+        *times,
+        yields,
+        each.why,
+        name_of(each.who) if each.who else None,
+    )
 
 
 def lock_chains(state: NodeState, pod: str | None = None) -> Iterator[RenderableType]:
@@ -160,7 +171,8 @@ def _session(process: Process, verb: str) -> Text:
         details[-1] += f" ({process.reason})"
     if process.statement_s is not None:
         details.append(f"{duration(process.statement_s)} into its statement")
-    return text(f"{_name(process)} {verb}: {', '.join(details)}")
+    who = f" ({name_of(process.who)})" if process.who else ""
+    return text(f"{_name(process)}{who} {verb}: {', '.join(details)}")
 
 
 def problems(found: Sequence[Problem]) -> Iterator[RenderableType]:

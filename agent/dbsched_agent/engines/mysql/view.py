@@ -11,8 +11,9 @@ import numpy as np
 
 from dbsched_agent.engines.mysql.locks import LockChains
 from dbsched_agent.engines.mysql.sessions import Sessions, is_server
+from dbsched_agent.engines.mysql.statements import text_of
 from dbsched_agent.engines.operations import Operations
-from dbsched_agent.engines.report import Label
+from dbsched_agent.engines.report import Caller, Label
 from dbsched_agent.engines.rules import Identity
 from dbsched_agent.engines.session_engine import SessionThreads
 from dbsched_agent.engines.statements.suspects import LONG_S
@@ -58,6 +59,15 @@ class MysqlView(StatementView):
     def session_id(self, tid: int) -> int | None:
         row = self._engine.sessions.by_tid.get(self._engine.backends.ns_tid(tid) or 0)
         return row.id if row else None
+
+    def caller_of(self, tid: int) -> Caller | None:
+        """A statement that waits for a lock may have passed no mark, but a poll has seen it."""
+        caller, ns_tid = super().caller_of(tid), self._engine.backends.ns_tid(tid)
+        row = self._engine.sessions.by_tid.get(ns_tid or 0)
+        if caller and not caller.shape and row and row.head:
+            said = text_of(row)
+            return caller._replace(shape=said.shape, tags=said.kept_tags)
+        return caller
 
     def count(self, operations: Operations) -> None:
         if self._paused:

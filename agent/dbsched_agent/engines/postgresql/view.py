@@ -163,6 +163,11 @@ class PostgresView(StatementView):
             return None
         return title
 
+    def _server_waits(self) -> list[str]:
+        busy = self._engine.sessions.busy.values() if self._by_sessions else ()
+        rows = (each.row for each in busy if classing.is_client(each) and not each.paused)
+        return [f"{r.wait_type}:{r.wait_event}" for r in rows if r.wait_type not in (None, "Lock")]
+
     def _blocks(self) -> list[tuple[int, int]]:
         if not self._by_sessions:
             return []

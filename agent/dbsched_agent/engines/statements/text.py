@@ -6,6 +6,9 @@ from functools import cached_property
 from typing import NamedTuple
 from urllib.parse import unquote
 
+KEPT_TAGS = ("application", "route", "controller", "action", "job")
+TAG_CHARACTERS = 64
+
 _LISTS = re.compile(rb"\?[?\s,-]*+(?:\)\s?,\s?\(\?[?\s,-]*+)*+")
 _LAST_COMMENT = re.compile(rb"(/\*(?:(?!/\*).)*\*/|--[^\n]*+)[\s;]*+\Z", re.DOTALL)
 # sqlcommenter writes key='value', and marginalia key:value.
@@ -34,6 +37,13 @@ class Text:
         self.may_write = self.maintains or bool(dialect.writes.search(bare))
         self.searches = bool(dialect.searches.match(bare))
         self.replicates = bare.startswith(b"start_replication")
+
+    @cached_property
+    def kept_tags(self) -> tuple[tuple[str, str], ...]:
+        """Other tags may hold anything, such as a trace's id or a customer's."""
+        return tuple(
+            (key, self.tags[key][:TAG_CHARACTERS]) for key in KEPT_TAGS if key in self.tags
+        )
 
     @cached_property
     def tags(self) -> dict[str, str]:

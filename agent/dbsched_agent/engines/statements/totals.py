@@ -7,7 +7,7 @@ import numpy as np
 
 from dbsched_agent.engines.latency import Distribution
 from dbsched_agent.engines.operations import Operations
-from dbsched_agent.engines.report import SlowRun
+from dbsched_agent.engines.report import Caller, Counted, ShapeWork, SlowRun
 from dbsched_agent.engines.statements.tracker import Running, Statements
 from dbsched_agent.engines.statements.verdicts import Client, Judge
 from dbsched_api.classes import CLASSES, WorkClass
@@ -27,6 +27,9 @@ class Totals:
         self.splits: dict[int, Split] = {}
         self.regressed: dict[str, tuple[float, float]] = {}
         self.slow_runs: list[SlowRun] = []
+        self.counted = Counted({}, {})
+        self._charged_s: dict[Running, float] = {}
+        """The CPU time of unfinished statements that earlier ticks have counted."""
         self._judge, self._client_of = judge, client_of
 
     def add(
@@ -35,7 +38,9 @@ class Totals:
         """Join the histogram, whose rows have these ranks, with the transactions told of singly."""
         judge, sums, span_s = self._judge, operations.sums, operations.span_s
         brief = int(sums["operations"][_LATENCY_BOUND[ranks]].sum())
-        ended_s = defaultdict[WorkClass, list[float]](list)
+        ended = defaultdict[WorkClass, list[tuple[int, int, int, int]]](list)
+        shapes: dict[Caller, ShapeWork] = {}
+        charged_s, self._charged_s = self._charged_s, {}
         own_ns = defaultdict[int, list[tuple[int, int]]](list)
         reclassed: dict[int, tuple[int, int]] = {}
         self.slow_runs = []
@@ -48,10 +53,27 @@ class Totals:
                 reclassed[statement.session] = client.work.rank, work_class.rank
             if event and counted_as.rank == client.work.rank:
                 own_ns[statement.session].append((event.cpu_ns, event.run_queue_ns))
+            late_s = event.elapsed_ns / 1e9 - judge.late_s(counted_as) if event else 0.0
+            regressed = bool(after_s and statement.shape.has_regressed(after_s))
+            if not statement.sampled:
+                work = ShapeWork(
+                    work_class,
+                    pooled=work_class.rank != client.work.rank,
+                    runs=int(event is not None),
+                    cpu_s=round(statement.cpu_s - charged_s.get(statement, 0.0), 4),
+                    late=int(late_s > 0),
+                    late_s=round(max(late_s, 0.0), 4),
+                    regressed_from_s=statement.shape.best_s if regressed else None,
+                )
+                caller = client.caller(statement)
+                shapes[caller] = shapes[caller].plus(work) if caller in shapes else work
+                charged_s[statement] = statement.cpu_s
+                self._charged_s |= {} if event else {statement: statement.cpu_s}
             if event:
-                ended_s[counted_as].append(event.elapsed_ns / 1e9)
+                times_ns = event.elapsed_ns, event.cpu_ns, event.run_queue_ns, event.locked_ns
+                ended[counted_as].append(times_ns)
                 brief += work_class.latency_bound and statement.cpu_s <= judge.slow_s[work_class]
-                if after_s and statement.shape.has_regressed(after_s):
+                if regressed:
                     self._note_regressed(statement)
                 if not (counted_as.latency_bound or statement.sampled):
                     self.slow_runs.append(_slow_run(statement, counted_as.rank, client))
@@ -67,8 +89,16 @@ class Totals:
             cores, wait_cores = (sum(ns[i] for ns in own_ns[tid]) / 1e9 / span_s for i in (0, 1))
             worker_cores = statements.workers_s.get(tid, 0.0) / span_s
             self.splits[tid] = Split(own_rank, cores, wait_cores, rank, worker_cores)
+        rows_of = {each: ranks == each.rank for each in CLASSES}
+        times = {
+            each: operations.times(rows, judge.late_s(each), ended[each])
+            for each, rows in rows_of.items()
+            if ended[each] or rows.any()
+        }
+        self.counted = Counted(times, shapes)
         return {
-            each: operations.distribution(ranks == each.rank, ended_s[each]) for each in CLASSES
+            each: operations.distribution(rows, (ns / 1e9 for ns, *_ in ended[each]))
+            for each, rows in rows_of.items()
         }
 
     def _note_regressed(self, statement: Running) -> None:

@@ -3,7 +3,8 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from dbsched_agent.engines.report import SlowStatement
+from dbsched_agent.engines.operations import late_after_s
+from dbsched_agent.engines.report import Caller, SlowStatement
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.engines.statements.tracker import Running
 from dbsched_api.classes import CLASSES, WorkClass
@@ -21,6 +22,12 @@ class Client(NamedTuple):
     work: Work
     """The session's own, between statements."""
 
+    def caller(self, statement: Running | None) -> Caller:
+        if statement is None:
+            return Caller(self.who.user, self.who.application)
+        said = statement.text
+        return Caller(self.who.user, statement.application, said.shape, said.kept_tags)
+
 
 class Verdict(NamedTuple):
     work_class: WorkClass
@@ -37,12 +44,15 @@ class Judge:
         self.yields = entry.slow_statements is SlowStatements.YIELD
         self.schedules = self.yields or any(rule.needs_sensor for rule in entry.rules)
         """Otherwise its verdicts only class operations, and polls class threads."""
-        slo_s = entry.slo.p99_s()
+        slo_s = self._slo_s = entry.slo.p99_s()
         self.slow_s = {each: slow_after_s(slo_s.get(each)) for each in CLASSES}
         limits_s = {rule.cpu_time_over.seconds for rule in entry.rules if rule.cpu_time_over}
         self.marks_s = {self.slow_s[each] for each in CLASSES if each.latency_bound} | limits_s
         """The CPU times at which a verdict may change."""
         self.brief_s = min({self.slow_s[entry.work_class], *limits_s})
+
+    def late_s(self, work_class: WorkClass) -> float:
+        return late_after_s(work_class, self._slo_s)
 
     def __call__(self, statement: Running, client: Client) -> Verdict:
         """A rule that names a class wins. Failing one, the statement's kind or its CPU decides."""

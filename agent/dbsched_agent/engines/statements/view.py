@@ -7,7 +7,7 @@ from math import inf
 from typing import Protocol
 
 from dbsched_agent.engines.operations import Operations
-from dbsched_agent.engines.report import SUSPECT, EngineReport, Instance, Label
+from dbsched_agent.engines.report import SUSPECT, Caller, EngineReport, Instance, Label
 from dbsched_agent.engines.rules import MATCHERS, Matchers, Rules
 from dbsched_agent.engines.statements.suspects import Suspects
 from dbsched_agent.engines.statements.totals import Totals
@@ -98,6 +98,14 @@ class StatementView(View, ABC):
         ranks = operations.ranks(self._counted_as)
         for work_class, ended in self._totals.add(operations, ranks, self._statements).items():
             self.measured[work_class].add(operations.end_s, operations.span_s, ended)
+        self._counted = self._totals.counted
+
+    def caller_of(self, tid: int) -> Caller | None:
+        """With the statement that it runs, or else the heaviest of its open transaction."""
+        known = self._statements
+        statement = (known.running.get(tid) or known.heaviest.get(tid)) if known else None
+        client = self._client(statement.session if statement else tid)
+        return client.caller(statement) if client else None
 
     def report(self, instance: Instance) -> EngineReport:
         report, totals = super().report(instance), self._totals
