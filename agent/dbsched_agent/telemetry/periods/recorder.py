@@ -68,7 +68,6 @@ class PeriodRecorder:
     def close(self) -> None:
         self._file(list(self._open.values()))
         self._disk.submit(self._store.close)
-        self._disk.shutdown(wait=False)
 
     def _add_reports(self, stable: RevisionResult, length_s: float) -> None:
         before, self._counted = self._counted, {}
