@@ -3,10 +3,11 @@
 # Each Secret goes in dbsched's own namespace:
 #   kubectl -n dbsched create secret generic orders-monitor \
 #     --from-literal=username=dbsched --from-literal=password=...
-# It names a user with these grants:
+# It names a user with these grants, on MySQL:
 #   GRANT PROCESS, REPLICATION CLIENT ON *.* TO dbsched;
 #   GRANT SELECT ON performance_schema.* TO dbsched;
-#   GRANT SLAVE MONITOR ON *.* TO dbsched; -- on MariaDB only
+# And on MariaDB:
+#   GRANT PROCESS, SLAVE MONITOR ON *.* TO dbsched;
 apiVersion: dbsched.io/v1alpha1
 kind: SchedulingPolicy
 metadata:

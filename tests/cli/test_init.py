@@ -195,13 +195,11 @@ def test_two_databases_of_one_application_get_an_entry_each():
 
 
 @pytest.mark.parametrize("database", ["innodb", "pxc", "shards", "maria", "galera", "own-mariadb"])
-def test_only_mariadb_is_granted_slave_monitor(database):
+def test_mysql_and_mariadb_each_get_their_own_grants(database):
     text = draft.commented("all", survey(SERVERS[database]), "dbsched")
-    more = "" if database in ("innodb", "pxc", "shards") else ", SLAVE MONITOR"
-    assert re.findall("GRANT .*", text) == [
-        f"GRANT PROCESS, REPLICATION CLIENT{more} ON *.* TO dbsched;",
-        "GRANT SELECT ON performance_schema.* TO dbsched;",
-    ]
+    mysql = ["PROCESS, REPLICATION CLIENT ON *.*", "SELECT ON performance_schema.*"]
+    grants = mysql if database in ("innodb", "pxc", "shards") else ["PROCESS, SLAVE MONITOR ON *.*"]
+    assert re.findall("GRANT (.*) TO dbsched;", text) == grants
 
 
 def test_a_database_without_an_engine_is_a_comment_that_is_right_once_uncommented():
