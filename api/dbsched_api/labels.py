@@ -19,6 +19,8 @@ MODEL_LABELS = {APP_NAME: "dbsched", COMPONENT: "model"}
 
 AGENT_NAME = "dbsched-agent"
 AGENT_PORT = 9464
+PRIVATE_PORT = 9465
+"""On the loopback of an agent's pod, where only a port-forward reaches it."""
 
 MODEL_KEY = "bundle"
 """The key of `binaryData` that holds a bundle."""

@@ -1,13 +1,15 @@
-"""Reads the agents' own endpoints, through the API server's pod proxy."""
+"""Reads the agents' own endpoints, through the API server's pod proxy and port-forward."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
+from urllib.parse import urlencode
 
 from dbsched_api import live, records
 from dbsched_api.kube.client import Json, Query
-from dbsched_api.labels import AGENT_LABELS, AGENT_PORT
+from dbsched_api.labels import AGENT_LABELS, AGENT_PORT, PRIVATE_PORT
 from dbsched_api.periods import PERIODS_PATH, Period, read_periods
+from dbsched_cli import port_forward
 from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
 from dbsched_cli.installation import parse
@@ -32,6 +34,7 @@ class Agents:
         )
         self.pods: dict[str, Json] = {node: pod for pod in pods if (node := node_of(pod))}
         """By node."""
+        self._unnamed: set[str] = set()
 
     def choose(self, node: str | None) -> str:
         """This node, or the only one that has an agent."""
@@ -45,6 +48,16 @@ class Agents:
 
     def state(self, node: str) -> live.NodeState:
         return parse(live.NodeState, self._read(node, live.LIVE_PATH), f"the agent on {node}")
+
+    def named_state(self, node: str) -> live.NodeState:
+        """With who each session is, for someone who may see that."""
+        if node not in self._unnamed:
+            try:
+                answer = self._read_private(node, live.LIVE_PATH, {}, 3)
+                return parse(live.NodeState, answer, f"the agent on {node}")
+            except Failure:
+                self._unnamed.add(node)
+        return self.state(node)
 
     def changes(self, node: str, pod: str) -> list[live.Change]:
         answer = self._read(node, live.CHANGES_PATH, {"pod": pod})
@@ -67,7 +80,7 @@ class Agents:
             **({"pod": pod} if pod else {}),
         }
         try:
-            return read_periods(self._read_private(node, PERIODS_PATH, query))
+            return read_periods(self._read_private(node, PERIODS_PATH, query, 60))
         except ValueError as error:
             message = f"the agent on {node} sent periods that cannot be read: {error}"
             raise Failure(message) from None
@@ -89,8 +102,18 @@ class Agents:
                 batch = ordered[start : start + _AT_ONCE]
                 yield from zip(batch, pool.map(attempt, batch), strict=True)
 
-    def _read_private(self, node: str, path: str, query: Query | None = None) -> bytes:
-        raise Failure("the private port cannot be reached yet")
+    def _pod_path(self, node: str) -> str:
+        pod = self.pods[self.choose(node)]
+        if trouble := trouble_of(pod):
+            raise Failure(f"cannot ask node {node}: {trouble}")
+        return f"{self._path}/{pod['metadata']['name']}"
+
+    def _read_private(self, node: str, path: str, query: Query, timeout_s: float) -> bytes:
+        asked = self._pod_path(node), PRIVATE_PORT, f"{path}?{urlencode(query)}"
+        try:
+            return port_forward.get(self._cluster, *asked, timeout_s, records.MAX_BYTES)
+        except Failure as error:
+            raise Failure(f"cannot ask the agent on {node}: {error}") from None
 
     def _read(
         self,
@@ -100,10 +123,7 @@ class Agents:
         timeout_s: float = 10,
         most_bytes: int = _MAX_STATE_BYTES,
     ) -> bytes:
-        pod = self.pods[self.choose(node)]
-        if trouble := trouble_of(pod):
-            raise Failure(f"cannot ask node {node}: {trouble}")
-        proxy = f"{self._path}/{pod['metadata']['name']}:{AGENT_PORT}/proxy{path}"
+        proxy = f"{self._pod_path(node)}:{AGENT_PORT}/proxy{path}"
         try:
             return self._cluster.read(proxy, query, timeout_s, most_bytes)
         except Refused as error:

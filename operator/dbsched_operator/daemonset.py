@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from dbsched_api.labels import AGENT_LABELS, AGENT_NAME, AGENT_PORT
+from dbsched_api.labels import AGENT_LABELS, AGENT_NAME, AGENT_PORT, PRIVATE_PORT
 from dbsched_api.selector import Selector
 from dbsched_operator.settings import Settings
 
@@ -99,6 +99,7 @@ def _agent(settings: Settings) -> Json:
             f"--state-dir={STATE_MOUNT}",
             f"--cgroup-root={CGROUP_MOUNT}",
             f"--listen=:{AGENT_PORT}",
+            f"--private-port={PRIVATE_PORT}",
             "--shadow-only" if settings.shadow_only else "--supervised",
             *agent.extra_args,
         ],

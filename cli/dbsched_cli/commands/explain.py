@@ -54,7 +54,7 @@ def explain(
         if why := why_unmanaged(found, workloads.node_of(cluster, found), policies):
             raise Failure(f"dbsched leaves {name} to the kernel: {why}")
         agents = Agents(cluster, installation.find_home(cluster, home))
-        node = agents.state(found["spec"]["nodeName"])
+        node = agents.named_state(found["spec"]["nodeName"])
         problems = [problem for problem in node.problems if problem.pod in (None, name)]
         state = next((each for each in node.pods if each.pod == name), None)
         if name in node.spared:

@@ -45,7 +45,7 @@ def top(
         def gather() -> NodeState:
             nonlocal agents
             try:
-                return agents.state(chosen)
+                return agents.named_state(chosen)
             except Failure:
                 agents = Agents(cluster, namespace)  # Its pod may have been replaced.
                 raise
