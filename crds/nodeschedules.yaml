@@ -246,8 +246,8 @@ spec:
                               queryId:
                                 maxLength: 64
                                 type: string
-                                description: 'The statement''s shape, as dbsched and the server print it, in quotes: PostgreSQL''s
-                                  query_id or MySQL''s digest.'
+                                description: 'The statement''s shape, as the server prints it, in quotes: PostgreSQL''s query_id,
+                                  MySQL''s digest or ClickHouse''s normalized_query_hash.'
                             required:
                             - class
                             type: object
@@ -580,8 +580,8 @@ spec:
                                   queryId:
                                     maxLength: 64
                                     type: string
-                                    description: 'The statement''s shape, as dbsched and the server print it, in quotes: PostgreSQL''s
-                                      query_id or MySQL''s digest.'
+                                    description: 'The statement''s shape, as the server prints it, in quotes: PostgreSQL''s
+                                      query_id, MySQL''s digest or ClickHouse''s normalized_query_hash.'
                                 required:
                                 - class
                                 type: object

@@ -335,12 +335,12 @@ spec:
                             maxLength: 64
                             type: string
                             x-kubernetes-validations:
-                            - message: must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0,
-                                or the 64 lower-case hexadecimal digits of a MySQL digest
-                              rule: 'self.matches(''^[0-9a-f]{64}$'') || self.matches(''^-?[1-9][0-9]{0,18}$'') && (self.startsWith(''-'')
-                                ? size(self) < 20 || self <= ''-9223372036854775808'' : size(self) < 19 || self <= ''9223372036854775807'')'
-                            description: 'The statement''s shape, as dbsched and the server print it, in quotes: PostgreSQL''s
-                              query_id or MySQL''s digest.'
+                            - message: must be a 64-bit number in quotes, such as "-4312097311", with no leading 0, or the
+                                64 lower-case hexadecimal digits of a MySQL digest
+                              rule: 'self.matches(''^[0-9a-f]{64}$'') || self.matches(''^(-[1-9][0-9]{0,18}|[1-9][0-9]{0,19})$'')
+                                && (size(self) < 20 || self <= (self.startsWith(''-'') ? ''-9223372036854775808'' : ''18446744073709551615''))'
+                            description: 'The statement''s shape, as the server prints it, in quotes: PostgreSQL''s query_id,
+                              MySQL''s digest or ClickHouse''s normalized_query_hash.'
                         required:
                         - class
                         type: object
@@ -497,7 +497,7 @@ spec:
                       type: string
                       description: Under Yield, the default, a statement of an oltp or vector session is olap from when it
                         has used more CPU than its class's SLO until it ends, and slow statements whose class has an SLO run
-                        in order. Only postgresql and mysql are affected.
+                        in order. In clickhouse they are only ordered. milvus and generic have none.
                     shortSlices:
                       description: Whether oltp and vector threads get short time slices while other work makes them wait,
                         and idle threads long ones. True by default. These take Linux 6.12 and 6.17.
@@ -513,12 +513,11 @@ spec:
                   - class
                   type: object
                   x-kubernetes-validations:
-                  - message: rules can match tags and queryId only for the engines postgresql and mysql
-                    rule: self.engine in ['postgresql', 'mysql'] || !has(self.rules) || self.rules.all(r, !has(r.tags) &&
-                      !has(r.queryId))
+                  - message: rules can match tags only for the engines postgresql and mysql
+                    rule: self.engine in ['postgresql', 'mysql'] || !has(self.rules) || self.rules.all(r, !has(r.tags))
                   - message: 'milvus and generic have no sessions: rules can match only threadName and processName'
                     rule: '!(self.engine in [''milvus'', ''generic'']) || !has(self.rules) || self.rules.all(r, !has(r.user)
-                      && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))'
+                      && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver) && !has(r.queryId))'
                   - message: 'requestPerThread is only for the engine generic: the others measure their own latency'
                     rule: self.engine == 'generic' || !has(self.requestPerThread) || !self.requestPerThread
                   - message: latency has two histograms for one class

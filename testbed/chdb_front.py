@@ -26,8 +26,8 @@ SELECT * REPLACE (if(on_shard, origin[1], p.initial_user) AS initial_user,
 FROM system.processes AS p)"""
 
 
-def command(folder: Path, log_flush_ms: int) -> list[str]:
-    return [sys.executable, "-P", __file__, str(folder), str(log_flush_ms)]
+def command(folder: Path, log_flush_ms: int, port: int = 0) -> list[str]:
+    return [sys.executable, "-P", __file__, str(folder), str(log_flush_ms), str(port)]
 
 
 class _Front(BaseHTTPRequestHandler):
@@ -80,7 +80,8 @@ if __name__ == "__main__":
     home = Path(sys.argv[1])
     (home / "config.xml").write_text(_CONFIG.format(sys.argv[2]))
     _Front.engine_address = f"{home}/data?config-file={home}/config.xml"
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Front)
+    ThreadingHTTPServer.request_queue_size = 128
+    server = ThreadingHTTPServer(("127.0.0.1", int(sys.argv[3])), _Front)
     with chdb.connect(_Front.engine_address), server:
         (home / "port").write_text(str(server.server_port))
         server.serve_forever()

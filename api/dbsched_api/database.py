@@ -129,8 +129,8 @@ class Rule(Spec):
     """Tags in the statement's comments, as sqlcommenter and marginalia write them. All must match,
     and * may stand in a value. For postgresql and mysql."""
     query_id: ShapeId | None = None
-    """The statement's shape, as dbsched and the server print it, in quotes: PostgreSQL's query_id
-    or MySQL's digest."""
+    """The statement's shape, as the server prints it, in quotes: PostgreSQL's query_id, MySQL's
+    digest or ClickHouse's normalized_query_hash."""
 
     checks = (
         any_of(
@@ -170,7 +170,7 @@ class Rule(Spec):
 
     @property
     def needs_sensor(self) -> bool:
-        """Whether it matches only where the eBPF sensor tells when a statement begins and ends."""
+        """Whether it asks about a statement's text, which but for ClickHouse takes the sensor."""
         return bool(self.tags or self.query_id)
 
 
@@ -265,7 +265,7 @@ class Database(Spec):
     slow_statements: Annotated[SlowStatements, _NO_CRD_DEFAULT] = SlowStatements.YIELD
     """Under Yield, the default, a statement of an oltp or vector session is olap from when it has
     used more CPU than its class's SLO until it ends, and slow statements whose class has an SLO
-    run in order. Only postgresql and mysql are affected."""
+    run in order. In clickhouse they are only ordered. milvus and generic have none."""
     short_slices: Annotated[StrictBool, _NO_CRD_DEFAULT] = True
     """Whether oltp and vector threads get short time slices while other work makes them wait, and
     idle threads long ones. True by default. These take Linux 6.12 and 6.17."""
@@ -274,17 +274,16 @@ class Database(Spec):
 
     checks = (
         Check(
-            "rules can match tags and queryId only for the engines postgresql and mysql",
+            "rules can match tags only for the engines postgresql and mysql",
             "self.engine in ['postgresql', 'mysql'] || !has(self.rules) || "
-            "self.rules.all(r, !has(r.tags) && !has(r.queryId))",
-            lambda self: (
-                self.engine in WITH_STATEMENTS or not any(rule.needs_sensor for rule in self.rules)
-            ),
+            "self.rules.all(r, !has(r.tags))",
+            lambda self: self.engine in WITH_STATEMENTS or not any(r.tags for r in self.rules),
         ),
         Check(
             "milvus and generic have no sessions: rules can match only threadName and processName",
             "!(self.engine in ['milvus', 'generic']) || !has(self.rules) || self.rules.all(r, "
-            "!has(r.user) && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver))",
+            "!has(r.user) && !has(r.database) && !has(r.application) && !has(r.cpuTimeOver) && "
+            "!has(r.queryId))",
             lambda self: (
                 self.engine not in (Engine.MILVUS, Engine.GENERIC)
                 or not any(rule.needs_sessions for rule in self.rules)
@@ -307,6 +306,14 @@ class Database(Spec):
     def is_batch(self) -> bool:
         """Whether it may well have no pod between runs."""
         return self.engine is Engine.GENERIC and not self.work_class.latency_bound
+
+    @property
+    def has_slow_statements(self) -> bool:
+        """Whether `slow_statements` can have any effect. ClickHouse's are only put in order."""
+        slo_s = self.slo.p99_s()
+        if self.engine is Engine.CLICKHOUSE:
+            return any(not each.latency_bound for each in slo_s)
+        return self.engine in WITH_STATEMENTS and (self.has_latency_bound_work or bool(slo_s))
 
     @property
     def has_latency_bound_work(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import StrictBool
 
 from dbsched_api.base import Spec
-from dbsched_api.database import WITH_STATEMENTS, Database, Mode, SlowStatements
+from dbsched_api.database import Database, Mode, SlowStatements
 from dbsched_api.policy import PolicySpec
 from dbsched_api.scalars import Digest
 
@@ -44,7 +44,7 @@ class Entry(Database):
         new = cls.model_construct(**fields)
         if not new.has_latency_bound_work:
             new = new.model_copy(update={"short_slices": False})
-        if new.engine in WITH_STATEMENTS and (new.has_latency_bound_work or new.slo.p99_s()):
+        if new.has_slow_statements:
             return new
         return new.model_copy(update={"slow_statements": SlowStatements.IGNORE})
 

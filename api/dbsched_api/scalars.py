@@ -118,17 +118,17 @@ def percent_between(least: int, most: int) -> Format:
 
 
 def _shape_id() -> Format:
-    pattern, most = "^-?[1-9][0-9]{0,18}$", 2**63 - 1
+    pattern, least, most = "^(-[1-9][0-9]{0,18}|[1-9][0-9]{0,19})$", -(2**63), 2**64 - 1
     digest = "^[0-9a-f]{64}$"
     # CEL's int() would fail on an overflow, with a message of its own. Digits compare as text.
     check = Check(
-        'must be a signed 64-bit number in quotes, such as "-4312097311", with no leading 0, '
+        'must be a 64-bit number in quotes, such as "-4312097311", with no leading 0, '
         "or the 64 lower-case hexadecimal digits of a MySQL digest",
-        f"self.matches('{digest}') || self.matches('{pattern}') && (self.startsWith('-') "
-        f"? size(self) < 20 || self <= '{-most - 1}' : size(self) < 19 || self <= '{most}')",
+        f"self.matches('{digest}') || self.matches('{pattern}') && (size(self) < 20 || "
+        f"self <= (self.startsWith('-') ? '{least}' : '{most}'))",
         lambda text: (
             re.fullmatch(digest, text)
-            or (re.fullmatch(pattern, text) and -most - 1 <= int(text) <= most)
+            or (re.fullmatch(pattern, text) and least <= int(text) <= most)
         ),
     )
     return Format(str, 64, check)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dbsched_api.database import Mode
+from dbsched_api.database import WITH_STATEMENTS, Mode
 from dbsched_api.policy import PolicySpec
 from dbsched_api.policy_status import DatabaseStatus, NodeCounts
 from dbsched_api.schedule import Role
@@ -123,7 +123,8 @@ def _problems(reports: Mapping[str, ScheduleStatus]) -> tuple[Problem, ...]:
 
 def _unmatched_rules(spec: PolicySpec, fleet: Fleet) -> tuple[Problem, ...]:
     """A match counts however old its report is. Most of an entry's nodes must have looked."""
-    sensed = {rule.key for entry in spec.databases for rule in entry.rules if rule.needs_sensor}
+    by_sensor = (entry for entry in spec.databases if entry.engine in WITH_STATEMENTS)
+    sensed = {rule.key for entry in by_sensor for rule in entry.rules if rule.needs_sensor}
     hosts, matched, unmatched = Counter[str](), set[tuple[str, str]](), Counter[tuple[str, str]]()
     for report in filter(None, (node.last_report for node in fleet.nodes)):
         hosts.update(entry.name for entry in report.databases)

@@ -12,9 +12,11 @@ from hypothesis import strategies as st
 
 from dbsched_agent.engines import Target, open_engine
 from dbsched_agent.engines.clickhouse.queries import Running
+from dbsched_agent.engines.clickhouse.tracker import Query
 from dbsched_agent.engines.rules import fits
 from dbsched_agent.linux import procfs
 from dbsched_agent.linux.threads import REMEMBERED_CHANGES, describe
+from dbsched_control.shapes import Shape
 from dbsched_control.snapshot import Activity, Visibility
 from testbed.observed import entry
 from tests.engines.builders import HOST, classes, engine_of, pod_of, table, thread
@@ -248,8 +250,8 @@ async def test_every_helper_of_a_clickhouse_query_takes_its_class_but_no_shared_
     threads = [thread(tid, name, process=2) for tid, name in enumerate(helpers + others, 3)]
     spec = entry("clickhouse", rules=[{"class": "olap", "user": "exporter"}])
     engine = engine_of(spec, pod_of(*threads))
-    view, query = engine.view(spec), Running("exporter", "default", "", 5, 5, [], [])
-    view.take_running([(query, [each.tid for each in threads])])
+    view, query = engine.view(spec), Running("exporter", "default", "", 5, 5, [], [], 0, 0)
+    view.take_running([Query(query, Shape(), [each.tid for each in threads])])
     assert classes(view) == dict.fromkeys(range(3, 3 + len(helpers)), "olap writer")
     await engine.close()
 

@@ -46,7 +46,8 @@ def test_it_refuses_every_bad_policy_with_its_field_and_cause(rig):
 
 
 def test_it_takes_the_examples_and_the_largest_policy_and_its_defaults_are_ours(rig):
-    ends = [rule(queryId=str(end)) for end in (2**63 - 1, -(2**63), 10**18 - 1, -(10**18) + 1)]
+    ends = [rule(queryId=str(end)) for end in (2**63 - 1, -(2**63), 10**19 - 1, -(10**18) + 1)]
+    ends.append(rule("clickhouse", queryId=str(2**64 - 1)))
     for document in (*EXAMPLES, LARGEST, *ends):
         assert as_stored(rig, json.dumps(document)) == parse_policy(document).spec
 

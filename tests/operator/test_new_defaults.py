@@ -54,6 +54,7 @@ def settings(resolved):
         (ORDERS | {"shortSlices": False}, ("Yield", False)),
         (ORDERS | {"slowStatements": "Ignore"}, ("Ignore", True)),
         (ORDERS | {"engine": "clickhouse"}, ("Ignore", True)),
+        (WAREHOUSE | {"engine": "clickhouse", "slo": {"olap": {"p99": "9s"}}}, ("Yield", False)),
         (WAREHOUSE, ("Ignore", False)),
         (WAREHOUSE | {"slo": {"olap": {"p99": "30s"}}}, ("Yield", False)),
         (WAREHOUSE | DASHBOARD, ("Yield", True)),

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple, Protocol
 
 from dbsched_api.classes import CLASSES
-from dbsched_api.database import Rule
+from dbsched_api.database import Database, Rule
 
 COMM_BYTES = 15
 REMEMBERED_IDENTITIES = 1024
@@ -88,6 +88,13 @@ def _fits_text(rule: Rule, text: Text) -> bool:
         return False
     wanted = (rule.tags or {}).items()
     return all(key in text.tags and fits(pattern, text.tags[key]) for key, pattern in wanted)
+
+
+def why_classed(entry: Database, rule: Rule | None) -> str:
+    """In words, for a statement that a rule has classed, or none."""
+    if rule is None:
+        return "that is its entry's class"
+    return f"rule {entry.rules.index(rule) + 1} gives it its class"
 
 
 class Rules:

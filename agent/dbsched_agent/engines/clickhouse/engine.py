@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from math import inf
 
 from dbsched_agent.engines.clickhouse import queries
 from dbsched_agent.engines.clickhouse.connection import Link
-from dbsched_agent.engines.clickhouse.queries import Finished, Running, Server, Setting
+from dbsched_agent.engines.clickhouse.queries import Finished, Running, Runs, Server, Setting
+from dbsched_agent.engines.clickhouse.tracker import Query, Tracker
 from dbsched_agent.engines.clickhouse.view import ClickHouseView
 from dbsched_agent.engines.engine import RECHECK_S, Target
 from dbsched_agent.engines.login import Credentials
@@ -23,9 +23,16 @@ FLUSH_S = 7.5
 """How often a stock server writes out its query log."""
 CATCH_UP_S = 600.0
 """For how long merges are left alone after an insert had to wait for them."""
+ALERT_FOR_S = 60.0
+"""For how long polls stay frequent after a query had a place, so that the next wave is seen."""
 
 _OWN_THREADS = ("clickhouse-serv", "BgSchPool")
 _NICES = range(-20, 20)
+
+
+def _is_hash(query_id: str) -> bool:
+    """A rule may also hold another engine's kind of id, which the server would not take."""
+    return query_id.isdecimal() and int(query_id) < 2**64
 
 
 class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
@@ -34,10 +41,11 @@ class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._server = SessionThreads(target.threads)
+        self._tracker = Tracker(target.threads, self._server)
         self._renices = False
         """The server may set its threads' nice. Without the capability it does not try."""
         self._merges_read_by: Link | None = None
-        self._logged_s = self._inserts_waited_s = -inf
+        self._logged_s = self._inserts_waited_s = self._placed_s = -inf
         self._cursor_us: int | None = None
         self._keep_polling("server", self._find_server)
 
@@ -75,25 +83,51 @@ class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
             await link.close()
 
     async def _poll_sessions(self) -> float:
-        running: list[tuple[Running, list[int]]] = []
+        found: list[Running] = []
         self._keep_polling("log", self._poll_log)
         try:
             link = await self._connect()
             with self._backing_off(link.credentials):
+                await self._read_merge_nice(link)
                 found = await link.fetch(queries.RUNNING, Running)
             self._backoff.succeeded()
             self._answered_s = time.monotonic()
             self._note_nices(nice for query in found for nice in query.nices)
             self._server.request_missing(each for query in found for each in query.thread_ids)
-            for query in found:
-                threads = filter(None, map(self._server.thread, query.thread_ids))
-                running.append((query, [thread.tid for thread in threads]))
         finally:
+            running = self._tracker.follow(found, closely=self._orders)
+            # A thread that has passed to another query leaves its place before it takes a new one.
+            self._tell_views([query.without(self._tracker.moved) for query in running])
+            self._tell_views(running)
             for view in self.views:
-                view.take_running(running)
                 view.protect_merges(time.monotonic() - self._inserts_waited_s < CATCH_UP_S)
-        demoted = any(not self.demoted.isdisjoint(tids) for _, tids in running)
-        return RECHECK_S if demoted else POLL_S
+        demoted = any(not self.demoted.isdisjoint(query.tids) for query in running)
+        return RECHECK_S if demoted or time.monotonic() - self._placed_s < ALERT_FOR_S else POLL_S
+
+    async def _read_merge_nice(self, link: Link) -> None:
+        """Before anything is demoted, or the next merge would pass for a person's renice."""
+        if self._server.container is None:
+            await self._find_server()
+        if self._renices and self._merges_read_by is not link:
+            try:
+                settings = await link.fetch(queries.MERGE_NICE, Setting)
+                self._note_nices(each.nice for each in settings)
+            except ProblemError as error:
+                # The grant is optional, and old servers have no such table.
+                if error.problem.reason not in ("GrantMissing", "QueryLogMissing"):
+                    raise
+            self._merges_read_by = link
+
+    @property
+    def _orders(self) -> bool:
+        return any(view.ordered for view in self.views)
+
+    def _tell_views(self, running: list[Query]) -> None:
+        """What a poll finds stands in for the events of the statement sensor."""
+        changed = set[int]().union(*(view.take_running(running) for view in self.views))
+        for tid in changed if self._orders else ():
+            if self.target.on_statement(tid, time.monotonic()):
+                self._placed_s = time.monotonic()
 
     async def _poll_log(self) -> float | None:
         if not (link := self._link) or not self._answers:
@@ -105,23 +139,20 @@ class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
         restarted = known_at is None or abs(started_at - known_at) > 5
         self._instance = Instance(None, False, lag_s, started_at if restarted else known_at)
 
-        if self._renices and self._merges_read_by is not link:
-            self._merges_read_by = link
-            with suppress(ProblemError):  # The grant is optional.
-                settings = await link.fetch(queries.MERGE_NICE, Setting)
-                self._note_nices(each.nice for each in settings)
-
         now_s = time.monotonic()
         if self._cursor_us is None:
             self._cursor_us, self._logged_s = now_us, now_s
         entries = [view.entry for view in self.views]
-        limits = (rule.cpu_time_over for entry in entries for rule in entry.rules)
+        rules = [rule for entry in entries for rule in entry.rules]
+        limits, ids = (each.cpu_time_over for each in rules), (each.query_id for each in rules)
+        since_us = max(self._cursor_us, now_us - int(4 * FLUSH_S * 1e6))
         if link is not self._link:
             return POLL_S
         groups = await link.fetch(
             queries.FINISHED,
             Finished,
-            since_us=max(self._cursor_us, now_us - int(4 * FLUSH_S * 1e6)),
+            since_us=since_us,
+            shapes=sorted({int(each) for each in ids if each and _is_hash(each)}),
             cpu_limits_s=sorted({limit.seconds for limit in limits if limit}),
             slos_s=sorted({slo_s for entry in entries for slo_s in entry.slo.p99_s().values()}),
         )
@@ -136,4 +167,9 @@ class ClickHouseEngine(SessionEngine[ClickHouseView, Link]):
             self._inserts_waited_s = now_s
         for view in self.views:
             view.take_finished([group for group in groups if group.initial], end_s, span_s)
+        if groups and self._orders and link is self._link:
+            until_us = max(group.newest_us for group in groups)
+            self._tracker.learn(
+                await link.fetch(queries.RUNS, Runs, since_us=since_us, until_us=until_us)
+            )
         return LOG_POLL_S

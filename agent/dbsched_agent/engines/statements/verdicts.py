@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from dbsched_agent.engines.operations import late_after_s
 from dbsched_agent.engines.report import Caller, SlowStatement
-from dbsched_agent.engines.rules import Identity, Rules
+from dbsched_agent.engines.rules import Identity, Rules, why_classed
 from dbsched_agent.engines.statements.tracker import Running
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.database import Database, SlowStatements
@@ -66,12 +66,11 @@ class Judge:
         if said.maintains and (not rule or rule.cpu_time_over):
             return Verdict(_BACKGROUND, _BACKGROUND, "it is maintenance")
         if rule:
-            cause = f"rule {entry.rules.index(rule) + 1} gives it its class"
-            return Verdict(rule.work_class, rule.work_class, cause)
+            return Verdict(rule.work_class, rule.work_class, why_classed(entry, rule))
         own = WorkClass.VECTOR if said.searches else entry.work_class
         after_s, shape = self.slow_s[own], statement.shape
         if not own.latency_bound:
-            return Verdict(own, own, "that is its entry's class")
+            return Verdict(own, own, why_classed(entry, None))
         if not shape.is_slow(cpu_s, after_s):
             return Verdict(own, own, "it is a search" if said.searches else "it is brief", after_s)
         if not self.yields:
