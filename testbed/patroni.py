@@ -39,10 +39,10 @@ CPU = max(os.sched_getaffinity(0))
 """The one that both servers keep to."""
 
 _REPORT = "SELECT count(*) FROM (SELECT generate_series(1, 3000000)) AS numbers;\n"
-_LOOKUP = "SELECT max(n) FROM generate_series(1, 10000) AS n;\n"
+_LOOKUP = "SELECT max(n) FROM (SELECT generate_series(1, 10000) AS n) AS numbers;\n"
 _CHECKOUT = f"BEGIN;\n{_LOOKUP * 3}INSERT INTO orders VALUES (now());\nCOMMIT;\n"
 _LOADS = (
-    ("primary", "app", _CHECKOUT, "--client=8 --rate=30 --latency-limit=500"),
+    ("primary", "app", _CHECKOUT, "--client=8 --rate=20 --latency-limit=200"),
     ("primary", "app", _REPORT, "--client=16"),
     ("standby", "app", _LOOKUP, "--client=2 --rate=10"),
     ("standby", "analyst", _REPORT, "--client=2"),

@@ -52,7 +52,7 @@ def main() -> None:
         entry = policy_entry("orders", "postgresql", "oltp") | {
             "podSelector": {"matchLabels": labels},
             "connection": {"secretName": "monitor", "port": pair.port},
-            "slo": {"oltp": {"p99": "30ms"}},
+            "slo": {"oltp": {"p99": "20ms"}},
         }
         print(f"/primary under the kernel alone: {health_checks(pair.primary)}")
 

@@ -46,7 +46,7 @@ class Orders:
             "podSelector": {"matchLabels": self.labels | ({"role": role} if role else {})},
             "connection": {"secretName": self.name, "port": self.pair.port},
             "rules": RULES,
-            "slo": {"oltp": {"p99": "30ms"}},
+            "slo": {"oltp": {"p99": "20ms"}},
         }
         return entry(name, work_class, **defaults | fields)
 
