@@ -200,6 +200,7 @@ async def test_a_rule_names_a_shape_as_the_log_prints_it_and_its_runs_are_learne
         async with running(server, query.format(10**14)), running(server):
             learned = [pytest.approx(mean_s)]
             await until(lambda: [s.expected_s for s in pod.view.running().values()] == learned)
+            assert [pod.view.caller_of(tid).shape for tid in pod.view.running()] == [shape]
 
 
 def places(server):

@@ -22,6 +22,9 @@ pytestmark = pytest.mark.slow
 
 WRONG = {"username": b"monitor", "password": b"not-the-password"}
 
+FULL = {"mariadb": pytest.mark.full}
+"""Its engine has another rig, and each takes most of a minute."""
+
 
 class Site:
     def __init__(self, bed, rig_type):
@@ -88,7 +91,9 @@ class Site:
             yield
 
 
-@pytest.fixture(scope="module", params=RIGS)
+@pytest.fixture(
+    scope="module", params=[pytest.param(each, marks=FULL.get(each, ())) for each in RIGS]
+)
 def shared_site(request):
     with Testbed() as bed:
         yield Site(bed, RIGS[request.param])

@@ -11,7 +11,7 @@ from dbsched_agent.engines.clickhouse.queries import Finished, Running
 from dbsched_agent.engines.clickhouse.tracker import Query
 from dbsched_agent.engines.engine import RECHECK_S
 from dbsched_agent.engines.latency import Distribution, MeasuredLatency
-from dbsched_agent.engines.report import EngineReport, Instance, Label, SlowStatement
+from dbsched_agent.engines.report import Caller, EngineReport, Instance, Label, SlowStatement
 from dbsched_agent.engines.rules import Identity, Rules, why_classed
 from dbsched_agent.engines.view import Observer, View
 from dbsched_agent.linux.threads import Thread
@@ -102,6 +102,12 @@ class ClickHouseView(View):
                 label.work_class.rank, label.demotion_limit, *times_s, shape.spread, others, False
             )
         return found
+
+    def caller_of(self, tid: int) -> Caller | None:
+        if tid not in self._teams:
+            return None
+        row = self._teams[tid][0].row
+        return Caller(row.user, row.application, str(row.shape))
 
     def report(self, instance: Instance) -> EngineReport:
         report = super().report(instance)
