@@ -108,6 +108,11 @@ def find_incidents(periods: Iterable[Period]) -> list[Incident]:
     return sorted(found, key=lambda each: each.start_s)
 
 
+def severity(incident: Incident) -> float:
+    """Few operations end during a stall, so a count of the late ones would understate it."""
+    return incident.duration_s * (incident.p99_s or 1.0)
+
+
 def name_of(who: Who) -> str:
     parts = {"user": who.user, "application": who.application, "shape": who.shape, **who.tags}
     return ", ".join(f"{key} {value}" for key, value in parts.items() if value)

@@ -30,7 +30,7 @@ CALM = minute(oltp=(30, 0), olap=(30, 0))
     ("bins", "outlook", "words"),
     [
         ([minute(oltp=(30, 30))], Outlook.NO_HELP, "No other work in the policy"),
-        ([minute(0, oltp=(30, 30), olap=(30, 0))], Outlook.NO_HELP, "nothing to change"),
+        ([minute(0, oltp=(30, 30), olap=(30, 0))], Outlook.INCOMPLETE, "nothing to change"),
         ([minute(oltp=(30, 0, 30))], Outlook.NO_HELP, "50% to locks"),
         ([minute(oltp=(30, 0, 30), olap=(10, 30))], Outlook.HELPS, "priority inheritance"),
         ([CALM] * 99 + [minute(oltp=(30, 30), olap=(30, 0))], Outlook.HELPS, "50% at worst"),

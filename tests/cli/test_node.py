@@ -60,7 +60,9 @@ def test_a_lock_chain_is_shown_with_the_ids_that_the_database_uses(shop):
             lambda: "Locks hold up 1 session" in shop.site.dbsched("explain", "orders").stdout,
             "the explanation",
         )
-        shop.until(lambda: 'line class="lock"' in shop.site.dbsched("report").stdout, "the graph")
+        shop.until(
+            lambda: f"<strong>pid {holder}, olap" in shop.site.dbsched("report").stdout, "the page"
+        )
 
 
 @pytest.mark.usefixtures("contended")

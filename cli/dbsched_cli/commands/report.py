@@ -17,8 +17,11 @@ class Form(StrEnum):
 
 def report(
     since: Annotated[
-        str, typer.Option(metavar="DURATION", help="How far back to look, such as 7d or 90m.")
+        str, typer.Option(metavar="WHEN", help="So long ago, such as 90m, or a time in UTC.")
     ] = "7d",
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Likewise. By default now.")
+    ] = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -35,7 +38,7 @@ def report(
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Write one HTML page that says, for each database, whether Enforce would help.
+    """Write one HTML page: the incidents and their causes, and whether Enforce would help.
 
     It reads Prometheus where there is one, and otherwise the week that the agents hold.
     """
@@ -49,19 +52,18 @@ def report(
     from dbsched_cli.report import evidence, page
     from dbsched_cli.report.sections import sections
     from dbsched_cli.terminal import say
-    from dbsched_cli.units import parse_duration_s
+    from dbsched_cli.units import parse_span_s
 
-    span_s, now_s = parse_duration_s(since, "--since"), time.time()
-    if span_s < 60:
-        raise typer.BadParameter("must be at least 1m", param_hint="--since")
+    since_s, until_s = parse_span_s(since, until, time.time())
+    if round(until_s - since_s) < 60:
+        raise typer.BadParameter("must be at least 1m before the end", param_hint="--since")
     with connect(context, kubeconfig) as cluster:
-        found = evidence.gather(
-            cluster, find_home(cluster, home), prometheus, now_s - span_s, now_s
-        )
+        found = evidence.gather(cluster, find_home(cluster, home), prometheus, since_s, until_s)
         databases = sections(found)
         if output is Form.JSON:
             data = {"source": found.history.source, "gaps": found.gaps}
-            content = json.dumps({**data, "databases": list(map(asdict, databases))}, indent=2)
+            parts = {"incidents": found.incidents, "databases": databases, "nodes": found.nodes}
+            content = json.dumps({**data, **parts}, indent=2, default=asdict)
         else:
             content = page.render(found, databases)
             out = out or (Path("dbsched-report.html") if sys.stdout.isatty() else None)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_cli.errors import listed
 from dbsched_cli.report.history import Amount, Bin, total
 from dbsched_cli.units import percent
 
@@ -20,6 +21,7 @@ class Outlook(StrEnum):
     ENFORCED = "Enforced"
     YIELDS = "This work gives way"
     RAISE_LIMIT = "Raise its CPU limit first"
+    INCOMPLETE = "List its neighbours in the policy"
     NO_HELP = "dbsched will not help"
     UNKNOWN = "Too little is known"
 
@@ -70,9 +72,9 @@ def share_of_time(bins: Collection[Bin], amount: Amount) -> float:
     return min((total(bins, amount) or 0.0) / watched_s, 1.0) if watched_s else 0.0
 
 
-def advise(bins: Sequence[Bin], others: Sequence[Bin]) -> Advice:
+def advise(bins: Sequence[Bin], others: Sequence[Bin], unlisted: Collection[str] = ()) -> Advice:
     """`bins` are in order of time. `others` are those of every other database, which are all that
-    CPU can be taken from."""
+    CPU can be taken from. `unlisted` are the busy pods beside it that no entry selects."""
     classes = judged_classes(bins)
     time, work = Time.of(bins, classes), f"{' and '.join(classes) or 'its'} work"
     cpu, locks, io = map(time.share, (time.cpu_wait_s, time.lock_wait_s, time.io_wait_s))
@@ -106,9 +108,9 @@ def advise(bins: Sequence[Bin], others: Sequence[Bin]) -> Advice:
     if contended and rivals and not total([*bins, *others], Amount.WOULD_CHANGE):
         why = (
             "In Shadow dbsched found nothing to change, so the CPU goes to work that the policy "
-            "does not select. Add its neighbours to it, or add CPUs."
+            "does not select. dbsched doctor prints the entries to add."
         )
-        return Advice(Outlook.NO_HELP, f"{waits} {why}")
+        return Advice(Outlook.INCOMPLETE, f"{waits} {why}")
     if contended and rivals:
         ceiling = f"Enforce could save at most {percent(cpu)} of the time that {work} takes"
         would = percent(share_of_time(bins, Amount.WOULD_CHANGE))
@@ -124,6 +126,11 @@ def advise(bins: Sequence[Bin], others: Sequence[Bin]) -> Advice:
             f"Its {work} spent {percent(locks)} of its time waiting for locks, while less urgent "
             "sessions waited for a CPU. If they hold those locks, priority inheritance helps.",
             f"Enforce could save at most {percent(locks)} of the time that {work} takes.",
+        )
+    if contended and unlisted:
+        why = f"The CPU went to {listed(unlisted)}, which the policy does not select."
+        return Advice(
+            Outlook.INCOMPLETE, f"{waits} {why} dbsched doctor prints the entries to add."
         )
     if contended:
         why = "No other work in the policy could give way. Add its neighbours to it, or add CPUs."

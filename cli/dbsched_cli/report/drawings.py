@@ -1,18 +1,15 @@
-"""The geometry of the page's timelines and process graphs. The template turns it into SVG."""
+"""The geometry of the page's timelines. The template turns it into SVG."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dbsched_api.classes import WorkClass
-from dbsched_api.live import NodeState, Process
 from dbsched_cli.report.advice import Time, present_classes, share_of_time
 from dbsched_cli.report.effects import violation_share
 from dbsched_cli.report.history import Amount, Bin, History, total
 from dbsched_cli.report.sections import moment
 from dbsched_cli.units import cores, percent
-
-_MOST_PROCESSES = 32
 
 
 class Block(NamedTuple):
@@ -95,42 +92,3 @@ def _timeline(
 def _round_up(value: float) -> float:
     power = 10.0 ** math.floor(math.log10(max(value, 0.01)))
     return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= value - 1e-9)
-
-
-class Dot(NamedTuple):
-    """A process on the unit circle. Its radius is in pixels."""
-
-    x: float
-    y: float
-    radius: float
-    process: Process
-
-
-class Graph(NamedTuple):
-    pod: str
-    dots: list[Dot]
-    lines: list[tuple[str, Dot, Dot]]
-    """A kind of edge, from and to."""
-
-
-def graph(states: Sequence[NodeState], database: str) -> Graph | None:
-    """The database's busiest pod. Lock chains can be cycles, so the layout is a ring."""
-    pods = [(pod, state) for state in states for pod in state.pods if pod.database == database]
-    if not pods:
-        return None
-    pod, state = max(pods, key=lambda pair: pair[0].usage_cores)
-    # The agent lists those in lock chains first, and then the busiest.
-    shown = [each for each in state.processes if each.pod == pod.pod][:_MOST_PROCESSES]
-    shown.sort(key=lambda each: (each.work_class.rank, each.tid))
-    dots = {}
-    for index, process in enumerate(shown):
-        angle = 2 * math.pi * (index + 0.5) / len(shown)
-        radius = 4 + 14 * math.sqrt(min(max(process.usage_cores or 0.0, 0.0), 1.0))
-        dots[process.tid] = Dot(math.sin(angle), -math.cos(angle), radius, process)
-    edges = sorted(state.edges, key=lambda edge: edge.kind == "lock")
-    lines: list[tuple[str, Dot, Dot]] = [
-        (edge.kind, dots[edge.source], dots[edge.target])
-        for edge in edges
-        if edge.source in dots and edge.target in dots and edge.source != edge.target
-    ]
-    return Graph(pod.pod, list(dots.values()), lines) if dots else None

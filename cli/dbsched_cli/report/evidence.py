@@ -2,34 +2,42 @@
 
 from dataclasses import dataclass, field
 
-from dbsched_api.live import NodeState
+from dbsched_api.periods import MOST_SLOW
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_cli import installation
 from dbsched_cli.agents import Agents
 from dbsched_cli.cluster import Cluster
 from dbsched_cli.errors import Failure, listed
+from dbsched_cli.incidents import Incident, find_incidents
 from dbsched_cli.report import prometheus
 from dbsched_cli.report.history import History
+from dbsched_cli.report.nodes import NodeSection, node_section
+
+_NOW_WITHIN_S = 600
 
 
 @dataclass(slots=True)
 class Evidence:
     since_s: float
-    now_s: float
+    until_s: float
     policies: list[SchedulingPolicy]
     history: History
-    states: list[NodeState] = field(default_factory=list)
+    nodes: list[NodeSection] = field(default_factory=list)
+    incidents: list[Incident] = field(default_factory=list)
+    incidents_known: bool = False
     gaps: list[str] = field(default_factory=list)
 
 
-def gather(cluster: Cluster, home: str, url: str | None, since_s: float, now_s: float) -> Evidence:
+def gather(
+    cluster: Cluster, home: str, url: str | None, since_s: float, until_s: float
+) -> Evidence:
     """A Prometheus that the user names must answer. The one from the install need not."""
     policies, agents = installation.policies(cluster), Agents(cluster, home)
     gaps: list[str] = []
     history = None
     try:
         if address := url or prometheus.configured_url(cluster, home):
-            history = prometheus.read_history(cluster, address, since_s, now_s)
+            history = prometheus.read_history(cluster, address, since_s, until_s)
     except Failure as failure:
         if url:
             raise
@@ -43,7 +51,8 @@ def gather(cluster: Cluster, home: str, url: str | None, since_s: float, now_s: 
                 failures[node] = found
             else:
                 for interval in found:
-                    minutes.add_interval(interval)
+                    if interval.start.timestamp() < until_s:
+                        minutes.add_interval(interval)
         history = minutes.coarsened()
         gaps.append("Agents keep about a week, and a node that has left took its records with it.")
         if failures:
@@ -52,12 +61,35 @@ def gather(cluster: Cluster, home: str, url: str | None, since_s: float, now_s: 
     if not history.databases:
         raise Failure(" ".join(["there is no history to report on; see dbsched doctor.", *gaps]))
 
-    evidence = Evidence(since_s, now_s, policies, history, gaps=gaps)
-    for node, state in agents.each(agents.state, agents.pods.keys() - failures.keys()):
-        if isinstance(state, NodeState):
-            evidence.states.append(state)
-        else:
-            failures[node] = state
-    if failures:
-        gaps.append(f"There is no process graph from {listed(failures)}.")
+    evidence = Evidence(since_s, until_s, policies, history, gaps=gaps)
+    _add_nodes(evidence, agents, agents.pods.keys() - failures.keys())
     return evidence
+
+
+def _add_nodes(evidence: Evidence, agents: Agents, nodes: set[str]) -> None:
+    """Each node's periods are boiled down as they come, since a fleet's would not fit in memory."""
+
+    def read(node: str) -> tuple[NodeSection, list[Incident], str | None]:
+        state, gap = agents.named_state(node), None
+        try:
+            periods = agents.periods(node, evidence.since_s, evidence.until_s)
+        except Failure as failure:
+            periods, gap = [], str(failure)
+        if sum(each.slow is not None for each in periods) >= MOST_SLOW:
+            gap = f"{node} had more than {MOST_SLOW} slow periods, and only the latest are here"
+        is_now = state.time.timestamp() - evidence.until_s < _NOW_WITHIN_S
+        return node_section(node, periods, state if is_now else None), find_incidents(periods), gap
+
+    gaps = {}
+    for node, found in agents.each(read, nodes):
+        if isinstance(found, Failure):
+            gaps[node] = str(found)
+            continue
+        evidence.nodes.append(found[0])
+        evidence.incidents += found[1]
+        gaps |= {node: found[2]} if found[2] else {}
+    evidence.incidents_known = len(gaps) < len(nodes)
+    if gaps:
+        evidence.gaps.append(
+            f"Incidents on {listed(gaps)} are missing: {next(iter(gaps.values()))}."
+        )

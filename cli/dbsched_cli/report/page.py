@@ -6,8 +6,10 @@ import jinja2
 
 from dbsched_cli import units
 from dbsched_cli.report import drawings
+from dbsched_cli.report.causes import by_cause
 from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.sections import Section, moment
+from dbsched_cli.views.incidents import headline
 
 
 def render(evidence: Evidence, sections: list[Section]) -> str:
@@ -24,11 +26,13 @@ def render(evidence: Evidence, sections: list[Section]) -> str:
         "cores": units.cores,
         "points": lambda share: f"{100 * share:+.2f}",
         "moment": moment,
+        "headline": headline,
+        "count": units.count,
         "css": lambda kind: re.sub("[^a-z]+", "-", kind.lower()),
     }
     return environment.get_template("report.html.j2").render(
         evidence=evidence,
         sections=sections,
         timelines=lambda each: drawings.timelines(evidence.history, each.database, each.classes),
-        graph=lambda each: drawings.graph(evidence.states, each.database),
+        causes=by_cause(evidence.incidents),
     )

@@ -47,22 +47,22 @@ def service_proxy(url: str) -> str | None:
     return f"/api/v1/namespaces/{service[2]}/services/{target}/proxy{parts.path.rstrip('/')}"
 
 
-def read_history(cluster: Cluster, url: str, since_s: float, now_s: float) -> History:
+def read_history(cluster: Cluster, url: str, since_s: float, until_s: float) -> History:
     def ranged(query: str, start_s: int, step_s: int) -> list[_Series]:
         # The last bin may end in the future, so that the latest minutes are in it.
-        end_s = start_s + math.ceil((now_s - start_s) / step_s) * step_s
+        end_s = start_s + math.ceil((until_s - start_s) / step_s) * step_s
         span: Query = {"query": query, "start": start_s + step_s, "end": end_s, "step": step_s}
         return _ask(cluster, url, span)
 
     # Data may begin long after `since`, and would then be drawn as a single bin.
-    step_s = step_for(now_s - since_s, _LEAST_STEP_S)
+    step_s = step_for(until_s - since_s, _LEAST_STEP_S)
     watched = f"count(count_over_time(dbsched_{Amount.WATCHED}_total[{step_s}s]))"
     if not (present := ranged(watched, int(since_s), step_s)):
         raise Failure(
             "Prometheus has none of dbsched's metrics; set podMonitor.enabled in the chart"
         )
     first_s = max(present[0].samples[0][0] - step_s, int(since_s))
-    history = History("Prometheus", step_for(now_s - first_s, _LEAST_STEP_S))
+    history = History("Prometheus", step_for(until_s - first_s, _LEAST_STEP_S))
     for amount in Amount:
         query = f"sum by (database, class) (increase(dbsched_{amount}_total[{history.step_s}s]))"
         for labels, samples in ranged(query, first_s, history.step_s):

@@ -20,6 +20,8 @@ from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.history import Amount, Bin, total
 from dbsched_cli.units import count, duration
 
+_BUSY_NEIGHBOUR_CORES = 0.25
+
 
 @dataclass(frozen=True, slots=True)
 class Section:
@@ -58,11 +60,14 @@ def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
     others = [each for other, its in databases.items() if other != name for each in its.values()]
     classes, present = judged_classes(bins), present_classes(bins)
     time = Time.of(bins, classes)
+    homes = (each for each in evidence.nodes if any(pod.database == name for pod in each.pods))
+    beside = (pod for node in homes for pod in node.pods if pod.database is None)
+    unlisted = {each.pod for each in beside if each.mean_cores >= _BUSY_NEIGHBOUR_CORES}
     unseen = Advice(Outlook.UNKNOWN, "No agent has measured it. dbsched doctor says why.")
     return Section(
         database=name,
         about=f"{entry.engine} in {entry.namespace}" if entry else "no longer in any policy",
-        advice=advise(bins, others) if bins else unseen,
+        advice=advise(bins, others, unlisted) if bins else unseen,
         classes=classes,
         time=time,
         throttled_s=total(bins, Amount.THROTTLED),
@@ -86,10 +91,10 @@ def _gaps(
 ) -> list[str]:
     step_s, starts_s, gaps = evidence.history.step_s, list(timeline), []
     if starts_s[0] > evidence.since_s + step_s:
-        asked, had = (duration(evidence.now_s - s) for s in (evidence.since_s, starts_s[0]))
+        asked, had = (duration(evidence.until_s - s) for s in (evidence.since_s, starts_s[0]))
         gaps.append(f"Data begins at {moment(starts_s[0])}: {had} of the {asked} asked for.")
     # Nothing is due yet for the bin that is under way.
-    edges_s = pairwise([*starts_s, int(evidence.now_s) - step_s])
+    edges_s = pairwise([*starts_s, int(evidence.until_s) - step_s])
     if holes := [
         (after - start - step_s, start + step_s)
         for start, after in edges_s

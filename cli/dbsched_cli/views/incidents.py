@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from rich.console import Group, RenderableType
 
 from dbsched_api.periods import MOST_SLOW, Period
-from dbsched_cli.incidents import Incident
+from dbsched_cli.incidents import Incident, severity
 from dbsched_cli.terminal import facts, heading, text
 from dbsched_cli.units import count, duration
 
@@ -18,7 +18,7 @@ def render(
 ) -> RenderableType:
     recorded_s = sum(max(min(p.end_s, until_s) - max(p.start_s, since_s), 0.0) for p in periods)
     span = f"{_moment(since_s)} to {_moment(until_s)} UTC; {duration(recorded_s)} is on record"
-    worst = sorted(found, key=lambda each: -(each.late or each.duration_s))[:_SHOWN]
+    worst = sorted(found, key=severity, reverse=True)[:_SHOWN]
     summary = count(len(found), "incident") if found else "It was not slow."
     if len(found) > _SHOWN:
         summary += f"; the worst {_SHOWN} are below, and --output json has all"
