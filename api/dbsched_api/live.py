@@ -19,6 +19,8 @@ from dbsched_api.classes import WorkClass
 from dbsched_api.records import Records
 from dbsched_api.schedule_status import Problem
 
+IN_SHADOW = "it is in Shadow"
+"""As far as its agent knows: the revision that it runs only watches that pod."""
 LIVE_PATH = "/live"
 CHANGES_PATH = "/changes"
 HISTORY_PATH = "/history"

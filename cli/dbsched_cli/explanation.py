@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from dbsched_api.database import WITH_STATEMENTS, Mode
 from dbsched_api.kube.client import Json
-from dbsched_api.live import NodeState, PodState
+from dbsched_api.live import IN_SHADOW, NodeState, PodState
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_cli.units import count, duration, percent
 
@@ -90,6 +90,21 @@ def why_unmanaged(pod: Json, node: Json | None, policies: Sequence[SchedulingPol
     if governor.spec.mode.capped(entry.mode) is Mode.DISABLED:
         return f"the entry {entry.name} of {name} is Disabled"
     return None
+
+
+def as_its_policy_has_it(pod: PodState, policy: SchedulingPolicy | None) -> PodState:
+    """An agent also only watches while a first rollout is under way, or has been rolled back."""
+    entries = (
+        (each for each in policy.spec.databases if each.name == pod.database) if policy else ()
+    )
+    if (
+        policy
+        and pod.hands_off == IN_SHADOW
+        and any(policy.spec.mode.capped(each.mode) is Mode.ENFORCE for each in entries)
+    ):
+        why = f"its policy asks for Enforce, and is {policy.status.phase}; see dbsched status"
+        return pod.model_copy(update={"hands_off": why})
+    return pod
 
 
 def governor_of(node: Json, policies: Sequence[SchedulingPolicy]) -> SchedulingPolicy | None:

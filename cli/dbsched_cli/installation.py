@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 from dbsched_api import labels, stop_keys
 from dbsched_api.kube.client import POLICIES, SCHEDULES, Json
 from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.policy_status import Phase, PolicyStatus
 from dbsched_api.schedule import NodeSchedule
 from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
@@ -75,6 +76,17 @@ def raw_resources(cluster: Cluster, path: str) -> list[Json]:
 def policies(cluster: Cluster) -> list[SchedulingPolicy]:
     found = raw_resources(cluster, POLICIES)
     return [parse(SchedulingPolicy, each, f"policy {each['metadata']['name']}") for each in found]
+
+
+def left_behind(policy: SchedulingPolicy) -> SchedulingPolicy:
+    """An uninstall keeps each policy, with the last status that the operator gave it."""
+    status = PolicyStatus(
+        observed_generation=policy.metadata.generation,
+        phase=Phase.DISABLED,
+        message="dbsched is not installed, so nothing is watched or enforced",
+        history=policy.status.history,
+    )
+    return policy.model_copy(update={"status": status})
 
 
 def schedules(cluster: Cluster) -> list[NodeSchedule]:

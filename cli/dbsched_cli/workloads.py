@@ -72,6 +72,14 @@ def one_pod(cluster: Cluster, name: str, namespace: str | None) -> Json:
     return found[0]
 
 
+def pod_if_known(cluster: Cluster, name: str) -> Json | None:
+    """By NAMESPACE/NAME. None if it has gone, or may not be read."""
+    namespace, _, short = name.partition("/")
+    with suppress(Refused):
+        return next(cluster.scan(_path(namespace), fieldSelector=f"metadata.name={short}"), None)
+    return None
+
+
 def node_of(cluster: Cluster, pod: Json) -> Json | None:
     name = pod["spec"].get("nodeName")
     return cluster.get(f"/api/v1/nodes/{name}") if name else None

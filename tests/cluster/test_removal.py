@@ -38,6 +38,8 @@ def test_helm_uninstall_with_a_live_policy(enforcing):
     assert not shop.changed()
     assert not shop.kube.items("daemonsets", NAMESPACE)
     assert shop.kube.get("schedulingpolicy", "shop")["spec"]["mode"] == "Enforce"
+    assert "not installed" in shop.dbsched("status")
+    assert "Healthy" not in shop.dbsched("status").partition("History")[0]
     delete(shop, "policy")
     until(lambda: not shop.kube.items("nodeschedules"), "the schedule to go with its policy")
 

@@ -133,7 +133,7 @@ def _why_hands_off(managed: ManagedPod, decided: RevisionResult) -> str | None:
         return "it is terminating"
     if managed.info.uid in decided.enforced:
         return None
-    return "the agent may not write" if managed.entry.mode is Mode.ENFORCE else "it is in Shadow"
+    return "the agent may not write" if managed.entry.mode is Mode.ENFORCE else live.IN_SHADOW
 
 
 def _graph(decided: RevisionResult, named: bool) -> tuple[list[live.Process], list[live.Edge]]:

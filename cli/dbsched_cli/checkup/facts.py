@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from dbsched_api import crd
@@ -16,9 +17,13 @@ from dbsched_cli import installation, workloads
 from dbsched_cli.agents import Agents
 from dbsched_cli.cluster import Cluster, segment
 from dbsched_cli.errors import Failure
+from dbsched_cli.suggestions import Seen, Suggestion, suggest
 from dbsched_cli.workloads import Dormant
 
 T = TypeVar("T")
+
+_ADVICE_FROM_S = 24 * 3600
+_NODES_SAMPLED = 32
 
 
 class Level(StrEnum):
@@ -60,6 +65,7 @@ class Facts:
     """By node."""
     states: dict[str, NodeState | Failure] = field(default_factory=dict)
     """By node."""
+    suggestions: list[Suggestion] = field(default_factory=list)
 
 
 def gather(cluster: Cluster, home: str | None) -> Facts:
@@ -107,4 +113,18 @@ def gather(cluster: Cluster, home: str | None) -> Facts:
         if agents := attempt("agents", Agents, cluster, facts.home):
             facts.agent_pods = agents.pods
             facts.states = dict(agents.each(agents.state, agents.pods))
+            facts.suggestions = _suggestions(cluster, agents, facts)
     return facts
+
+
+def _suggestions(cluster: Cluster, agents: Agents, facts: Facts) -> list[Suggestion]:
+    """From the last day. Someone who may not read periods is advised only on rules."""
+    seen, now_s = Seen(), facts.now.timestamp()
+    hosts = [
+        node for node, each in facts.states.items() if isinstance(each, NodeState) and each.pods
+    ]
+    read = partial(agents.periods, since_s=now_s - _ADVICE_FROM_S, until_s=now_s)
+    for _, periods in agents.each(read, hosts[:_NODES_SAMPLED]):
+        seen.add(() if isinstance(periods, Failure) else periods)
+    find_pod = partial(workloads.pod_if_known, cluster)
+    return suggest(facts.policies or (), seen, find_pod, facts.home or "")

@@ -1,6 +1,6 @@
 """Checks each governed node's agent, and says what nodes and databases support."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 from importlib.metadata import version
@@ -36,6 +36,9 @@ class DatabaseSupport(NamedTuple):
     sees: str
     latency: str
     """The source for each class that has one."""
+    role: str | None
+    names: list[str]
+    """Of its pods."""
 
 
 def examine(facts: Facts) -> Iterator[Note]:
@@ -119,14 +122,13 @@ def node_support(facts: Facts) -> list[NodeSupport]:
 
 def database_support(facts: Facts) -> list[DatabaseSupport]:
     states = (state for state in facts.states.values() if isinstance(state, NodeState))
-    alike = Counter(
-        (pod.database, pod.engine, _SIGHTS[pod.sight], _sources(pod))
-        for state in states
-        for pod in state.pods
-    )
+    alike = defaultdict(list)
+    for pod in (pod for state in states for pod in state.pods):
+        row = pod.database, pod.role or "", pod.engine, _SIGHTS[pod.sight], _sources(pod)
+        alike[row].append(pod.pod)
     return [
-        DatabaseSupport(database, engine, pods, sees, latency)
-        for (database, engine, sees, latency), pods in sorted(alike.items())
+        DatabaseSupport(database, engine, len(names), sees, latency, role or None, sorted(names))
+        for (database, role, engine, sees, latency), names in sorted(alike.items())
     ]
 
 

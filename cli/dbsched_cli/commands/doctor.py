@@ -15,6 +15,8 @@ def doctor(
 
     It changes nothing. Exits with 1 if it finds an error, or may not read what it must check.
     """
+    from dataclasses import asdict
+
     from dbsched_cli.checkup import facts, install, nodes, policies
     from dbsched_cli.cluster import connect
     from dbsched_cli.terminal import show, show_json
@@ -30,8 +32,9 @@ def doctor(
                 "checks": [note._asdict() for note in notes],
                 "nodes": [row._asdict() for row in hosts],
                 "databases": [row._asdict() for row in databases],
+                "suggestions": list(map(asdict, found.suggestions)),
             }
         )
     else:
-        show(render(notes, hosts, databases))
+        show(render(notes, hosts, databases, found.suggestions))
     raise typer.Exit(int(any(note.level is facts.Level.ERROR for note in notes)))

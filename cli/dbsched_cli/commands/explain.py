@@ -44,7 +44,7 @@ def explain(
     from dbsched_cli.agents import Agents
     from dbsched_cli.cluster import connect
     from dbsched_cli.errors import Failure
-    from dbsched_cli.explanation import why_slow, why_unmanaged
+    from dbsched_cli.explanation import as_its_policy_has_it, why_slow, why_unmanaged
     from dbsched_cli.terminal import show, show_json
     from dbsched_cli.views.pod import render
 
@@ -62,6 +62,8 @@ def explain(
         if state is None:
             why = "; ".join(problem.message for problem in problems) or "it may have just started"
             raise Failure(f"the agent on {node.node} does not manage {name}: {why}")
+        governor = next((each for each in policies if each.metadata.name == node.policy), None)
+        state = as_its_policy_has_it(state, governor)
         changes = agents.changes(found["spec"]["nodeName"], name)
     if output is Format.TEXT:
         return show(render(state, node, changes))

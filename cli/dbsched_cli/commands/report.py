@@ -63,6 +63,7 @@ def report(
         if output is Form.JSON:
             data = {"source": found.history.source, "gaps": found.gaps}
             parts = {"incidents": found.incidents, "databases": databases, "nodes": found.nodes}
+            parts["suggestions"] = found.suggestions
             content = json.dumps({**data, **parts}, indent=2, default=asdict)
         else:
             content = page.render(found, databases)

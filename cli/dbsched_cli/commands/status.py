@@ -32,20 +32,21 @@ def status(
 
     with connect(context, kubeconfig) as cluster:
         installation.raw_resources(cluster, POLICIES)
+        installed = True
         try:
             home = installation.find_home(cluster, home)
             installation.stops(cluster, home)
         except installation.NotInstalled:
-            home = None  # With no agents there is nothing for a stop to hold.
+            home, installed = None, False
         except Failure as failure:
             home = None
             say(f"warning: cannot tell whether a stop is set: {failure}", err=True)
 
         def gather() -> tuple[list[SchedulingPolicy], dict[str, str]]:
             stops = installation.stops(cluster, home) if home else {}
-            if policy:
-                return [installation.one_policy(cluster, policy)], stops
-            return installation.policies(cluster), stops
+            one = [installation.one_policy(cluster, policy)] if policy else None
+            found = one or installation.policies(cluster)
+            return found if installed else list(map(installation.left_behind, found)), stops
 
         present(
             gather,

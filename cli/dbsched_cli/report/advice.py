@@ -107,7 +107,7 @@ def advise(bins: Sequence[Bin], others: Sequence[Bin], unlisted: Collection[str]
         return Advice(Outlook.ENFORCED, f"{waits} {why}")
     if contended and rivals and not total([*bins, *others], Amount.WOULD_CHANGE):
         why = (
-            "In Shadow dbsched found nothing to change, so the CPU goes to work that the policy "
+            "dbsched found nothing to change, so the CPU goes to work that the policy "
             "does not select. dbsched doctor prints the entries to add."
         )
         return Advice(Outlook.INCOMPLETE, f"{waits} {why}")

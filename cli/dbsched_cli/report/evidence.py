@@ -1,10 +1,13 @@
 """Gathers what a report is made from, and notes what could not be had."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
-from dbsched_api.periods import MOST_SLOW
+from dbsched_api.live import NodeState
+from dbsched_api.periods import MOST_SLOW, Period
 from dbsched_api.policy import SchedulingPolicy
-from dbsched_cli import installation
+from dbsched_cli import installation, workloads
 from dbsched_cli.agents import Agents
 from dbsched_cli.cluster import Cluster
 from dbsched_cli.errors import Failure, listed
@@ -12,6 +15,7 @@ from dbsched_cli.incidents import Incident, find_incidents
 from dbsched_cli.report import prometheus
 from dbsched_cli.report.history import History
 from dbsched_cli.report.nodes import NodeSection, node_section
+from dbsched_cli.suggestions import Seen, Suggestion, suggest
 
 _NOW_WITHIN_S = 600
 
@@ -25,6 +29,8 @@ class Evidence:
     nodes: list[NodeSection] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     incidents_known: bool = False
+    seen: Seen = field(default_factory=Seen)
+    suggestions: list[Suggestion] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
 
@@ -63,31 +69,32 @@ def gather(
 
     evidence = Evidence(since_s, until_s, policies, history, gaps=gaps)
     _add_nodes(evidence, agents, agents.pods.keys() - failures.keys())
+    find_pod = partial(workloads.pod_if_known, cluster)
+    evidence.suggestions = suggest(policies, evidence.seen, find_pod, home)
     return evidence
 
 
 def _add_nodes(evidence: Evidence, agents: Agents, nodes: set[str]) -> None:
     """Each node's periods are boiled down as they come, since a fleet's would not fit in memory."""
 
-    def read(node: str) -> tuple[NodeSection, list[Incident], str | None]:
-        state, gap = agents.named_state(node), None
+    def read(node: str) -> tuple[NodeState, Sequence[Period] | Failure]:
+        state = agents.named_state(node)
         try:
-            periods = agents.periods(node, evidence.since_s, evidence.until_s)
+            return state, agents.periods(node, evidence.since_s, evidence.until_s)
         except Failure as failure:
-            periods, gap = [], str(failure)
-        if sum(each.slow is not None for each in periods) >= MOST_SLOW:
-            gap = f"{node} had more than {MOST_SLOW} slow periods, and only the latest are here"
-        is_now = state.time.timestamp() - evidence.until_s < _NOW_WITHIN_S
-        return node_section(node, periods, state if is_now else None), find_incidents(periods), gap
+            return state, failure
 
     gaps = {}
     for node, found in agents.each(read, nodes):
-        if isinstance(found, Failure):
-            gaps[node] = str(found)
-            continue
-        evidence.nodes.append(found[0])
-        evidence.incidents += found[1]
-        gaps |= {node: found[2]} if found[2] else {}
+        state, periods = (None, found) if isinstance(found, Failure) else found
+        if isinstance(periods, Failure):
+            gaps[node], periods = str(periods), []
+        if sum(each.slow is not None for each in periods) >= MOST_SLOW:
+            evidence.gaps.append(f"Only the latest {MOST_SLOW} slow periods of {node} are here.")
+        is_now = state and state.time.timestamp() - evidence.until_s < _NOW_WITHIN_S
+        evidence.nodes.append(node_section(node, periods, state if is_now else None))
+        evidence.incidents += find_incidents(periods)
+        evidence.seen.add(periods)
     evidence.incidents_known = len(gaps) < len(nodes)
     if gaps:
         evidence.gaps.append(

@@ -20,8 +20,6 @@ from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.history import Amount, Bin, total
 from dbsched_cli.units import count, duration
 
-_BUSY_NEIGHBOUR_CORES = 0.25
-
 
 @dataclass(frozen=True, slots=True)
 class Section:
@@ -60,9 +58,7 @@ def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
     others = [each for other, its in databases.items() if other != name for each in its.values()]
     classes, present = judged_classes(bins), present_classes(bins)
     time = Time.of(bins, classes)
-    homes = (each for each in evidence.nodes if any(pod.database == name for pod in each.pods))
-    beside = (pod for node in homes for pod in node.pods if pod.database is None)
-    unlisted = {each.pod for each in beside if each.mean_cores >= _BUSY_NEIGHBOUR_CORES}
+    unlisted = {pod for database, pod in evidence.seen.neighbours if database == name}
     unseen = Advice(Outlook.UNKNOWN, "No agent has measured it. dbsched doctor says why.")
     return Section(
         database=name,

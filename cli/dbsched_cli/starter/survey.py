@@ -16,7 +16,7 @@ from dbsched_cli.workloads import full_name
 
 Labels = dict[str, str]
 
-_FLEETING = re.compile("hash|uid|pod-name|index|job-name|version|chart|revision")
+FLEETING = re.compile("hash|uid|pod-name|index|job-name|version|chart|revision")
 """Labels whose values change when a pod is replaced."""
 _MOST_REQUIREMENTS = 16
 _INSEPARABLE = "no label tells it from other pods; give it one, and run this again"
@@ -93,7 +93,7 @@ def _narrowed(found: Found, servers: Sequence[Labels], others: Sequence[Labels])
 def _against(other: Labels, server: Labels) -> Iterable[Requirement]:
     """Requirements that the other pod fails. None names a server's value, which may be its role."""
     for key, value in sorted(other.items()):
-        if not _FLEETING.search(key):
+        if not FLEETING.search(key):
             yield Requirement(key=key, operator="NotIn", values=(value,))
     for key in sorted(other):
         yield Requirement(key=key, operator="DoesNotExist")
@@ -103,10 +103,10 @@ def _against(other: Labels, server: Labels) -> Iterable[Requirement]:
 
 def _names(found: Found, databases: int) -> Iterable[str]:
     plain = found.instance + "-indexing" * (found.work_class is WorkClass.BACKGROUND)
-    longer = _as_name(f"{found.namespace}-{plain}")
-    yield from (_as_name(plain), longer)
+    longer = as_name(f"{found.namespace}-{plain}")
+    yield from (as_name(plain), longer)
     yield from (f"{longer}-{number}" for number in range(2, databases + 2))
 
 
-def _as_name(words: str) -> str:
+def as_name(words: str) -> str:
     return re.sub("[^a-z0-9]+", "-", words.lower())[:50].strip("-") or "database"

@@ -2,12 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import groupby
+from textwrap import indent
 
 from rich.console import Group, RenderableType
 
 from dbsched_cli.checkup.facts import Level, Note
 from dbsched_cli.checkup.nodes import DatabaseSupport, NodeSupport
 from dbsched_cli.errors import listed
+from dbsched_cli.suggestions import Suggestion
 from dbsched_cli.terminal import heading, table, text
 from dbsched_cli.units import count
 
@@ -16,7 +19,10 @@ _NAMED = 3
 
 
 def render(
-    notes: Sequence[Note], nodes: Sequence[NodeSupport], databases: Sequence[DatabaseSupport]
+    notes: Sequence[Note],
+    nodes: Sequence[NodeSupport],
+    databases: Sequence[DatabaseSupport],
+    suggestions: Sequence[Suggestion],
 ) -> RenderableType:
     """What is wrong comes last, next to the prompt."""
     parts: list[RenderableType] = []
@@ -32,9 +38,14 @@ def render(
         parts += [heading("Nodes"), table(("NAME", "AGENT", "SUPPORTS"), rows)]
     if databases:
         seen = (
-            (row.database, row.engine, str(row.pods), row.sees, row.latency) for row in databases
+            (row.database, row.engine, listed(row.names, _NAMED), row.role, row.sees, row.latency)
+            for row in databases
         )
-        parts += [heading("Databases"), table(("NAME", "ENGINE", ">PODS", "SEES", "LATENCY"), seen)]
+        columns = ("NAME", "ENGINE", "PODS", "ROLE", "SEES", "LATENCY")
+        parts += [heading("Databases"), table(columns, seen)]
+    for policy, own in groupby(suggestions, lambda each: each.policy):
+        parts.append(heading(f"Suggestions for the policy {policy}"))
+        parts += (text(f"{each.why}\n{indent(each.lines, '    ')}".rstrip()) for each in own)
 
     alike: dict[tuple[Level, str, str, str], list[str]] = defaultdict(list)
     for note in sorted(notes, key=lambda note: -list(Level).index(note.level)):
