@@ -134,7 +134,12 @@ def _spans(periods: Sequence[Period]) -> Iterator[_Span]:
 
 def _continues(span: _Span, period: Period) -> bool:
     last = span.periods[-1]
-    if period.slow is not span.work_class or period.start_s - last.end_s > JOINED_WITHIN_S:
+    alike = (period.slow, period.watched, period.enforced) == (
+        last.slow,
+        last.watched,
+        last.enforced,
+    )
+    if not alike or period.start_s - last.end_s > JOINED_WITHIN_S:
         return False
     return period.symptom is last.symptom or min(period.duration_s, span.length_s) < BLIP_S
 
@@ -320,9 +325,10 @@ def _evidence(span: _Span) -> Iterator[str]:
         yield f"Its {whose} spent {', '.join(told)}."
     busy = span.mean(lambda each: [(None, each.busy_cores / (each.cores or 1.0))])[None]
     pods = span.mean(lambda each: ((n.pod, n.usage_cores) for n in each.neighbours))
-    others = ", ".join(f"{pod} {pods[pod]:.1f}" for pod in sorted(pods, key=lambda p: -pods[p])[:3])
+    busiest = [pod for pod in sorted(pods, key=lambda p: -pods[p])[:3] if pods[pod] >= 0.05]
+    others = ", ".join(f"{pod} {pods[pod]:.1f}" for pod in busiest)
     yield f"The node was {percent(busy)} busy" + (
-        f"; other pods' cores: {others}." if pods else "."
+        f"; other pods' cores: {others}." if others else "."
     )
     if not first.watched:
         yield "dbsched was stopped, so this is only what the kernel shows."

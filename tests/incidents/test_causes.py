@@ -20,6 +20,11 @@ def test_a_lull_or_a_blip_does_not_split_an_incident_but_another_cause_does():
     assert causes(*first, *later) == [("LockHolder", 50), ("LockHolder", 20), ("NotCpu", 20)]
 
 
+def test_a_stop_begins_another_incident_of_which_less_is_known():
+    found = find_incidents([period(0, 20, "runQueue"), period(20, 20, "runQueue", watched=False)])
+    assert ["stop --clear" in each.cure for each in found] == [False, True]
+
+
 def test_the_newcomer_is_blamed_and_not_the_neighbour_that_was_always_busy():
     steady = neighbour("team/indexer", 2.2)
     calm = period(0, 600, neighbours=[steady])
