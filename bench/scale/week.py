@@ -1,4 +1,4 @@
-"""python -m bench.scale.week: `explain` and `report` on a real node with a week of 50 pods' records.
+"""python -m bench.scale.week: `explain` and `report` on a real node with a week of 50 pods.
 
 The records are made up, and put in its agent's state folder. It needs root, and a few minutes.
 """
@@ -60,10 +60,19 @@ def period(number: int, start_s: float, chance: random.Random) -> Period:
     others = (f"team/job-{each}" for each in chance.sample(range(30), 3))
     return Period.model_validate(
         {
-            **{"pod": f"default/db-{number}", "database": f"db-{number}", "role": "primary"},
-            **{"start": start_s, "duration_s": 30 if symptom else LONGEST_PERIOD_S},
-            **{"watched": True, "enforced": False, "slow": symptom and "oltp", "symptom": symptom},
-            **{"cores": 32, "busy_cores": 20 + some(12), "pods_cores": 20, "limit_cores": None},
+            "pod": f"default/db-{number}",
+            "database": f"db-{number}",
+            "role": "primary",
+            "start": start_s,
+            "duration_s": 30 if symptom else LONGEST_PERIOD_S,
+            "watched": True,
+            "enforced": False,
+            "slow": symptom and "oltp",
+            "symptom": symptom,
+            "cores": 32,
+            "busy_cores": 20 + some(12),
+            "pods_cores": 20,
+            "limit_cores": None,
             "throttled_share": 0,
             "classes": {
                 each: work | {"time": split, "late_time": split} for each in ("oltp", "olap")
