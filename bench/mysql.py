@@ -20,7 +20,7 @@ from testbed.mysql import Mysql
 from testbed.sysbench import Sysbench, script
 
 RATE_PER_S = 80
-HOLDS_PER_S = 2
+BETWEEN_HOLDS_S = 0.5
 
 
 def report(rows: int) -> str:
@@ -80,8 +80,10 @@ def _play(
         others["reports"] = start(script(db, report(100_000)), f"--threads={case.reports}", "run")
     if case.holds_row and not alone:
         update = "UPDATE sbtest1 SET k = k + 1 WHERE id = 1"
-        holder = script(db, "BEGIN", update, report(30_000), "COMMIT")
-        others["holder"] = start(holder, f"--rate={HOLDS_PER_S}", "run")
+        export = f"{report(30_000)} AND pad <> ''"
+        # With --rate its arrivals would differ from run to run, whatever the seed.
+        holder = script(db, "BEGIN", update, export, "COMMIT", f"DO SLEEP({BETWEEN_HOLDS_S})")
+        others["holder"] = start(holder, "run")
     # Under Pareto's distribution about half of all transactions write to the first row.
     ids = "--rand-type=pareto" if case.holds_row else "--rand-type=uniform"
     oltp = start("oltp_read_write", "--threads=16", f"--rate={RATE_PER_S}", ids, "run").operations()

@@ -140,4 +140,4 @@ class Period(Record):
 
 def read_periods(body: bytes) -> Sequence[Period]:
     """Parse the answer of `/periods`, or raise a ValueError that says what is wrong with it."""
-    return list(Records(body, Period))
+    return list(Records(body, Period, lazily=True))

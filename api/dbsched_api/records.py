@@ -20,13 +20,14 @@ MAX_LINE_BYTES = 2 << 20
 
 
 class Records(Sequence[R]):
-    """Checked whole when it is made, which raises a ValueError that says what is wrong.
+    """Checked whole when it is made, which raises a ValueError that says what is wrong. With
+    `lazily` only its size is, and each record when it is reached.
 
     Each iteration, index or slice unpacks it again from the start. A repeated line counts once: an
     agent that is killed while it seals a segment files those lines twice.
     """
 
-    def __init__(self, body: bytes, model: type[R]) -> None:
+    def __init__(self, body: bytes, model: type[R], lazily: bool = False) -> None:
         if len(body) > MAX_BYTES:
             raise ValueError(f"too large: the limit is {MAX_BYTES >> 20} MiB of gzip")
         self._body, self._model = body, model
@@ -35,7 +36,7 @@ class Records(Sequence[R]):
         for number, line in self._lines():
             first_seen.setdefault(hash(line), number)
         self._numbers = frozenset(first_seen.values())
-        for _ in self:
+        for _ in () if lazily else self:
             pass
 
     def __len__(self) -> int:

@@ -63,10 +63,10 @@ class Agents:
         answer = self._read(node, live.CHANGES_PATH, {"pod": pod})
         return parse(live.Changes, answer, f"the agent on {node}").changes
 
-    def history(self, node: str, since_s: float) -> Sequence[live.Interval]:
+    def history(self, node: str, since_s: float) -> Iterator[live.Interval]:
         answer = self._read(node, live.HISTORY_PATH, {"since": int(since_s)}, 60, records.MAX_BYTES)
         try:
-            return live.read_history(answer)
+            yield from records.Records(answer, live.Interval, lazily=True)
         except ValueError as error:
             message = f"the agent on {node} sent a history that cannot be read: {error}"
             raise Failure(message) from None

@@ -70,7 +70,7 @@ def test_a_huge_answer_is_cut_off_at_its_limit(server, cluster, encoding):
     with pytest.raises(Failure, match="over the limit of 8 MiB"):
         agents.state("a")
     with pytest.raises(Failure, match="over the limit of 64 MiB"):
-        agents.history("a", 0)
+        list(agents.history("a", 0))
     with pytest.raises(Failure, match="over the limit of 64 MiB"):
         prometheus.read_history(cluster, server.url, 0, 3600)
     assert "TooLarge" in read_check(server.url, "up").error
@@ -79,7 +79,7 @@ def test_a_huge_answer_is_cut_off_at_its_limit(server, cluster, encoding):
 def test_a_history_that_unzips_to_500_mb_is_refused(server, cluster):
     server.parts = lambda: repeat(gzip.compress(MEGABYTE), 500)
     with pytest.raises(Failure, match=r"agent on a .* line 1: over the limit"):
-        Agents(cluster, "dbsched").history("a", 0)
+        list(Agents(cluster, "dbsched").history("a", 0))
 
 
 def test_an_answer_that_trickles_does_not_hold_up_the_operator(server):

@@ -13,7 +13,7 @@ from dbsched_cli.cluster import Cluster
 from dbsched_cli.errors import Failure, listed
 from dbsched_cli.incidents import Incident, find_incidents
 from dbsched_cli.report import prometheus
-from dbsched_cli.report.history import History
+from dbsched_cli.report.history import History, of_intervals
 from dbsched_cli.report.nodes import NodeSection, node_section
 from dbsched_cli.suggestions import Seen, Suggestion, suggest
 
@@ -51,15 +51,14 @@ def gather(
 
     failures: dict[str, Failure] = {}
     if history is None:
-        minutes = History("the agents' own records", 60)
-        for node, found in agents.each(lambda node: agents.history(node, since_s), agents.pods):
+        history = of_intervals((), until_s)
+        for node, found in agents.each(
+            lambda node: of_intervals(agents.history(node, since_s), until_s), agents.pods
+        ):
             if isinstance(found, Failure):
                 failures[node] = found
             else:
-                for interval in found:
-                    if interval.start.timestamp() < until_s:
-                        minutes.add_interval(interval)
-        history = minutes.coarsened()
+                history = history.merged(found)
         gaps.append("Agents keep about a week, and a node that has left took its records with it.")
         if failures:
             first = next(iter(failures.values()))

@@ -2,12 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from operator import attrgetter
+
+import numpy as np
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.live import Interval
+
+OWN_RECORDS = "the agents' own records"
 
 _MOST_BINS = 180
 _MINUTE_S = 60
@@ -30,6 +35,11 @@ class Amount(StrEnum):
     OPERATIONS = "operations"
     VIOLATIONS = "slo_violations"
 
+
+_OF_PODS, _OF_CLASSES = list(Amount)[:5], list(Amount)[5:]
+_class_amounts = attrgetter(
+    "running_s", "cpu_wait_s", "lock_wait_s", "io_wait_s", "operations", "violations"
+)
 
 Bin = dict[tuple[Amount, WorkClass | None], float]
 """One database's sums. The class is None for what concerns whole pods. Unknown is absent."""
@@ -56,56 +66,73 @@ class History:
     databases: dict[str, dict[int, Bin]] = field(default_factory=lambda: defaultdict(dict))
     """By name, then by the Unix time at which a bin starts."""
 
-    def add(self, database: str, start_s: int, amounts: Bin, share: float = 1.0) -> None:
+    def add(self, database: str, start_s: int, amounts: Bin) -> None:
         sums = self.databases[database].setdefault(start_s, {})
         for key, value in amounts.items():
-            sums[key] = sums.get(key, 0.0) + value * share
-
-    def add_interval(self, interval: Interval) -> None:
-        """Agents' minutes start at any second, so each is shared between the bins that it spans."""
-        begin_s, length_s = (
-            interval.start.timestamp(),
-            min(interval.duration_s, _LONGEST_INTERVAL_S),
-        )
-        first_s = int(begin_s // self.step_s) * self.step_s
-        for name, amounts in _amounts(interval).items() if length_s > 0 else ():
-            for start_s in range(first_s, math.ceil(begin_s + length_s), self.step_s):
-                overlap_s = min(begin_s + length_s, start_s + self.step_s) - max(begin_s, start_s)
-                self.add(name, start_s, amounts, overlap_s / length_s)
+            sums[key] = sums.get(key, 0.0) + value
 
     @property
     def extent_s(self) -> tuple[int, int]:
         starts_s = [start_s for bins in self.databases.values() for start_s in bins]
         return (min(starts_s), max(starts_s) + self.step_s) if starts_s else (0, 0)
 
-    def coarsened(self) -> "History":
-        first_s, last_s = self.extent_s
-        step_s = step_for(last_s - first_s, self.step_s)
-        coarse = History(self.source, step_s)
-        for name, bins in self.databases.items():
+    def merged(self, other: "History") -> "History":
+        """Steps that `of_intervals` has chosen divide one another."""
+        ends_s = [each for part in (self, other) if part.databases for each in part.extent_s]
+        span_s = max(ends_s, default=0) - min(ends_s, default=0)
+        both = History(self.source, _doubled_step(span_s, max(self.step_s, other.step_s)))
+        for name, bins in (*self.databases.items(), *other.databases.items()):
             for start_s, amounts in bins.items():
-                coarse.add(name, start_s - (start_s - first_s) % step_s, amounts)
-        return coarse
+                both.add(name, start_s - start_s % both.step_s, amounts)
+        return both
 
 
-def _amounts(interval: Interval) -> Mapping[str, Bin]:
-    found = {}
-    for database in interval.databases:
-        amounts: dict[tuple[Amount, WorkClass | None], float | None] = {
-            (Amount.WATCHED, None): interval.duration_s,
-            (Amount.ENFORCED, None): database.enforced_s,
-            (Amount.WOULD_CHANGE, None): database.would_change_s,
-            (Amount.THROTTLED, None): database.throttled_s,
-            (Amount.LIMIT_BOUND, None): database.limit_bound_s,
-        }
-        for kind, time in database.classes.items():
-            amounts |= {
-                (Amount.RUNNING, kind): time.running_s,
-                (Amount.CPU_WAIT, kind): time.cpu_wait_s,
-                (Amount.LOCK_WAIT, kind): time.lock_wait_s,
-                (Amount.IO_WAIT, kind): time.io_wait_s,
-                (Amount.OPERATIONS, kind): time.operations,
-                (Amount.VIOLATIONS, kind): time.violations,
-            }
-        found[database.database] = {key: each for key, each in amounts.items() if each is not None}
-    return found
+def of_intervals(intervals: Iterable[Interval], until_s: float) -> History:
+    """One agent's. A week of a large node has a million rows, so they are summed as arrays."""
+    series: dict[tuple[str, WorkClass | None], int] = {}
+    spans, chunks = [], []
+    for interval in intervals:
+        if interval.duration_s > 0 and (begin_s := interval.start.timestamp()) < until_s:
+            rows = [(series.setdefault(key, len(series)), *each) for key, each in _rows(interval)]
+            spans.append((begin_s, min(interval.duration_s, _LONGEST_INTERVAL_S), len(rows)))
+            chunks.append(np.array(rows, float).reshape(-1, 1 + len(_OF_CLASSES)))
+    if not series:
+        return History(OWN_RECORDS, _MINUTE_S)
+    begins_s, lengths_s, counts = np.array(spans).T
+    step_s = _doubled_step(max(begins_s + lengths_s) - min(begins_s), _MINUTE_S)
+    first_s = int(min(begins_s) // step_s * step_s)
+    begins_s, lengths_s = (np.repeat(each, counts.astype(int)) for each in (begins_s, lengths_s))
+    table = np.concatenate(chunks)
+    sums, seen = np.zeros((2, len(series), 2 * _MOST_BINS, len(_OF_CLASSES)))
+    # Agents' minutes start at any second, so each is shared between the bins that it spans.
+    for later in range(math.ceil(max(lengths_s) / step_s) + 1):
+        bins = (begins_s - first_s) // step_s + later
+        starts_s = first_s + bins * step_s
+        overlaps_s = np.minimum(begins_s + lengths_s, starts_s + step_s) - np.maximum(
+            begins_s, starts_s
+        )
+        within = overlaps_s > 0
+        where, values = (table[within, 0].astype(int), bins[within].astype(int)), table[within, 1:]
+        np.add.at(sums, where, np.nan_to_num(values) * (overlaps_s / lengths_s)[within, None])
+        np.add.at(seen, where, 1.0 - np.isnan(values))
+    history = History(OWN_RECORDS, step_s)
+    for (name, kind), own, known in zip(series, sums.tolist(), seen.tolist(), strict=True):
+        for index, (values, counted) in enumerate(zip(own, known, strict=True)):
+            found = zip(_OF_CLASSES if kind else _OF_PODS, values, counted, strict=False)
+            if amounts := {(amount, kind): value for amount, value, count in found if count}:
+                history.add(name, first_s + index * step_s, amounts)
+    return history
+
+
+def _doubled_step(span_s: float, least_s: int) -> int:
+    return least_s << max(math.ceil(math.log2(max(span_s, 1) / _MOST_BINS / least_s)), 0)
+
+
+def _rows(
+    interval: Interval,
+) -> Iterator[tuple[tuple[str, WorkClass | None], tuple[float | None, ...]]]:
+    for each in interval.databases:
+        shares = each.enforced_s, each.would_change_s, each.throttled_s, each.limit_bound_s
+        yield (each.database, None), (interval.duration_s, *shares, None)
+        for kind, time in each.classes.items():
+            yield (each.database, kind), _class_amounts(time)
