@@ -760,6 +760,18 @@ spec:
                 exclusiveMinimum: true
                 type: integer
                 minimum: 0
+              measureGain:
+                description: As in the policy. Left out during a rollout.
+                properties:
+                  every:
+                    description: It starts at multiples of this in Unix time. The default comes round to every hour.
+                    maxLength: 32
+                    type: string
+                  duration:
+                    description: For half of this time the databases have no protection. Only whole pairs of windows run.
+                    maxLength: 32
+                    type: string
+                type: object
             required:
             - policy
             - stable

@@ -109,7 +109,8 @@ class Loop:
 
             await _serve_events()
             held_off, turn_s = enforcer.held_off(now_s), turn_of(time_s)
-            revisions.update(self._inputs.spec, pods, held_off, enforcer.can_write, turn_s)
+            writes, stopped = enforcer.can_write, bool(self._off_switches)
+            revisions.update(self._inputs.spec, pods, held_off, writes, stopped, turn_s)
             in_force = revisions.in_force
             self._responder.begin_snapshot()
             decided = await in_force.decide(hurry=self.woken.is_set) if in_force else None

@@ -134,5 +134,10 @@ class TickResult:
         return self.trial.trial if self.trial else None
 
     @property
+    def measures_gain(self) -> bool:
+        """Whether the candidate is the kernel alone, by `measureGain` and not in a rollout."""
+        return bool(self.trial and self.inputs.spec and not self.inputs.spec.candidate)
+
+    @property
     def fallback(self) -> Fallback | None:
         return self.in_force.decision.fallback if self.in_force else None

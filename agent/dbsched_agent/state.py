@@ -44,6 +44,10 @@ class StateDir:
     def trace(self) -> Path:
         return self.path / "trace"
 
+    @property
+    def turns(self) -> Path:
+        return self.path / "turns"
+
     def holds_journal(self) -> bool:
         return any((self.path / name).exists() for name in JOURNAL_COPIES)
 

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from dbsched_api.base import Check, Model, Spec, exactly_one_of
 from dbsched_api.database import Database, Mode
+from dbsched_api.gain import MeasureGain
 from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.rollout import Rollout
 from dbsched_api.scalars import Digest, ObjectName, matching
@@ -55,6 +56,8 @@ class PolicySpec(Spec):
     """What decides."""
     rollout: Rollout = Rollout()
     """How a change reaches the nodes."""
+    measure_gain: MeasureGain | None = None
+    """Lets dbsched report measure what Enforce gains. Off unless it is set, if only to {}."""
 
     checks = (
         Check(

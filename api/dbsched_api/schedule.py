@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from dbsched_api.base import Model, Spec
+from dbsched_api.gain import MeasureGain
 from dbsched_api.policy import Metadata
 from dbsched_api.revision import Resolved
 from dbsched_api.schedule_status import Arm, ScheduleStatus
@@ -66,6 +67,8 @@ class ScheduleSpec(Spec):
     """A revision on trial."""
     window_s: int = Field(20, gt=0)
     """The length of a window. Windows start at multiples of it in Unix time."""
+    measure_gain: MeasureGain | None = None
+    """As in the policy. Left out during a rollout."""
 
 
 class NodeSchedule(Model):

@@ -31,6 +31,8 @@ class ClassCounts(Model):
     """How many were measured. Absent without a fresh latency source."""
     over_slo: float | None = None
     """How many of them took longer than the SLO. Absent without an SLO."""
+    latency_s: float | None = None
+    """The sum of their latencies. Absent for an estimate."""
     source: str | None = None
     """Where the latency came from. pg_stat_activity is an estimate; any other is measured."""
     stale: bool = False

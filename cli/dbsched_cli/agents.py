@@ -6,9 +6,11 @@ from typing import TypeVar
 from urllib.parse import urlencode
 
 from dbsched_api import live, records
+from dbsched_api.gain import TURNS_PATH, Turn, read_turns
 from dbsched_api.kube.client import Json, Query
 from dbsched_api.labels import AGENT_LABELS, AGENT_PORT, PRIVATE_PORT
 from dbsched_api.periods import PERIODS_PATH, Period, read_periods
+from dbsched_api.trace import TRACE_PATH
 from dbsched_cli import port_forward
 from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
@@ -70,6 +72,18 @@ class Agents:
         except ValueError as error:
             message = f"the agent on {node} sent a history that cannot be read: {error}"
             raise Failure(message) from None
+
+    def turns(self, node: str) -> list[Turn]:
+        answer = self._read(node, TURNS_PATH, None, 60, records.MAX_BYTES)
+        try:
+            return list(read_turns(answer))
+        except ValueError as error:
+            message = f"the agent on {node} sent windows that cannot be read: {error}"
+            raise Failure(message) from None
+
+    def trace(self, node: str, since_s: float, until_s: float, timeout_s: float) -> bytes:
+        query: Query = {"since": int(since_s), "until": int(until_s) + 1}
+        return self._read(node, TRACE_PATH, query, timeout_s, records.MAX_BYTES)
 
     def periods(
         self, node: str, since_s: float, until_s: float, pod: str | None = None

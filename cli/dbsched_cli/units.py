@@ -40,6 +40,10 @@ def parse_span_s(since: str, until: str | None, now_s: float) -> tuple[float, fl
     return since_s, until_s
 
 
+def moment(time_s: float) -> str:
+    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M}"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"

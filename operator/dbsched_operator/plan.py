@@ -65,8 +65,10 @@ def plan(inputs: Inputs) -> Plan:
     stable = stored[state.stable].within(spec)
     if wanted and _only_watches(spec, wanted):
         stable = resolve(spec, inputs.model_digest)
+    measure_gain = None if state.candidate and not state.failure else spec.measure_gain
+    window_s = spec.rollout.analysis.window_s
     orders = schedules.orders(
-        policy.metadata, stable, transition.assignment, spec.rollout.analysis.window_s, fleet
+        policy.metadata, stable, transition.assignment, window_s, fleet, measure_gain
     )
     in_shadow = transition.assignment.policy if transition.assignment else stable
     summary = summarise(spec, fleet, orders, in_shadow.revision)

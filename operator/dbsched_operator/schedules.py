@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from dbsched_api import labels
+from dbsched_api.gain import MeasureGain
 from dbsched_api.policy import Metadata
 from dbsched_api.revision import Resolved
 from dbsched_api.schedule import Candidate, Role, ScheduleSpec, Switchback
@@ -92,10 +93,15 @@ def given_by(schedule: Json) -> Given:
 
 
 def orders(
-    owner: Metadata, stable: Resolved, assignment: Assignment | None, window_s: int, fleet: Fleet
+    owner: Metadata,
+    stable: Resolved,
+    assignment: Assignment | None,
+    window_s: int,
+    fleet: Fleet,
+    measure_gain: MeasureGain | None = None,
 ) -> dict[str, Order]:
     """By node."""
-    by_node = _orders(owner, stable, assignment, window_s, fleet)
+    by_node = _orders(owner, stable, assignment, window_s, fleet, measure_gain)
     if behind := [node.name for node in fleet.nodes if first_release.runs_on(node)]:
         if assignment:
             assignment = replace(assignment, policy=first_release.readable(assignment.policy))
@@ -105,11 +111,20 @@ def orders(
 
 
 def _orders(
-    owner: Metadata, stable: Resolved, assignment: Assignment | None, window_s: int, fleet: Fleet
+    owner: Metadata,
+    stable: Resolved,
+    assignment: Assignment | None,
+    window_s: int,
+    fleet: Fleet,
+    measure_gain: MeasureGain | None = None,
 ) -> dict[str, Order]:
     def order(candidate: Candidate | None) -> Order:
         spec = ScheduleSpec(
-            policy=owner.name, stable=stable, candidate=candidate, window_s=window_s
+            policy=owner.name,
+            stable=stable,
+            candidate=candidate,
+            window_s=window_s,
+            measure_gain=measure_gain,
         )
         return Order.of(owner, spec, fleet.now_s)
 

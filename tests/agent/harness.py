@@ -111,6 +111,7 @@ class ScriptedView:
             self._counts = Counts(
                 self._counts.operations + len(self.actor.durations_s),
                 self._counts.violations + over,
+                (self._counts.latency_s or 0) + sum(self.actor.durations_s),
             )
 
     def report(self, instance):

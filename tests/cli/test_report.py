@@ -44,9 +44,9 @@ def test_each_database_gets_the_outlook_that_its_history_calls_for(site, url):
     assert found["etl"]["time"]["lock_wait_s"] is None
 
     billing = found["billing"]
-    late = next(each for each in billing["effects"] if "SLO" in each["measure"])
-    assert late["low"] < late["enforced"] - late["watched"] < late["high"] < 0
-    assert late["enforced"] < 0.004 < 0.03 < late["watched"]
+    # It was enforced in other hours than it was watched, which measures nothing.
+    assert (billing["effects"], billing["gain"]) == ([], "The gain has not been measured.")
+    assert "Set mode: Enforce" in found["orders"]["gain"]
     assert "of the 7d asked for" in billing["gaps"][0]
     assert "in 1 gap" in billing["gaps"][1]
 

@@ -162,8 +162,8 @@ async def test_latency_comes_from_the_query_log_and_counts_each_query_once(serve
             await until(lambda n=rounds: pod.view.counts()[WorkClass.VECTOR].violations >= n)
         figure = pod.view.latency()[WorkClass.VECTOR]
         assert (figure.p99_s >= 0.4, figure.source) == (True, "system.query_log")
-        assert pod.view.counts()[WorkClass.VECTOR] == (2, 2)
-        assert candidate.counts()[WorkClass.VECTOR] == (2, 0)
+        assert pod.view.counts()[WorkClass.VECTOR][:2] == (2, 2)
+        assert candidate.counts()[WorkClass.VECTOR][:2] == (2, 0)
         assert pod.engine.instance.started_at
         assert pod.engine.problem is None
 

@@ -21,6 +21,11 @@ OLTP, VECTOR = WorkClass.OLTP, WorkClass.VECTOR
 GZIP = {"Content-Encoding": "gzip"}
 
 
+def counts(view):
+    """Operations and violations."""
+    return {kind: each[:2] for kind, each in view.counts().items()}
+
+
 @pytest.fixture
 async def pod():
     """A metrics port. `answer` replaces what it serves."""
@@ -63,7 +68,7 @@ async def test_only_new_operations_of_the_selected_series_count(pod):
         histogram.labels("read").observe(duration_s)
         histogram.labels('wri"te} 9').observe(5)
     figure = (await until(view.latency))[OLTP]
-    assert view.counts() == {OLTP: (200, 4)}
+    assert counts(view) == {OLTP: (200, 4)}
     assert figure.p99_s == pytest.approx(0.075, rel=0.1)
     assert (figure.violation_rate, figure.source) == (pytest.approx(0.02), "op_seconds")
     assert engine.problem is None
@@ -81,7 +86,7 @@ async def test_a_source_that_hangs_goes_stale_and_never_reads_as_healthy(pod, mo
     pod.answer = asyncio.Event().wait
     assert "NetworkPolicy" in await problem(engine, "Timeout")
     await until(view.stale)
-    assert (view.latency(), view.counts()) == ({}, {OLTP: (1, 0)})
+    assert (view.latency(), counts(view)) == ({}, {OLTP: (1, 0)})
 
 
 @pytest.mark.parametrize(
@@ -202,7 +207,7 @@ AS_EXPORTERS_WRITE = {
 @pytest.mark.parametrize("case", AS_EXPORTERS_WRITE)
 async def test_a_thousand_quick_operations_read_the_same_however_they_are_written(pod, case):
     engine, view = await scraped(pod, AS_EXPORTERS_WRITE[case], slo="10ms")
-    assert (view.counts(), engine.problem) == ({OLTP: (1000, 1)}, None)
+    assert (counts(view), engine.problem) == ({OLTP: (1000, 1)}, None)
     assert 0.004 < view.latency()[OLTP].p99_s < 0.008
 
 
@@ -225,12 +230,12 @@ async def test_the_unit_is_the_one_given_or_the_one_that_ends_the_name(pod, sour
 
 async def test_a_bucket_that_straddles_the_slo_is_shared_as_the_p99_shares_it(pod):
     _, view = await scraped(pod, [lines({0.04: 0, 0.08: n}) for n in (0, 100)])
-    assert view.counts() == {OLTP: (100, 75)}
+    assert counts(view) == {OLTP: (100, 75)}
 
 
 async def test_operations_past_the_last_edge_are_never_within_the_slo(pod):
     engine, view = await scraped(pod, [lines({0.01: 0, "+Inf": n}) for n in (0, 100)])
-    assert (view.counts(), engine.problem.reason) == ({OLTP: (100, 100)}, "SloPastBuckets")
+    assert (counts(view), engine.problem.reason) == ({OLTP: (100, 100)}, "SloPastBuckets")
     assert view.latency()[OLTP].p99_s > 0.05
 
 
@@ -286,7 +291,7 @@ async def test_series_that_vanish_for_a_scrape_do_not_bring_their_past_back(pod)
     await until(lambda: not engine.problem)
     histogram.labels("read").observe(0.001)
     await until(view.latency)
-    assert view.counts() == {OLTP: (1, 0)}
+    assert counts(view) == {OLTP: (1, 0)}
 
 
 async def test_scraping_ends_with_the_last_view(pod):
@@ -395,4 +400,4 @@ async def test_milvus_latency_is_read_in_milliseconds(pod, component, metric, la
     await until(lambda: view.counts() and not view.stale())
     searches_ms += [3] * 95 + [200] * 5
     assert 0.128 < (await until(view.latency))[VECTOR].p99_s < 0.256
-    assert view.counts() == {VECTOR: (100, 5)}
+    assert counts(view) == {VECTOR: (100, 5)}

@@ -4,6 +4,7 @@ import pytest
 
 from dbsched_api.policy_status import MAX_HISTORY
 from dbsched_api.schedule_status import Abandoned, Problem
+from dbsched_operator import first_release
 from tests.operator.builders import ETL, ORDERS, PAUSE, canary, policy, shadow
 from tests.operator.world import World, settled
 
@@ -313,3 +314,15 @@ def test_an_operator_killed_between_status_and_schedules_at_every_pass_loses_not
         outcomes.append((world.status.phase, world.status.history, world.reasons()))
     assert outcomes[0] == outcomes[1]
     assert outcomes[0][0] == "Healthy"
+
+
+def test_nodes_are_asked_to_measure_the_gain_only_outside_a_rollout():
+    world = World(policy(steps=[canary()]))
+    world.spec["measureGain"] = {}
+    world.until_true(world.canaries)
+    assert not any(world.given(node).measure_gain for node in world.agents)
+    world.until("Healthy")
+    assert all(world.given(node).measure_gain for node in world.agents)
+    world.agents["node2"].release = first_release.VERSION
+    world.run(20)
+    assert (world.given("node2").measure_gain, world.status.candidate_revision) == (None, None)

@@ -85,7 +85,7 @@ async def counts(pod, expected, work_class=WorkClass.OLTP):
     """Operations and violations: these, and no more in the ticks that follow."""
     await until(lambda: pod.view.counts()[work_class][0] >= expected[0])
     await asyncio.sleep(0.6)
-    assert pod.view.counts()[work_class] == expected
+    assert pod.view.counts()[work_class][:2] == expected
 
 
 async def test_reports_that_began_before_the_sensor_do_not_make_their_shape_fast(db):
@@ -173,7 +173,7 @@ async def test_a_transaction_with_a_slow_statement_counts_wholly_as_a_report(db,
             assert pod.threads.by_tid[seen.tid].ns_tid == client.get_server_pid()
             await slow
         await counts(pod, (1, 0), WorkClass.OLAP)
-        assert pod.view.counts()[WorkClass.OLTP] == (0, 0)
+        assert pod.view.counts()[WorkClass.OLTP][:2] == (0, 0)
         await client.close()
 
 

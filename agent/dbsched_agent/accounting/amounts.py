@@ -33,6 +33,7 @@ class Measure(IntEnum):
     OBSERVED = auto()
     """Operations whose latency was really seen: a sample, for some sources."""
     OBSERVED_OVER_SLO = auto()
+    OBSERVED_LATENCY_S = auto()
     LATENCY_KNOWN_S = auto()
     OPERATIONS = auto()
     """An estimate of all of them, like the next three."""

@@ -153,6 +153,8 @@ def _count_operations(
         row[Measure.STALE] = work_class in report.stale
         if work_class not in report.stale:
             row[Measure.OBSERVED] = now.operations - then.operations
+            if now.latency_s is not None:
+                row[Measure.OBSERVED_LATENCY_S] = now.latency_s - (then.latency_s or 0.0)
             if work_class in managed.slo_s:
                 row[Measure.OBSERVED_OVER_SLO] = now.violations - then.violations
     past.counted_by, past.counts = report.counted_by, report.counts

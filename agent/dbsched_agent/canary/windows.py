@@ -145,6 +145,7 @@ class Windows:
                 work_class=work_class,
                 operations=_exact(row[Measure.OBSERVED]),
                 over_slo=_exact(row[Measure.OBSERVED_OVER_SLO]),
+                latency_s=known(row[Measure.OBSERVED_LATENCY_S]),
                 source=self._sources.get((database, work_class)),
                 stale=row[Measure.STALE] > 0,
                 cpu_s=known(row[Measure.CPU_S]) or 0.0,

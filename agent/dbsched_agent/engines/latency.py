@@ -88,7 +88,8 @@ class MeasuredLatency(LatencyWindow[Distribution]):
 
     def add(self, end_s: float, span_s: float, ended: Distribution) -> None:
         operations, violations = round(ended.weights.sum()), round(ended.over(self.slo_s))
-        self.counts = Counts(self.counts[0] + operations, self.counts[1] + violations)
+        latency_s = (self.counts.latency_s or 0.0) + float(ended.durations_s @ ended.weights)
+        self.counts = Counts(self.counts[0] + operations, self.counts[1] + violations, latency_s)
         self._append(Interval(end_s, span_s, operations, ended if operations else None))
 
     def _distribution(self, seen: list[Distribution]) -> Distribution:

@@ -62,6 +62,8 @@ class Counts(NamedTuple):
     operations: int
     violations: int
     """Those over the SLO; always 0 for a class without one."""
+    latency_s: float | None = None
+    """Summed over them, where they were timed."""
 
 
 @dataclass(frozen=True, slots=True)

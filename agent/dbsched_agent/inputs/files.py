@@ -27,7 +27,7 @@ class BadFiles(ValueError):
 
 
 class FileSource:
-    """Ignores `nodeSelector` and `rollout`. A bad edit leaves the last good content in use."""
+    """Ignores `nodeSelector`, and rolls nothing out. A bad edit leaves the last good content."""
 
     def __init__(self, policy: Path, pods: Path, secrets: Path | None) -> None:
         self._policies = Reread(policy, policy_file.read_policies, policy_file.MAX_BYTES)
@@ -93,7 +93,12 @@ class FileSource:
             self._digest = self._digest_of(policy.spec.model)
         except bundle.BundleError as error:
             problems.append(Problem(reason="ModelRefused", message=str(error)))
-        spec = ScheduleSpec(policy=policy.metadata.name, stable=resolve(policy.spec, self._digest))
+        spec = ScheduleSpec(
+            policy=policy.metadata.name,
+            stable=resolve(policy.spec, self._digest),
+            window_s=policy.spec.rollout.analysis.window_s,
+            measure_gain=policy.spec.measure_gain,
+        )
         return Inputs(spec, pods, problems=tuple(problems))
 
     def _digest_of(self, model: ModelSource) -> str | None:

@@ -52,7 +52,7 @@ class LastStable:
             if spec and spec.stable.entry_for(pod.namespace, dict(pod.labels))
         )
         remembered = Remembered(
-            spec=spec and spec.model_copy(update={"candidate": None}),
+            spec=spec and spec.model_copy(update={"candidate": None, "measure_gain": None}),
             pods=pods,
             latches=inputs.stops,
             node_off=inputs.node_off,

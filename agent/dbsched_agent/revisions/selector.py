@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from dbsched_agent.engines.pool import EnginePool
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult
+from dbsched_agent.revisions.kernel_trial import kernel_trial
 from dbsched_agent.revisions.models import RULES, Loaded, Models, Outdated, Pending, Refused
 from dbsched_agent.revisions.runner import Runner
 from dbsched_agent.sensors.sensor import Sensor
@@ -71,9 +72,10 @@ class Selector:
         pods: Mapping[str, ManagedPod],
         held_off: frozenset[str],
         writes: bool,
+        stopped: bool,
         time_s: float,
     ) -> None:
-        """Settle what is to run at this Unix time."""
+        """Settle what is to run at this Unix time. `stopped` is whether any off switch is set."""
         self.problems = []
         last_good = self.stable.model if self.stable else RULES
         # A canary that is promoted keeps its controller, so promotion moves no setting.
@@ -84,8 +86,9 @@ class Selector:
             return
         self.stable = self._runner(spec.stable, self._stable_model(spec.stable, last_good), spare)
         writing = {self.stable: writes}
-        if spec.candidate and (model := self._admit(spec.candidate, spec.stable, time_s)):
-            self.trial = spec.candidate
+        offered = spec.candidate or (kernel_trial(spec, time_s) if writes and not stopped else None)
+        if offered and (model := self._admit(offered, spec.stable, time_s)):
+            self.trial = offered
             self.candidate = self._runner(self.trial.policy, model, spare)
             writing[self.candidate] = writes and self.trial.role is not Role.SHADOW
             self.arm = self.trial.arm_at(time_s) if writes else Arm.STABLE

@@ -3,6 +3,7 @@
 import gzip
 from collections.abc import Iterator
 from contextlib import suppress
+from math import inf
 from pathlib import Path
 
 from dbsched_agent.state import write_whole
@@ -35,9 +36,10 @@ class Archive:
             segment.write(line)
         self._began_s = began_s
 
-    def read(self, since_s: float, unfiled: bytes) -> Iterator[bytes]:
-        """The parts of one gzip file with every line since then, and some from just before."""
+    def read(self, since_s: float, unfiled: bytes, until_s: float = inf) -> Iterator[bytes]:
+        """The parts of one gzip file with every line of that time, and some from either side."""
         sealed = [path for path in self._sealed() if _end_s(path) >= since_s]
+        del sealed[sum(_end_s(path) <= until_s for path in sealed) + 1 :]
         latest = self._whole_lines() + unfiled
         for path in sealed:
             # A slow reader can be overtaken by the oldest making way.

@@ -105,7 +105,7 @@ def _switches(before: TickResult, result: TickResult) -> Iterator[Event]:
         yield Event("Stopped", f"the off switch {switch} is set")
     for switch in sorted(before.off_switches - result.off_switches):
         yield Event("Resumed", f"the off switch {switch} is cleared", warning=False)
-    offered = result.inputs.spec.candidate if result.inputs.spec else None
+    offered = (result.inputs.spec.candidate if result.inputs.spec else None) or before.trial
     # One that was read from the state folder at start is old news once its trial is over.
     if (
         offered

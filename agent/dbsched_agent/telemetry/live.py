@@ -9,7 +9,6 @@ from dbsched_agent.accounting.amounts import Measure, by_class, known
 from dbsched_agent.accounting.cpu import cpu_amounts
 from dbsched_agent.accounting.settings import settings_of
 from dbsched_agent.actuators.audit import Entry, summary
-from dbsched_agent.actuators.enforcer import Written
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult, TickResult
 from dbsched_agent.telemetry.statements import statements_of
@@ -45,7 +44,7 @@ def node_state(node: str, result: TickResult, named: bool = False) -> live.NodeS
         cores=snapshot and snapshot.cores,
         busy_cores=snapshot and known(snapshot.busy_cores),
         classes=decision.classes if decision else {},
-        pods=_pods(decided, result.written, named) if decided else [],
+        pods=_pods(decided, result, named) if decided else [],
         spared={each.info.full_name: each.off_switch for each in result.switched_off},
         tasks=len(snapshot.tasks) if snapshot else 0,
         processes=processes,
@@ -64,9 +63,9 @@ def changes(entries: list[Entry]) -> live.Changes:
     )
 
 
-def _pods(decided: RevisionResult, written: Written, named: bool) -> list[live.PodState]:
+def _pods(decided: RevisionResult, result: TickResult, named: bool) -> list[live.PodState]:
     snapshot, states = decided.snapshot, []
-    in_force = written.part_of(decided.decision.plan)
+    in_force = result.written.part_of(decided.decision.plan)
     against_rules = _against_rules(decided)
     for index, (pod, rates) in enumerate(
         zip(snapshot.pods, cpu_amounts(snapshot, 1.0), strict=True)
@@ -95,7 +94,7 @@ def _pods(decided: RevisionResult, written: Written, named: bool) -> list[live.P
                 tier=pod.qos_class,
                 role=report.instance.role if report else None,
                 enforced=pod.uid in decided.enforced,
-                hands_off=_why_hands_off(managed, decided),
+                hands_off=_why_hands_off(managed, decided, result),
                 sight=pod.visibility.name.lower(),
                 share=applied.decision.pod_shares.get(pod.uid),
                 usage_cores=sum(container.usage_cores for container in containers),
@@ -126,13 +125,15 @@ def _against_rules(decided: RevisionResult) -> dict[str, list[str]]:
     return found
 
 
-def _why_hands_off(managed: ManagedPod, decided: RevisionResult) -> str | None:
+def _why_hands_off(managed: ManagedPod, decided: RevisionResult, result: TickResult) -> str | None:
     if managed.info.uid in decided.held_off:
         return "someone else changed its settings"
     if managed.info.terminating:
         return "it is terminating"
     if managed.info.uid in decided.enforced:
         return None
+    if result.measures_gain and result.stable and managed.info.uid in result.stable.enforced:
+        return "measureGain leaves it to the kernel for this window"
     return "the agent may not write" if managed.entry.mode is Mode.ENFORCE else live.IN_SHADOW
 
 

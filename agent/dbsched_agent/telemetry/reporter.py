@@ -17,6 +17,7 @@ from dbsched_agent.telemetry.periods.recorder import PeriodRecorder
 from dbsched_agent.telemetry.periods.store import Store
 from dbsched_agent.telemetry.recorder import history_track, trace_track
 from dbsched_agent.telemetry.status import StatusWriter
+from dbsched_agent.telemetry.turns import Turns
 from dbsched_control.plan import Fallback, Override
 
 TICK_BUCKETS_S = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0)
@@ -57,6 +58,7 @@ class Reporter:
         self.counters = Totals()
         """Of each watched pod, since it was first watched."""
         self.history, self.trace = history_track(state), trace_track(state)
+        self.turns = Turns(state)
         self.periods = PeriodRecorder(Store(state.periods), pods)
         self._events, self._status = EventRecorder(source), StatusWriter(source, capabilities)
 
@@ -80,6 +82,8 @@ class Reporter:
         self.history.add(sample, revision, result.time_s)
         self.trace.add(sample, revision, result.time_s)
         self.periods.add(result, sample)
+        if evidence.window_closed:
+            self.turns.add(evidence.windows[-1], before)
         if result.in_force:
             self.fallbacks[result.fallback] += 1
             self.contended_ticks[result.in_force.by_model] += result.in_force.contended

@@ -12,9 +12,10 @@ from prometheus_client import (
 )
 
 from dbsched_agent.telemetry import live
+from dbsched_agent.telemetry.archive import Archive
 from dbsched_agent.telemetry.metrics import AgentCollector
-from dbsched_agent.telemetry.recorder import Track
 from dbsched_agent.telemetry.reporter import Reporter
+from dbsched_api.gain import TURNS_PATH
 from dbsched_api.live import CHANGES_PATH, HISTORY_PATH, LIVE_PATH, Record
 from dbsched_api.periods import PERIODS_PATH
 from dbsched_api.trace import TRACE_PATH
@@ -60,8 +61,9 @@ def application(reporter: Reporter) -> web.Application:
         "/metrics": metrics,
         LIVE_PATH: node_state,
         CHANGES_PATH: changes,
-        HISTORY_PATH: _streamed(reporter.history),
-        TRACE_PATH: _streamed(reporter.trace),
+        HISTORY_PATH: _streamed(reporter.history.archive, reporter.history.unfiled),
+        TRACE_PATH: _streamed(reporter.trace.archive, reporter.trace.unfiled),
+        TURNS_PATH: _streamed(reporter.turns.archive),
     }.items():
         app.router.add_get(path, handler)
     return app
@@ -100,12 +102,12 @@ def _json(record: Record) -> web.Response:
     return web.Response(text=record.model_dump_json(), content_type="application/json")
 
 
-def _streamed(track: Track) -> Handler:
+def _streamed(archive: Archive, unfiled: Callable[[], bytes] = bytes) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
-        since_s = _unix_time(request, "since", 0.0)
+        since_s, until_s = _unix_time(request, "since", 0.0), _unix_time(request, "until", inf)
         response = web.StreamResponse(headers={"Content-Type": "application/gzip"})
         await response.prepare(request)
-        for part in track.archive.read(since_s, track.unfiled()):
+        for part in archive.read(since_s, unfiled(), until_s):
             await response.write(part)
         return response
 

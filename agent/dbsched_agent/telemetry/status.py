@@ -47,7 +47,8 @@ class StatusWriter:
         if evidence.window_closed and inputs.spec and inputs.spec.candidate:
             self._due_s = min(self._due_s, now_s + self._stagger * window_s)
 
-        candidate, modes = result.candidate and result.candidate.revision, _modes(result)
+        candidate = None if result.measures_gain else result.candidate and result.candidate.revision
+        modes = _modes(result)
         summary = (
             (inputs.schedule_uid, inputs.generation, result.revision_with_model, candidate, modes),
             (self._fallback, result.abandoned, result.off_switches, result.statement_sensor),

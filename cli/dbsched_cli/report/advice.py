@@ -72,9 +72,24 @@ def share_of_time(bins: Collection[Bin], amount: Amount) -> float:
     return min((total(bins, amount) or 0.0) / watched_s, 1.0) if watched_s else 0.0
 
 
-def advise(bins: Sequence[Bin], others: Sequence[Bin], unlisted: Collection[str] = ()) -> Advice:
+def violation_share(bins: Collection[Bin], classes: Collection[WorkClass]) -> float | None:
+    """Only over classes that have an SLO."""
+    judged = [kind for kind in classes if total(bins, Amount.VIOLATIONS, [kind]) is not None]
+    operations = total(bins, Amount.OPERATIONS, judged)
+    return (
+        min((total(bins, Amount.VIOLATIONS, judged) or 0.0) / operations, 1) if operations else None
+    )
+
+
+def advise(
+    bins: Sequence[Bin],
+    others: Sequence[Bin],
+    unlisted: Collection[str] = (),
+    taking_turns: bool = False,
+) -> Advice:
     """`bins` are in order of time. `others` are those of every other database, which are all that
-    CPU can be taken from. `unlisted` are the busy pods beside it that no entry selects."""
+    CPU can be taken from. `unlisted` are the busy pods beside it that no entry selects.
+    A database that is `taking_turns` with the kernel, by `measureGain`, is enforced even so."""
     classes = judged_classes(bins)
     time, work = Time.of(bins, classes), f"{' and '.join(classes) or 'its'} work"
     cpu, locks, io = map(time.share, (time.cpu_wait_s, time.lock_wait_s, time.io_wait_s))
@@ -101,10 +116,8 @@ def advise(bins: Sequence[Bin], others: Sequence[Bin], unlisted: Collection[str]
     if contended and limited:
         why = "Its own CPU limit throttles it, and no priority cures that."
         return Advice(Outlook.RAISE_LIMIT, f"{waits} {why} Raise the limit, or allow raiseLimit.")
-    if share_of_time(bins[-1:], Amount.ENFORCED) >= 0.9:
-        enforced = Time.of([b for b in bins if share_of_time([b], Amount.ENFORCED) >= 0.9], classes)
-        why = f"While dbsched was in force, it was {percent(enforced.share(enforced.cpu_wait_s))}."
-        return Advice(Outlook.ENFORCED, f"{waits} {why}")
+    if share_of_time(bins[-1:], Amount.ENFORCED) >= (0.25 if taking_turns else 0.9):
+        return Advice(Outlook.ENFORCED, waits)
     if contended and rivals and not total([*bins, *others], Amount.WOULD_CHANGE):
         why = (
             "dbsched found nothing to change, so the CPU goes to work that the policy "

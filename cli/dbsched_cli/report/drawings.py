@@ -5,11 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dbsched_api.classes import WorkClass
-from dbsched_cli.report.advice import Time, present_classes, share_of_time
-from dbsched_cli.report.effects import violation_share
+from dbsched_cli.report.advice import Time, present_classes, share_of_time, violation_share
 from dbsched_cli.report.history import Amount, Bin, History, total
-from dbsched_cli.report.sections import moment
-from dbsched_cli.units import cores, percent
+from dbsched_cli.units import cores, moment, percent
 
 
 class Block(NamedTuple):

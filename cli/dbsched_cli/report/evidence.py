@@ -13,6 +13,8 @@ from dbsched_cli.cluster import Cluster
 from dbsched_cli.errors import Failure, listed
 from dbsched_cli.incidents import Incident, find_incidents
 from dbsched_cli.report import prometheus
+from dbsched_cli.report.effects import Switchbacks
+from dbsched_cli.report.headroom import Headroom, predicting
 from dbsched_cli.report.history import History, of_intervals
 from dbsched_cli.report.nodes import NodeSection, node_section
 from dbsched_cli.suggestions import Seen, Suggestion, suggest
@@ -31,14 +33,32 @@ class Evidence:
     incidents_known: bool = False
     seen: Seen = field(default_factory=Seen)
     suggestions: list[Suggestion] = field(default_factory=list)
+    switchbacks: Switchbacks = field(default_factory=Switchbacks)
+    headroom: list[Headroom] = field(default_factory=list)
     gaps: list[str] = field(default_factory=list)
 
 
 def gather(
-    cluster: Cluster, home: str, url: str | None, since_s: float, until_s: float
+    cluster: Cluster, home: str, url: str | None, since_s: float, until_s: float, predict_s: float
+) -> Evidence:
+    """The twin has `predict_s`, and works while the rest is read."""
+    policies, agents = installation.policies(cluster), Agents(cluster, home)
+    with predicting(agents, policies, since_s, until_s, predict_s) as headroom:
+        evidence = _measured(cluster, home, policies, agents, url, since_s, until_s)
+        evidence.headroom = list(headroom)
+    return evidence
+
+
+def _measured(
+    cluster: Cluster,
+    home: str,
+    policies: list[SchedulingPolicy],
+    agents: Agents,
+    url: str | None,
+    since_s: float,
+    until_s: float,
 ) -> Evidence:
     """A Prometheus that the user names must answer. The one from the install need not."""
-    policies, agents = installation.policies(cluster), Agents(cluster, home)
     gaps: list[str] = []
     history = None
     try:
@@ -68,9 +88,22 @@ def gather(
 
     evidence = Evidence(since_s, until_s, policies, history, gaps=gaps)
     _add_nodes(evidence, agents, agents.pods.keys() - failures.keys())
+    _add_switchbacks(evidence, agents, agents.pods.keys() - failures.keys())
     find_pod = partial(workloads.pod_if_known, cluster)
     evidence.suggestions = suggest(policies, evidence.seen, find_pod, home)
     return evidence
+
+
+def _add_switchbacks(evidence: Evidence, agents: Agents, nodes: set[str]) -> None:
+    failures = {}
+    for node, found in agents.each(agents.turns, nodes):
+        if isinstance(found, Failure):
+            failures[node] = found
+        else:
+            evidence.switchbacks.add_node(found)
+    if failures:
+        first = next(iter(failures.values()))
+        evidence.gaps.append(f"The gain on {listed(failures)} is missing: {first}.")
 
 
 def _add_nodes(evidence: Evidence, agents: Agents, nodes: set[str]) -> None:

@@ -8,7 +8,7 @@ from dbsched_cli import units
 from dbsched_cli.report import drawings
 from dbsched_cli.report.causes import by_cause
 from dbsched_cli.report.evidence import Evidence
-from dbsched_cli.report.sections import Section, moment
+from dbsched_cli.report.sections import Section
 from dbsched_cli.views.incidents import headline
 
 
@@ -24,8 +24,7 @@ def render(evidence: Evidence, sections: list[Section]) -> str:
         "duration": units.duration,
         "percent": units.percent,
         "cores": units.cores,
-        "points": lambda share: f"{100 * share:+.2f}",
-        "moment": moment,
+        "moment": units.moment,
         "headline": headline,
         "count": units.count,
         "css": lambda kind: re.sub("[^a-z]+", "-", kind.lower()),

@@ -1,11 +1,11 @@
 """What the report says about each database. The page and `-o json` both come from this."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import pairwise
 
 from dbsched_api.classes import WorkClass
-from dbsched_api.database import Database
+from dbsched_api.database import Database, Mode
+from dbsched_api.policy import SchedulingPolicy
 from dbsched_cli.report.advice import (
     Advice,
     Outlook,
@@ -14,11 +14,12 @@ from dbsched_cli.report.advice import (
     judged_classes,
     present_classes,
     share_of_time,
+    violation_share,
 )
-from dbsched_cli.report.effects import Effect, effects, violation_share
+from dbsched_cli.report.effects import Effect, Gain, Measure
 from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.history import Amount, Bin, total
-from dbsched_cli.units import count, duration
+from dbsched_cli.units import count, duration, moment
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,20 +28,18 @@ class Section:
     about: str
     advice: Advice
     classes: list[WorkClass]
-    """Those that `time`, `effects` and the advice are about."""
+    """Those that `time` and the advice are about."""
     time: Time
     throttled_s: float | None
     enforced_share: float
     by_class: dict[WorkClass, Time]
     over_slo: dict[WorkClass, float | None]
+    gain: str
+    """What Enforce changed, or why that is not known."""
     effects: list[Effect]
     canary: list[str]
     """What the latest canary measured."""
     gaps: list[str]
-
-
-def moment(time_s: float) -> str:
-    return f"{datetime.fromtimestamp(time_s, UTC):%Y-%m-%d %H:%M}"
 
 
 def sections(evidence: Evidence) -> list[Section]:
@@ -60,17 +59,21 @@ def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
     time = Time.of(bins, classes)
     unlisted = {pod for database, pod in evidence.seen.neighbours if database == name}
     unseen = Advice(Outlook.UNKNOWN, "No agent has measured it. dbsched doctor says why.")
+    policy = next((each for each in evidence.policies if entry in each.spec.databases), None)
+    gain = evidence.switchbacks.gain(name, evidence.since_s, evidence.until_s)
+    taking_turns = bool(policy and policy.spec.measure_gain)
     return Section(
         database=name,
         about=f"{entry.engine} in {entry.namespace}" if entry else "no longer in any policy",
-        advice=advise(bins, others, unlisted) if bins else unseen,
+        advice=advise(bins, others, unlisted, taking_turns) if bins else unseen,
         classes=classes,
         time=time,
         throttled_s=total(bins, Amount.THROTTLED),
         enforced_share=share_of_time(bins, Amount.ENFORCED),
         by_class={kind: Time.of(bins, [kind]) for kind in present},
         over_slo={kind: violation_share(bins, [kind]) for kind in present},
-        effects=effects(bins, classes),
+        gain=_measured(gain, policy) if gain and gain.effects else _unmeasured(gain, entry, policy),
+        effects=gain.effects if gain else [],
         canary=[
             finding.message
             for policy in evidence.policies
@@ -79,6 +82,44 @@ def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
             if finding.database == name and finding.effect is not None
         ],
         gaps=_gaps(timeline, time, classes, evidence) if bins else [],
+    )
+
+
+def _measured(gain: Gain, policy: SchedulingPolicy | None) -> str:
+    """Of the most urgent class. CPU wait only stands in for what its clients feel."""
+    own = [each for each in gain.effects if each.work_class is gain.effects[0].work_class]
+    told = [each for each in own if each.measure is not Measure.WAIT][:2] or own
+    changes = " and ".join(
+        f"{each.measure[0].lower()}{each.measure[1:]} from {each.level(each.watched)} to "
+        f"{each.level(each.enforced)} ({each.interval}"
+        f"{', so no clear change' * (each.low <= 0 <= each.high)})"
+        for each in told
+    )
+    status = policy.status if policy else None
+    aside = "" if status and gain.revision == status.stable_revision else ", not the stable one"
+    return (
+        f"Against the kernel alone under the same load, Enforce took its {own[0].work_class} "
+        f"{changes}, in {gain.pairs} pairs of windows from {moment(gain.since_s)} to "
+        f"{moment(gain.until_s)} UTC, with revision {gain.revision}{aside}."
+    )
+
+
+def _unmeasured(gain: Gain | None, entry: Database | None, policy: SchedulingPolicy | None) -> str:
+    why = "The gain has not been measured"
+    if gain:
+        why += f": {count(gain.pairs, 'pair')} of windows, with this much work, cannot show it"
+    if not (entry and policy):
+        return f"{why}."
+    if policy.spec.mode.capped(entry.mode) is not Mode.ENFORCE:
+        return f"{why}. Set mode: Enforce, and the canary of the first rollout measures it."
+    if not (asked := policy.spec.measure_gain):
+        return (
+            f"{why}. With measureGain: {{}} in the policy's spec, nodes take turns with the "
+            "kernel alone for a few minutes now and then."
+        )
+    return (
+        f"{why}. measureGain runs every {asked.every}, but not in a rollout or a stop. "
+        "It ends early, with the Event CandidateAbandoned, if the kernel alone does gross harm."
     )
 
 

@@ -64,7 +64,7 @@ def judge_measure(series: Series, trial: Trial, comparisons: int, time_is_up: bo
         return finding_for(key, Verdict.INCONCLUSIVE, f"too few windows to judge {scale.noun}")
     margin = trial.margin(metric, estimate.stable)
     share = DECAY**series.looks
-    high = estimate.effect + _half_width(estimate, metric, PASS_ALPHA * share)
+    high = estimate.effect + half_width(estimate, metric, PASS_ALPHA * share)
 
     def finding(verdict: Verdict, low: float, note: str = "") -> Finding:
         figures = {"effect": estimate.effect, "low": low, "high": high, "margin": margin}
@@ -78,17 +78,17 @@ def judge_measure(series: Series, trial: Trial, comparisons: int, time_is_up: bo
 
     # These add up to EARLY_ALPHA over all counts of pairs.
     early = EARLY_ALPHA * MIN_PAIRS / (series.units * (series.units + 1))
-    early_low = estimate.effect - _half_width(estimate, metric, early / comparisons)
+    early_low = estimate.effect - half_width(estimate, metric, early / comparisons)
     if early_low > 0 and estimate.effect > margin:
         return finding(Verdict.FAILED, early_low)
     if series.passed and estimate.effect < margin:
         return series.passed
 
-    low = estimate.effect - _half_width(estimate, metric, FAIL_ALPHA * share / comparisons)
+    low = estimate.effect - half_width(estimate, metric, FAIL_ALPHA * share / comparisons)
     series.passed = None
     # A look that could not pass even without a single violation would only waste alpha.
     blank = estimate._replace(stable=0.0, effect=0.0, error=0.0)
-    can_pass = _half_width(blank, metric, PASS_ALPHA * share) < margin
+    can_pass = half_width(blank, metric, PASS_ALPHA * share) < margin
     # A backlog that the candidate leaves to the stable periods would hide its own cause.
     rise = estimate.stable + min(estimate.effect, 0) - series.past.level
     swamped = high >= 0 and series.past.exposure >= scale.enough and rise >= scale.gross
@@ -147,7 +147,7 @@ def judge_incidents(incidents: Incidents) -> Finding:
     )
 
 
-def _half_width(estimate: Estimate, metric: Metric, alpha: float) -> float:
+def half_width(estimate: Estimate, metric: Metric | None, alpha: float) -> float:
     """How far a one-sided bound lies from the effect."""
     width = -float(stdtrit(estimate.freedom, alpha)) * estimate.error
     if metric is not Metric.SLO_VIOLATIONS:

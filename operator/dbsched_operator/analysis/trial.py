@@ -25,7 +25,7 @@ class Scale(NamedTuple):
 
 
 _SHORT_STEP_S = 240
-_SCALES = {
+SCALES = {
     Metric.SLO_VIOLATIONS: Scale("operations over the SLO", 0.01, 0.2, 10),
     Metric.RUN_QUEUE_WAIT: Scale("run-queue wait", 0.05, 0.4, 0.1),
     Metric.STARVATION: Scale("time starved of CPU", 0.2, 0.6, 0.1),
@@ -70,7 +70,7 @@ class Trial:
         return {}
 
     def scale(self, metric: Metric) -> Scale:
-        scale = _SCALES[metric]
+        scale = SCALES[metric]
         if metric is not Metric.SLO_VIOLATIONS:
             return scale
         # The absolute margin is for rates too low to measure. A longer step measures lower ones.

@@ -10,6 +10,7 @@ import zlib
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import mode
 from typing import Any, Literal
 
 import numpy as np
@@ -31,11 +32,13 @@ class Family:
     template: dict[str, Any]
     """The fields of a `Scenario`, but for its name and seed."""
 
-    def draw(self, seed: int) -> Scenario:
-        """Settle every value, or raise a ValueError that names the field at fault."""
+    def draw(self, seed: int, typical: bool = False) -> Scenario:
+        """Settle every value, or raise a ValueError that names the field at fault.
+
+        The `typical` one has the middle of each range, and the likeliest of each choice."""
         random = np.random.default_rng([seed, zlib.crc32(self.name.encode())])
         try:
-            fields = _Draw(random).settle(self.template)
+            fields = _Draw(None if typical else random).settle(self.template)
             return Scenario.model_validate(
                 {"name": self.name, "seed": int(random.integers(2**63)), **fields}
             )
@@ -76,7 +79,7 @@ def _parts() -> dict[str, Any]:
 class _Draw:
     """Counts what it makes, since `copies` inside `copies` multiply."""
 
-    def __init__(self, random: np.random.Generator) -> None:
+    def __init__(self, random: np.random.Generator | None) -> None:
         self._random, self._values, self._characters = random, 0, 0
 
     def settle(self, value: Any) -> Any:
@@ -99,13 +102,18 @@ class _Draw:
                 return [self.settle(copy) for item in value for copy in self._copies(item)]
             case str() if "|" in value:
                 choices = value.split("|")
-                choice = choices[self._random.integers(len(choices))].strip()
+                at = self._random.integers(len(choices)) if self._random else None
+                choice = (mode(choices) if at is None else choices[at]).strip()
                 return None if choice == "null" else self.settle(choice)
             case str() if bounds := _RANGE.fullmatch(value):
                 low, high = bounds.groups()
                 if float(low) > float(high):
                     raise ValueError(f"the range {value} runs backwards")
-                if low.isdigit() and high.isdigit():
+                whole = low.isdigit() and high.isdigit()
+                if self._random is None:
+                    middle = (float(low) + float(high)) / 2
+                    return int(middle) if whole else middle
+                if whole:
                     return int(self._random.integers(int(low), int(high), endpoint=True))
                 return self._random.uniform(float(low), float(high))
         return value

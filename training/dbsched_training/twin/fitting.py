@@ -63,6 +63,12 @@ def fit(frames: Sequence[Frame]) -> list[Family]:
     return fitted
 
 
+def busiest_stretch(frames: Sequence[Frame]) -> Sequence[Frame]:
+    length = min(_FRAMES_A_SCENARIO, len(frames))
+    at = _chosen_starts(frames, length)[0]
+    return frames[at : at + length]
+
+
 def _chosen_starts(frames: Sequence[Frame], length: int) -> list[int]:
     """A long trace would not fit in memory, so only each stretch's demand is kept."""
     demands, unread = defaultdict[int, dict[int, float]](dict), iter(frames)
@@ -116,10 +122,17 @@ def _shares(stretch: Sequence[Frame], uid: str, work_class: WorkClass) -> list[f
 def _node(stretch: Sequence[Frame]) -> dict[str, Any]:
     busiest = _busiest_pods(stretch)
     pods = [_pod(stretch, pod, MAX_TASKS / 2 / len(busiest)) for pod in busiest]
+    # The pods that are left out still take their CPU.
+    kept = {pod.id for pod in busiest}
     unmanaged = [
         max(
             frame.busy_cores
-            - sum(load.usage_cores for pod in frame.pods for load in pod.classes.values()),
+            - sum(
+                load.usage_cores
+                for pod in frame.pods
+                if pod.id in kept
+                for load in pod.classes.values()
+            ),
             0,
         )
         / stretch[0].cores

@@ -808,6 +808,28 @@ spec:
                     absoluteMargin: 1%
                     interval: 20s
                     margin: 50%
+              measureGain:
+                description: Lets dbsched report measure what Enforce gains. Off unless it is set, if only to {}.
+                properties:
+                  every:
+                    description: It starts at multiples of this in Unix time. The default comes round to every hour.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 2s or 1h30m, from 1h to 720h
+                      rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                        \ >= duration('1h') && duration(self) <= duration('720h')"
+                    default: 7h
+                  duration:
+                    description: For half of this time the databases have no protection. Only whole pairs of windows run.
+                    maxLength: 32
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration with a unit, such as 2s or 1h30m, from 10s to 15m
+                      rule: "self.matches('^(([0-9]{1,6}([.][0-9]{1,9})?)(ns|us|\xB5s|ms|s|m|h)){1,3}$') && duration(self)\
+                        \ >= duration('10s') && duration(self) <= duration('15m')"
+                    default: 8m
+                type: object
             required:
             - databases
             type: object

@@ -1,0 +1,35 @@
+"""Keeps the windows of each switchback that has the kernel alone as one arm, for `report`."""
+
+import logging
+
+from dbsched_agent.result import TickResult
+from dbsched_agent.state import StateDir
+from dbsched_agent.telemetry.archive import Archive
+from dbsched_api.gain import Turn
+from dbsched_api.revision import KERNEL
+from dbsched_api.schedule_status import Window
+
+log = logging.getLogger(__name__)
+
+ARCHIVE_BYTES = 1 << 20
+ARCHIVE_AGE_S = 90 * 24 * 3600.0
+"""A first rollout's canary may be the only measurement that there ever is."""
+
+
+class Turns:
+    def __init__(self, state: StateDir) -> None:
+        self.archive = Archive(state.turns, ARCHIVE_BYTES, ARCHIVE_AGE_S)
+
+    def add(self, window: Window, last: TickResult) -> None:
+        """`last` is the window's last tick."""
+        if not (last.stable and last.trial and (switchback := last.trial.switchback)):
+            return
+        arms = {last.stable.revision, last.trial.policy.revision}
+        if KERNEL not in arms or len(arms) == 1:
+            return
+        turn = Turn(revision=(arms - {KERNEL}).pop(), period_s=switchback.period_s, window=window)
+        line = turn.model_dump_json(by_alias=True, exclude_none=True)
+        try:
+            self.archive.append(f"{line}\n".encode(), last.time_s)
+        except OSError as error:
+            log.warning("a window of the switchback is lost: %s", error)
