@@ -77,14 +77,14 @@ def try_gain(
         for number in range(0 if scenario.reports else 3):
             shop.add_neighbour(f"batch-{number}")
         policy = scenario.policy(shop, {"oltp": scenario.gain_slo_s})
+        policy["rollout"] = {"analysis": {"interval": f"{WINDOW_S}s"}}
         with shop.agent(policy) as agent:
             await_sensor(agent.start())
             start_s = (int(time.time()) // (2 * WINDOW_S) + 2) * 2 * WINDOW_S
             # So that one is due just then.
             every_s = next(each for each in count(3600) if start_s % each < 2 * WINDOW_S)
             asked = {"every": f"{every_s}s", "duration": f"{2 * WINDOW_S * PAIRS}s"}
-            windows = {"analysis": {"interval": f"{WINDOW_S}s"}}
-            agent.set_policy(policy | {"measureGain": asked, "rollout": windows})
+            agent.set_policy(policy | {"measureGain": asked})
             play(scenario.loads(0), 0, int(start_s - time.time()) + 2 * WINDOW_S * PAIRS + 2)
             switchbacks = Switchbacks()
             switchbacks.add_node(read_turns(agent.get(TURNS_PATH)))
