@@ -84,7 +84,7 @@ class Stage:
         burn = f"for _ in $(seq 12); do timeout {STAGE_S} sha256sum /dev/zero & done; wait"
         self.kubectl("create", "namespace", "research")
         until(lambda: self.shop.kube.items("serviceaccounts", "research"), "an account")
-        self.finished(*self.pod("miner", burn, "research", cpu="900m"))
+        self.finished(*self.pod("miner", burn, "research", cpu="1"))
 
     def lock_holder(self):
         export = "SELECT pg_sleep(0.1), count(*) FROM generate_series(1, 90000)"
@@ -128,8 +128,9 @@ class Stage:
 @pytest.mark.timeout(2400)
 def test_six_incidents_are_named_ten_minutes_later_and_the_quiet_since_names_none(shop):
     stage = Stage(shop)
-    shop.install()
-    shop.apply_policy("Shadow", p99="30ms")
+    small = {"resources": {"requests": {"cpu": "100m"}}}
+    shop.install(operator=small, agent=small)
+    shop.apply_policy("Shadow", p99="20ms")
     try:
         stage.kubectl("scale", "-n", "shop", "deploy/etl", "deploy/clients", "--replicas=0")
         stage.sql(
@@ -137,10 +138,10 @@ def test_six_incidents_are_named_ten_minutes_later_and_the_quiet_since_names_non
             "CREATE INDEX by_code ON lookups (code); ANALYZE lookups"
         )
         stage.sql("ALTER ROLE app SET max_parallel_workers_per_gather = 0", "postgres")
-        work = "SELECT count(*) FROM generate_series(1, 8000)"
+        work = "SELECT count(*) FROM generate_series(1, 30000)"
         load = f"echo '{LOOKUP}' >/tmp/l; echo '{work}' >/tmp/w; pgbench -n -c 8 -R 100 -L 2000"
         stage.pod(
-            "customers", f"{load} -T 3000 -b simple-update@5 -f /tmp/l@2 -f /tmp/w@3", cpu="300m"
+            "customers", f"{load} -T 3000 -b simple-update@5 -f /tmp/l@2 -f /tmp/w@3", cpu="250m"
         )
         shop.agent()
         time.sleep(60)
