@@ -14,11 +14,51 @@ ENOUGH_RUNS = 3
 REGRESSION_FACTOR = 4.0
 MAX_SHAPES = 2048
 NEW_SPREAD = 1.0
+MISSED_RUNS = 20
+"""Fast runs have ceased once this many should have been seen, and none was."""
+LEAST_SPELL_S, MOST_SPELL_S = 3.0, 120.0
+GAPS_AVERAGED = 32
 
 
 def slow_after_s(slo_s: float | None) -> float:
     """With more CPU time than this it can no longer be on time, so yielding costs it nothing."""
     return slo_s or SLOW_WITHOUT_SLO_S
+
+
+@dataclass(slots=True)
+class SlowSpell:
+    """A shape's runs since its last fast one.
+
+    Every slow run is seen but only a sample of the fast, so their numbers cannot be compared. What
+    tells a bad plan from a shape whose cost depends on its constants is that the fast ones cease.
+    """
+
+    runs: int = 0
+    began_s: float = 0.0
+    length_s: float = 0.0
+    ended_before: bool = False
+    """A fast run has followed a whole history of slow ones."""
+    _fast_at_s: float = -inf
+    _gap_s: float = 0.0
+    """The mean time between the fast runs that are seen."""
+    _gaps: int = 0
+
+    def add(self, is_fast: bool, at_s: float) -> None:
+        if not is_fast:
+            self.began_s = self.began_s if self.runs else at_s
+            self.runs, self.length_s = self.runs + 1, at_s - self.began_s
+            return
+        if self._fast_at_s > -inf:
+            gap_s = min(at_s - self._fast_at_s, MOST_SPELL_S)
+            self._gaps = min(self._gaps + 1, GAPS_AVERAGED)
+            self._gap_s += (gap_s - self._gap_s) / self._gaps
+        self.ended_before |= self.runs >= RECENT_RUNS
+        self.runs, self.length_s, self._fast_at_s = 0, 0.0, at_s
+
+    @property
+    def is_lasting(self) -> bool:
+        """Too long for fast runs to have gone unseen by chance."""
+        return self.length_s >= min(max(MISSED_RUNS * self._gap_s, LEAST_SPELL_S), MOST_SPELL_S)
 
 
 @dataclass(slots=True)
@@ -31,6 +71,7 @@ class Shape:
     expected_s: float = nan
     spread: float = NEW_SPREAD
     """The deviation of their logarithms. It starts wide, and narrows with each run."""
+    spell: SlowSpell = field(default_factory=SlowSpell)
 
     @property
     def usual_s(self) -> float:
@@ -43,6 +84,11 @@ class Shape:
         variance = sum((each - mean_s) ** 2 for each in self.recent_s) / runs
         self.spread = sqrt(log(1 + variance / (mean_s**2 or 1.0)) + (NEW_SPREAD / (1 + runs)) ** 2)
 
+    def add_at(self, cpu_s: float, at_s: float, on_time_s: float) -> None:
+        """Like `add`, for a shape that is watched for a regression."""
+        self.spell.add(cpu_s <= max(on_time_s, REGRESSION_FACTOR * self.best_s), at_s)
+        self.add(cpu_s)
+
     def is_slow(self, cpu_s: float, after_s: float) -> bool:
         """Of a run that has had this much CPU time so far. Fewer runs count if far over."""
         least_s = after_s if len(self.recent_s) >= ENOUGH_RUNS else REGRESSION_FACTOR * after_s
@@ -52,10 +98,15 @@ class Shape:
         """Then its slow runs still count against the SLO: reclassing must hide no regression."""
         return self.best_s <= after_s
 
+    def seems_regressed(self, after_s: float) -> bool:
+        """The likeliest reading, which the next fast run may yet refute."""
+        spell = self.spell
+        ceased = spell.runs >= RECENT_RUNS and (spell.is_lasting or not spell.ended_before)
+        return ceased and self.was_fast(after_s) and self.usual_s > after_s
+
     def has_regressed(self, after_s: float) -> bool:
-        return self.was_fast(after_s) and self.usual_s > max(
-            after_s, REGRESSION_FACTOR * self.best_s
-        )
+        """Sure enough to raise an alarm, or to fail a canary."""
+        return self.spell.is_lasting and self.seems_regressed(after_s)
 
 
 class Shapes:

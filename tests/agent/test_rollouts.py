@@ -9,6 +9,7 @@ import pytest
 
 from dbsched_agent.actuators.report import Knob, OutsideWrite, Writer
 from dbsched_agent.engines import Instance
+from dbsched_agent.engines.report import Regression
 from dbsched_api.bundle import builtin, digest_of
 from dbsched_api.classes import WorkClass
 from dbsched_api.revision import Revision
@@ -212,11 +213,27 @@ async def test_a_shape_that_turns_slow_with_a_new_role_is_not_the_canarys_doing(
     await harness.run(5)
     harness.schedule(*trial)
     await harness.run(5)
-    orders.regressed["cold"] = 0.01, 0.2
+    orders.regressed["cold"] = Regression(0.01, 0.2)
     await harness.run(70)
+    orders.regressed["cold, and slow to show"] = Regression(0.01, 0.2, age_s=65)
+    await harness.run(2)
     assert harness.status.abandoned is None
 
-    orders.regressed["bad plan"] = 0.01, 0.2
+    orders.regressed["bad plan"] = Regression(0.01, 0.2)
+    await harness.run(2)
+    assert "turned slow during the canary" in harness.status.abandoned.message
+
+
+async def test_a_shape_that_turned_slow_before_the_canary_is_excused_though_it_shows_later(harness):
+    orders = harness.orders
+    orders.durations_s = [0.01] * 95 + [0.2] * 5
+    harness.schedule(revision(), revision(etl={"floor": "25%"}))
+    await harness.run(20)
+    orders.regressed["earlier"] = Regression(0.01, 0.2, age_s=30)
+    await harness.run(20)
+    assert harness.status.abandoned is None
+
+    orders.regressed["later"] = Regression(0.01, 0.2, age_s=15)
     await harness.run(2)
     assert "turned slow during the canary" in harness.status.abandoned.message
 

@@ -47,8 +47,8 @@ OUT_OF_BOUNDS = [{"hands_off": True}, {"terminating": True}, {"visibility": Visi
 
 def shape(*runs_s):
     found = Shape()
-    for cpu_s in runs_s:
-        found.add(cpu_s)
+    for second, cpu_s in enumerate(runs_s):
+        found.add_at(cpu_s, second, SLO_S)
     return found
 
 
@@ -103,6 +103,39 @@ def test_a_shape_that_was_fast_is_never_forgiven_and_one_lucky_run_is_not_fast()
 @pytest.mark.parametrize("runs_s", [[0.001] * 7 + [0.5], [0.015] * 8 + [0.025] * 8, [0.1] * 8])
 def test_an_outlier_a_slight_drift_and_a_report_are_no_regression(runs_s):
     assert not shape(*runs_s).has_regressed(SLO_S)
+
+
+@pytest.mark.parametrize("samples_per_s", [0.2, 1, 10])
+def test_a_shape_with_small_and_large_constants_regresses_only_when_none_is_fast(samples_per_s):
+    """Five slow runs a second are all seen, and only so many of the fast ones."""
+    rng, mixed, at_s, doubts = np.random.default_rng(0), Shape(), 0.0, 0
+    for _ in range(RECENT_RUNS):
+        mixed.add_at(0.001, at_s := at_s + 1 / samples_per_s, SLO_S)
+    while at_s < 1800:
+        at_s += rng.exponential(1 / (5 + samples_per_s))
+        seemed = mixed.seems_regressed(SLO_S)
+        mixed.add_at(0.1 if rng.uniform(0, 5 + samples_per_s) < 5 else 0.001, at_s, SLO_S)
+        doubts += mixed.seems_regressed(SLO_S) and not seemed
+        assert not mixed.has_regressed(SLO_S)
+    assert doubts <= 1
+    assert mixed.was_fast(SLO_S)
+
+    for tick in range(5 * round(max(25 / samples_per_s, 4))):
+        mixed.add_at(0.1, at_s + tick / 5, SLO_S)
+    assert mixed.has_regressed(SLO_S)
+    mixed.add_at(0.001, at_s + 130, SLO_S)
+    assert not mixed.seems_regressed(SLO_S)
+
+
+def test_a_bad_plan_of_a_shape_that_is_seldom_sampled_is_suspected_at_once_and_sure_in_the_end():
+    seldom = Shape()
+    for hour in range(-4, 0):
+        seldom.add_at(0.0001, 3600 * hour, SLO_S)
+    for second in range(RECENT_RUNS):
+        seldom.add_at(0.1, second, SLO_S)
+    assert (seldom.seems_regressed(SLO_S), seldom.has_regressed(SLO_S)) == (True, False)
+    seldom.add_at(0.1, 120, SLO_S)
+    assert seldom.has_regressed(SLO_S)
 
 
 def test_the_shape_that_has_not_run_for_longest_makes_way():

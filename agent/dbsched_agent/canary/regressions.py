@@ -21,19 +21,27 @@ class RegressionWatch:
         self._roles: dict[str, tuple[str | None, float]] = {}
         """By pod uid, the last that was known, and when it changed."""
         self._trial: str | None = None
+        self._trial_began_s = -inf
 
     def see(self, result: TickResult) -> str | None:
         """Why the trial must be given up, if it must."""
         stable, trial = result.stable, result.trial
-        in_new_role = self._follow_roles(stable) if stable else set()
+        if stable:
+            self._follow_roles(stable)
         if not (stable and result.candidate and trial and trial.role is not Role.SHADOW):
             self._trial = None
             return None
-        regressed = {(uid, each) for uid, said in stable.reports.items() for each in said.regressed}
+        now_s = stable.snapshot.time_s
         if trial.trial != self._trial:
-            self._trial, self._excused = trial.trial, set(regressed)
-        self._excused.update(each for each in regressed if each[0] in in_new_role)
-        affected = {uid for uid, _ in regressed - self._excused} & result.candidate.enforced
+            self._trial, self._trial_began_s, self._excused = trial.trial, now_s, set()
+        # It takes a while to be sure of a regression, so each goes by when it began.
+        began_s = {
+            (uid, shape): now_s - each.age_s
+            for uid, said in stable.reports.items()
+            for shape, each in said.regressed.items()
+        }
+        self._excused.update(key for key, at_s in began_s.items() if self._excuses(key[0], at_s))
+        affected = {uid for uid, _ in began_s.keys() - self._excused} & result.candidate.enforced
         for pod in (each for each in stable.snapshot.pods if each.uid in affected):
             for work_class, slo_s in pod.slo_s.items():
                 latency = pod.latency.get(work_class)
@@ -44,12 +52,14 @@ class RegressionWatch:
                     )
         return None
 
-    def _follow_roles(self, stable: RevisionResult) -> set[str]:
-        """Returns the pods whose role has lately changed."""
+    def _excuses(self, uid: str, began_s: float) -> bool:
+        _, new_role_s = self._roles.get(uid, (None, -inf))
+        return began_s <= max(self._trial_began_s, new_role_s + NEW_ROLE_S)
+
+    def _follow_roles(self, stable: RevisionResult) -> None:
         now_s, roles = stable.snapshot.time_s, self._roles
         for uid, report in stable.reports.items():
             was, _ = roles.get(uid, (None, -inf))
             if (role := report.instance.role) not in (None, was):
                 roles[uid] = role, now_s if was else -inf
         self._roles = {uid: each for uid, each in roles.items() if uid in stable.pods}
-        return {uid for uid, (_, since_s) in self._roles.items() if now_s - since_s < NEW_ROLE_S}

@@ -150,6 +150,14 @@ class Counted(NamedTuple):
     shapes: dict[Caller, ShapeWork]
 
 
+class Regression(NamedTuple):
+    was_s: float
+    now_s: float
+    """A run's CPU time, like the last."""
+    age_s: float = 0.0
+    """How long the shape had been slow, at its latest run."""
+
+
 class EngineReport(NamedTuple):
     """What an engine says of its pod at one moment, under one entry's rules and SLOs."""
 
@@ -176,8 +184,8 @@ class EngineReport(NamedTuple):
     slow: Sequence[SlowStatement] = ()
     slow_runs: Sequence[SlowRun] = ()
     """Those of the last tick that was counted: the same object until another is."""
-    regressed: Mapping[str, tuple[float, float]] = {}
-    """The shapes that were fast and are slow, each with its CPU time then and now."""
+    regressed: Mapping[str, Regression] = {}
+    """The shapes that were fast and no longer ever are."""
     monitor_tid: int | None = None
     session_id: Callable[[int], int | None] = lambda _: None
     """For a tid, the id that the database shows, and takes to end the session."""

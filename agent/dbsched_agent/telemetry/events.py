@@ -60,7 +60,7 @@ class EventRecorder:
         """Events are for those whom the API server admits, so these may name a shape."""
         told, self._regressed, stable = self._regressed, set(), result.stable
         for uid, report in stable.reports.items() if stable else ():
-            for shape, (was_s, now_s) in report.regressed.items():
+            for shape, (was_s, now_s, _) in report.regressed.items():
                 self._regressed.add((uid, shape))
                 if stable and (uid, shape) not in told:
                     message = (

@@ -87,6 +87,8 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
         self._binary: asyncio.Future[Binary] | None = None
         self._retry_s = self._ticked_s = -inf
         self._first_mark, self._brief_s = FirstMark(), inf
+        self._on_time_s = 0.0
+        """With no more CPU time than this a statement is slow in no class, under any revision."""
         self._marks_s: list[float] = []
         self._adoptees: list[int] = []
         self._asked: object = None
@@ -105,7 +107,7 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
         for view in self._engine.views:
             view.follow(self.statements)
         if self._watch and self.statements:
-            self._first_mark.in_vain = self.statements.settle(self._brief_s)
+            self._first_mark.in_vain = self.statements.settle(self._brief_s, self._on_time_s)
             self._first_mark.update(now_s, max(now_s - self._ticked_s, 0.5))
             self._set_marks()
         self._ticked_s = now_s
@@ -220,6 +222,7 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
     def _set_marks(self) -> None:
         views, first_s = self._engine.views, self._first_mark.cpu_s
         self._brief_s = min((view.judge.brief_s for view in views), default=inf)
+        self._on_time_s = min((min(view.judge.marks_s) for view in views), default=0.0)
         later_s = {each for view in views for each in view.judge.marks_s if each > first_s}
         self._marks_s = [first_s, *sorted(later_s)][:MARKS]
         self._ask()

@@ -7,7 +7,7 @@ import numpy as np
 
 from dbsched_agent.engines.latency import Distribution
 from dbsched_agent.engines.operations import Operations
-from dbsched_agent.engines.report import Caller, Counted, ShapeWork, SlowRun
+from dbsched_agent.engines.report import Caller, Counted, Regression, ShapeWork, SlowRun
 from dbsched_agent.engines.statements.tracker import Running, Statements
 from dbsched_agent.engines.statements.verdicts import Client, Judge
 from dbsched_api.classes import CLASSES, WorkClass
@@ -25,7 +25,7 @@ class Totals:
     def __init__(self, judge: Judge, client_of: Callable[[int], Client | None]) -> None:
         self.brief_per_s = 0.0
         self.splits: dict[int, Split] = {}
-        self.regressed: dict[str, tuple[float, float]] = {}
+        self.regressed: dict[str, Regression] = {}
         self.slow_runs: list[SlowRun] = []
         self.counted = Counted({}, {})
         self._charged_s: dict[Running, float] = {}
@@ -54,7 +54,7 @@ class Totals:
             if event and counted_as.rank == client.work.rank:
                 own_ns[statement.session].append((event.cpu_ns, event.run_queue_ns))
             late_s = event.elapsed_ns / 1e9 - judge.late_s(counted_as) if event else 0.0
-            regressed = bool(after_s and statement.shape.has_regressed(after_s))
+            regressed = after_s and statement.shape.seems_regressed(after_s)
             if not statement.sampled:
                 work = ShapeWork(
                     work_class,
@@ -73,8 +73,7 @@ class Totals:
                 times_ns = event.elapsed_ns, event.cpu_ns, event.run_queue_ns, event.locked_ns
                 ended[counted_as].append(times_ns)
                 brief += work_class.latency_bound and statement.cpu_s <= judge.slow_s[work_class]
-                if regressed:
-                    self._note_regressed(statement)
+                self._follow_regression(statement, after_s)
                 if not (counted_as.latency_bound or statement.sampled):
                     self.slow_runs.append(_slow_run(statement, counted_as.rank, client))
 
@@ -101,8 +100,12 @@ class Totals:
             for each, rows in rows_of.items()
         }
 
-    def _note_regressed(self, statement: Running) -> None:
-        self.regressed[statement.text.shape] = statement.shape.best_s, statement.shape.usual_s
+    def _follow_regression(self, statement: Running, after_s: float | None) -> None:
+        name, shape = statement.text.shape, statement.shape
+        if not shape.spell.is_lasting:
+            self.regressed.pop(name, None)
+        elif after_s and shape.has_regressed(after_s):
+            self.regressed[name] = Regression(shape.best_s, shape.usual_s, shape.spell.length_s)
         if len(self.regressed) > MOST_REGRESSED:
             del self.regressed[next(iter(self.regressed))]
 

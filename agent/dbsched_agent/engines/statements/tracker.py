@@ -1,5 +1,6 @@
 """The statements that the sensor has told of. None of it depends on rules, so views share it."""
 
+import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -106,14 +107,14 @@ class Statements(ABC):
             self.ended.append(Ended(heaviest, event))
         return statement
 
-    def settle(self, brief_s: float) -> int:
+    def settle(self, brief_s: float, on_time_s: float) -> int:
         """Each tick, do what no event need wait for. Returns how many passed a mark in vain."""
         for statement in self.running.values():
             self.catch_up(statement)
-        finished, self._finished = self._finished, []
+        finished, self._finished, now_s = self._finished, [], time.monotonic()
         for statement in finished:
             if not statement.partial and (statement.alone or statement.cpu_s <= brief_s):
-                statement.shape.add(statement.cpu_s)
+                statement.shape.add_at(statement.cpu_s, now_s, on_time_s)
         return sum(each.cpu_s <= brief_s and not each.sampled for each in finished)
 
     def start_afresh(self) -> None:
