@@ -51,7 +51,7 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
         self.sessions, self.chains = Sessions(), LockChains()
         self.backends = SessionThreads(target.threads)
         self._sensing = MysqlSensing(self, self._hurry["sessions"].set)
-        self._budget, self._pooled = Budget(CPU_BUDGET_CORES), False
+        self._budget, self._pooled = Budget(CPU_BUDGET_CORES, SLOWEST_POLL_S), False
         self._own_cpu_s: dict[int, float] = {}
         self._refreshed_s = self._read_server_s = -inf
 
@@ -75,7 +75,7 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
         return self.chains.pairs
 
     async def _poll_sessions(self) -> float:
-        await asyncio.sleep(min(self._budget.pause_s, SLOWEST_POLL_S))
+        await asyncio.sleep(self._budget.pause_s)
         started_s, link = time.monotonic(), self._link
         everyone = not self._located or started_s - self._refreshed_s >= SLOWEST_POLL_S
         try:

@@ -38,8 +38,10 @@ class LockChains:
         for_tables = {row.id: row for row in rows.values() if row.waits_for_metadata}
         self.waiters = for_rows | for_tables
         self.pairs = [pair for pair in self.pairs if pair[0] in self.waiters]
-        if len(self.waiters) > MOST_WAITERS or not self.waiters:
-            self.holder_unseen = bool(self.waiters)
+        if not self.waiters:
+            self.holder_unseen = False
+        elif len(self.waiters) > MOST_WAITERS:
+            self.holder_unseen, self._read_s = True, time.monotonic()
         elif not self.due_s:
             tables = link.flavor.metadata_locks
             found = await link.fetch(link.flavor.row_locks) if for_rows else []

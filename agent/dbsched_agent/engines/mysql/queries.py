@@ -55,9 +55,8 @@ class Row(NamedTuple):
     @property
     def may_wait_for_row(self) -> bool:
         """If it is asleep. No state says so, but some say that it is something else."""
-        commits = (
-            "commit" in (self.state or "").lower() or (self.head or b"")[:6].lower() == b"commit"
-        )
+        state, verb = (self.state or "").lower(), (self.head or b"")[:6].lower()
+        commits = "commit" in state or "semi-sync" in state or verb == b"commit"
         return self.runs_statement and not (commits or self.paused or self.waits_for_metadata)
 
 

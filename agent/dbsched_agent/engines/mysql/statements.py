@@ -11,7 +11,7 @@ from dbsched_agent.engines.mysql import dialect
 from dbsched_agent.engines.mysql.queries import Row
 from dbsched_agent.engines.statements.text import Text
 from dbsched_agent.engines.statements.tracker import Running, Statements
-from dbsched_agent.linux.bpf.requests import ADOPTED, Event
+from dbsched_agent.linux.bpf.requests import ADOPTED, EXITED, Event
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_control.shapes import EARLY_S, Shape
 
@@ -56,6 +56,9 @@ class MysqlStatements(Statements):
     def end(self, event: Event) -> Running | None:
         self._resume(event.tid)
         self._others.pop(event.tid, None)
+        if event.flags & EXITED:  # Without a login, or an answer, no poll would come to prune it.
+            self._marked_s.pop(event.tid, None)
+            self._glimpsed.pop(event.tid, None)
         if marked := self.unnamed.pop(event.tid, None):
             super().mark(marked)  # It is in no histogram, so it must be counted, by its CPU alone.
         return super().end(event)
@@ -66,11 +69,12 @@ class MysqlStatements(Statements):
         if latest is None or latest.started_at != marked.started_at:
             return None
         del self.unnamed[tid]
-        if row and not row.is_client:
+        # No session lists the threads that read a replica's acknowledgements or a group's messages.
+        if not (row and row.is_client):
             self._others[tid] = latest
             return None
         # It has ended, and its thread has yet to reach the read that will show that.
-        ended = not (row and row.runs_statement)
+        ended = not row.runs_statement
         self._row = None if ended else row
         statement, self._row = super().mark(latest), None
         if ended:
@@ -97,11 +101,11 @@ class MysqlStatements(Statements):
                 del self._glimpsed[tid]
                 brief = not row.runs_statement or self._marked_s.get(tid, 0.0) < at_s
                 if brief and tid not in asleep and row.age_s < EARLY_S:
-                    self._shapes[text_of(row).shape].add(EARLY_S / 2)
+                    self._shapes[text_of(row).shape].add_at(EARLY_S / 2, time.monotonic(), EARLY_S)
         self._marked_s = {tid: at_s for tid, at_s in self._marked_s.items() if at_s > before_s}
 
     def forget(self) -> list[int]:
-        for each in (self.unnamed, self._answered, self._others):
+        for each in (self.unnamed, self._answered, self._others, self._marked_s, self._glimpsed):
             each.clear()
         return super().forget()
 
