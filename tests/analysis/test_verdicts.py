@@ -43,6 +43,20 @@ def test_gross_harm_fails_within_two_minutes(canaries):
     assert "orders primary oltp" in canary.status.message
 
 
+@pytest.mark.parametrize("always_late", [0.6, 0.92, 0.97, 0.995])
+@pytest.mark.parametrize("harms", [True, False])
+def test_operations_that_are_late_in_both_arms_hide_no_harm_to_the_rest(always_late, harms):
+    def report(node, on, elapsed_s):
+        late, wait_s = (1, 40.0) if on and harms else (always_late, 0.1)
+        return [database(work("oltp", 2000, round(2000 * late), wait_s=wait_s))]
+
+    assert Canary(report).decide().verdict == ("Failed" if harms else "Passed")
+
+
+def test_a_margin_is_never_so_wide_that_every_operation_may_be_late():
+    assert Canary(violating(0.92, 1)).decide().verdict == "Failed"
+
+
 def test_a_failure_is_final():
     canary = Canary(violating(0.01, 0.5))
     failed = canary.decide()

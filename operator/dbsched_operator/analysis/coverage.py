@@ -18,6 +18,8 @@ GONE = 12
 """Windows after which what is no longer reported, as after a failover, is dropped."""
 _DENSE_PER_S = 1.5
 """With fewer operations than this, ruling out a margin of 1% would take over ten minutes."""
+_MOSTLY_LATE = 0.5
+"""An operation that is late under both revisions shows no harm, however much later it gets."""
 
 
 def follow(state: AnalysisState, trial: Trial, now_s: float) -> None:
@@ -73,13 +75,14 @@ class Selection(NamedTuple):
     watched: list[Series]
     """These can fail the candidate, but it does not wait for them."""
     by_wait: list[Series]
-    """Those of `required` that stand in for a latency, or back up an estimate of it."""
+    """Those of `required` that stand in for a latency, or back up one that shows too little."""
 
 
 def select(state: AnalysisState, trial: Trial) -> Selection:
     """Judge each class by its SLO where enough operations are seen, else by run-queue wait.
 
-    An estimate can read far too low, so where a canary has one, both have to pass.
+    An estimate can read far too low, and an SLO that is mostly missed hides what happens to the
+    rest. With either, both have to pass.
     """
     waiting, on_trial, judged = (set(state.work(each)) for each in Coverage)
     seen_at_s = {series.key: series.seen_at_s for series in state.series}
@@ -99,6 +102,10 @@ def select(state: AnalysisState, trial: Trial) -> Selection:
             return False
         return series.exposure >= _DENSE_PER_S * series.units * trial.interval_s
 
+    def is_mostly_late(series: Series) -> bool:
+        estimate = series.pairs.estimate()
+        return estimate is not None and estimate.stable > _MOSTLY_LATE
+
     live = {series.key: series for series in state.series if is_live(series)}
     # Work on trial cannot pass for want of a measure.
     for work in state.work(Coverage.ON_TRIAL):
@@ -113,7 +120,8 @@ def select(state: AnalysisState, trial: Trial) -> Selection:
             required = False
         elif key.metric is Metric.RUN_QUEUE_WAIT:
             measured = key._replace(metric=Metric.SLO_VIOLATIONS)
-            if is_dense(live.get(measured)) and measured._replace(estimated=True) not in live:
+            telling = is_dense(live.get(measured)) and not is_mostly_late(live[measured])
+            if telling and measured._replace(estimated=True) not in live:
                 continue
             # No operation finishes in a class that gets no CPU at all, but its wait shows.
             if required := key.work in on_trial or key.work in judged:

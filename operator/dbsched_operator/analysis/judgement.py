@@ -128,7 +128,7 @@ def _progress(
     notes = ""
     if by_wait := [series.key.subject for series in chosen.by_wait if series.units]:
         notes += (
-            f"; {_few(by_wait)} judged by run-queue wait, for want of an SLO, "
+            f"; {_few(by_wait)} judged by run-queue wait, for want of an SLO that is mostly met, "
             "a measured latency or enough operations"
         )
     if traffic.shares.keys().isdisjoint(on_trial + waiting) and (idle or not state.targets):

@@ -80,7 +80,10 @@ class Trial:
 
     def margin(self, metric: Metric, stable: float) -> float:
         scale = self.scale(metric)
-        return max(scale.tolerance, min(self.settings.margin.fraction * stable, scale.gross / 2))
+        # A share cannot pass 1, so near it a wider margin would admit any harm at all.
+        room = math.inf if metric is Metric.REPLICATION_LAG else 1 - stable
+        relative = min(self.settings.margin.fraction * stable, scale.gross / 2, room / 2)
+        return max(scale.tolerance, relative)
 
 
 def reported_until_s(now_s: float, interval_s: int) -> int:
