@@ -148,3 +148,15 @@ def test_a_report_gets_its_floor_whatever_else_runs(transactions, elsewhere_core
         level = levels(plan).get(REPORT, PriorityLevel.NORMAL)
         shares.append(share)
     assert 0.05 <= sum(shares[20:]) / 100 < 0.08
+
+
+def test_a_floor_puts_no_light_work_above_urgent_work_nor_the_heavy_work_that_follows_it():
+    def merging(usage, wait):
+        merges = [Task(tid, BACKGROUND, usage, wait, DemotionLimit.WRITER) for tid in range(10, 26)]
+        return snapshot(Workload("db", OLTP, [Task(1, OLTP, 2 - 16 * usage, 8), *merges]), cores=2)
+
+    controller = Controller()
+    plan = steady(controller, merging(0.0003, 0.05), 60).plan
+    assert levels(plan).get(10, PriorityLevel.NORMAL) == PriorityLevel.NORMAL
+    plan = steady(controller, merging(0.05, 0.95), 1, start_s=60).plan
+    assert levels(plan).get(10, PriorityLevel.NORMAL) <= PriorityLevel.NORMAL

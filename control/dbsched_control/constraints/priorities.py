@@ -17,6 +17,7 @@ from dbsched_control.ordering import Ranking
 from dbsched_control.plan import HIGHEST_LIFTED, PriorityLevel, Work
 from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
+from dbsched_control.signals.floors import Holder
 from dbsched_control.signals.groups import LATENCY_BOUND, RANKS, Group
 from dbsched_control.snapshot import Activity, Bools, DemotionLimit, Ints, Pod, Snapshot, Visibility
 
@@ -202,7 +203,10 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: I
     lowest = _lowest_levels(snapshot, signals, container, rank, limit, by_statement * (depth == 0))
     # In a class that yields to none, the first statements stay where they are and the last go down.
     asked = np.where(yields, lowest, np.maximum(-depth, lowest))
-    last = np.maximum(asked, lowest + _floor_boosts(snapshot, signals)[container, rank])
+    boosts = signals.floors.boosts, signals.floors.hungry_boosts
+    floor, hungry = (lowest + _whole_levels(snapshot, each)[container, rank] for each in boosts)
+    # Light work waits whenever it wakes on a full node, which is no reason to put it first.
+    last = np.maximum(asked, np.minimum(floor, np.maximum(hungry, _NORMAL)))
     last = np.minimum(last, np.where(may_move, PriorityLevel.HIGHEST, _NORMAL))
     # A lift costs urgent work some of its slack, which only a class near its own SLO is worth.
     highest = np.where(_LATENCY_BOUND[rank], _NORMAL, HIGHEST_LIFTED)
@@ -224,10 +228,9 @@ def _lift_possible_holders(snapshot: Snapshot, levels: Ints) -> None:
         levels[suspect] = np.maximum(levels[suspect], _NORMAL)
 
 
-def _floor_boosts(snapshot: Snapshot, signals: Signals) -> Ints:
+def _whole_levels(snapshot: Snapshot, boosts: Mapping[Holder, float]) -> Ints:
     """[container, rank]: the whole levels that its entry's floor needs."""
     entries = (snapshot.pods[container.pod].entry for container in snapshot.containers)
-    boosts = signals.floors.boosts
     return np.array([[int(boosts.get((entry, rank), 0)) for rank in RANKS] for entry in entries])
 
 

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from dbsched_control.plan import PriorityLevel
 from dbsched_control.shares import normalised
 from dbsched_control.signals.groups import (
@@ -27,6 +29,8 @@ MAX_BOOST = PriorityLevel.HIGHEST - PriorityLevel.IDLE + 0.99
 """Threads move by whole levels, so the top one too needs a level's width to rest in."""
 MAX_FLOORS = 0.8
 """Floors that add up to more are scaled down to this."""
+HUNGRY_CORES = 0.5
+"""A thread that is runnable for less of the time gets all that it asks for, if late."""
 
 Holder = tuple[str, int]
 """Whose floor it is: an entry's name, and the rank of one of its classes."""
@@ -40,6 +44,8 @@ class Floors(NamedTuple):
     by_group: Sequence[float] = ()
     """The share of the managed CPU below which nothing may take it."""
     by_class: Sequence[float] = ()
+    hungry_boosts: Mapping[Holder, float] = {}
+    """Like `boosts`, but a holder falls short only while one of its threads is hungry."""
 
     def boost_of(self, group: Group) -> float:
         return self.boosts.get((group.pod.entry, group.rank), 0.0)
@@ -53,11 +59,17 @@ def steer_floors(stats: GroupStats, last: Floors) -> Floors:
     floors = {holder: _floor_in_use(groups, stats) for holder, groups in holders.items()}
     scale = MAX_FLOORS / max(MAX_FLOORS, sum(floors.values()))
     floors = {holder: floor * scale for holder, floor in floors.items()}
-    boosts = {
-        holder: boost
-        for holder, groups in holders.items()
-        if (boost := _steer(last.boosts.get(holder, 0.0), floors[holder], groups, stats))
-    }
+    wanting = {holder for holder, groups in holders.items() if any(map(_wants_more, groups))}
+
+    def steered(before: Mapping[Holder, float], short: set[Holder]) -> dict[Holder, float]:
+        after = {
+            holder: _steer(before.get(holder, 0.0), floors[holder], holder in short, groups, stats)
+            for holder, groups in holders.items()
+        }
+        return {holder: boost for holder, boost in after.items() if boost}
+
+    boosts = steered(last.boosts, wanting)
+    hungry_boosts = steered(last.hungry_boosts, wanting and wanting & _hungry(stats))
     least = _least_shares(floors, boosts, holders)
     by_serial = {
         group.serial: least[holder] * part
@@ -69,7 +81,7 @@ def steer_floors(stats: GroupStats, last: Floors) -> Floors:
         by_group.append(by_serial.get(group.serial, 0.0))
         by_class[group.rank] += by_group[-1]
     reserved = [sum(floor for (_, of), floor in floors.items() if of == rank) for rank in RANKS]
-    return Floors(boosts, reserved, by_group, by_class)
+    return Floors(boosts, reserved, by_group, by_class, hungry_boosts)
 
 
 def _least_shares(
@@ -99,14 +111,22 @@ def _floor_in_use(groups: list[Group], stats: GroupStats) -> float:
     return min(groups[0].pod.floor, wanted_cores / max(stats.managed_cores, TRACE_CORES))
 
 
-def _steer(boost: float, floor: float, groups: list[Group], stats: GroupStats) -> float:
+def _steer(
+    boost: float, floor: float, wants: bool, groups: list[Group], stats: GroupStats
+) -> float:
     due_cores = FLOOR_MARGIN * floor * stats.managed_cores
     used_cores = sum(group.usage_cores for group in groups)
-    served = used_cores / due_cores if due_cores and any(map(_wants_more, groups)) else 2.0
+    served = used_cores / due_cores if due_cores and wants else 2.0
     # Each level is worth a factor of three. Going only part of the way damps the loop.
     levels_short = -math.log(min(max(served, 1 / 27), 3), 3)
     change = 0.75 * levels_short * min(stats.elapsed_s, 1.0)
     return min(max(boost + change, 0.0), MAX_BOOST)
+
+
+def _hungry(stats: GroupStats) -> set[Holder]:
+    tasks = stats.snapshot.tasks
+    indices = np.unique(stats.task_group[tasks.usage_cores + tasks.wait_cores > HUNGRY_CORES])
+    return {(stats.groups[each].pod.entry, stats.groups[each].rank) for each in indices.tolist()}
 
 
 def _wants_more(group: Group) -> bool:
