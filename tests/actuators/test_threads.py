@@ -127,6 +127,16 @@ def test_a_database_that_renices_itself_keeps_its_nice_and_no_policy_of_ours(wor
     assert world.kernel.priority(tid) == NORMAL
 
 
+@pytest.mark.parametrize(("nice", "writers"), [(2, []), (4, [Writer.PERSON])])
+def test_the_journal_alone_tells_a_databases_nice_from_a_persons(world, pod, tid, nice, writers):
+    world.sensor.threads(pod.uid).own_nices.update([0, 2])
+    world.tick(plan(levels=[(tid, PriorityLevel.NICE_10)]))
+    world.kernel.set_nice(tid, nice)
+    world.crash()
+    assert [each.writer for each in world.actuator.restore().outside_writes] == writers
+    assert world.kernel.priority(tid) == (os.SCHED_OTHER, nice)
+
+
 def test_a_pin_that_replaces_ours_is_kept(world, pod, tid):
     world.tick(confine(world, pod, tid))
     world.kernel.set_affinity(tid, world.cpus(pod)[1:2])

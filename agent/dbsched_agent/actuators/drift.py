@@ -15,8 +15,7 @@ GRACE_S = 2.0
 
 class DriftDetector:
     def __init__(self) -> None:
-        self._targets: tuple[Targets, Targets] = {}, {}
-        """Of this tick and the one before, since a pod is restored just after it is dropped."""
+        self._targets: Targets = {}
         self._resized_s: dict[str, float] = {}
         self._resizing_since_s: dict[str, float] = {}
         self._unexplained: list[tuple[float, OutsideWrite]] = []
@@ -24,8 +23,8 @@ class DriftDetector:
 
     def update(self, targets: Targets, report: Report) -> None:
         """Take in what the API server now says of the pods."""
-        now_s, before = report.now_s, self._targets[0]
-        self._targets = targets, before
+        now_s, before = report.now_s, self._targets
+        self._targets = targets
         self._resized_s = {uid: s for uid, s in self._resized_s.items() if now_s - s < RESIZE_S}
         for uid, pod in targets.items():
             if pod.info.resizing or before.get(uid, pod).info.cpu_sizes != pod.info.cpu_sizes:
@@ -36,7 +35,7 @@ class DriftDetector:
         self.attribute(report, now_s - GRACE_S)
 
     def own_nices(self, pod_uid: str) -> Collection[int]:
-        return next((each[pod_uid].own_nices for each in self._targets if pod_uid in each), ())
+        return self._targets[pod_uid].own_nices if pod_uid in self._targets else ()
 
     def resized(self, pod_uid: str) -> bool:
         return pod_uid in self._resized_s

@@ -49,7 +49,8 @@ class InheritedSettings:
             for value, baseline in dict.fromkeys(THREAD_KNOBS[step.knob].inheritable(step, own))
             if value != baseline and (step.knob, value, baseline) not in known
         )
-        self._containers.put(container._replace(marks=container.marks + marks))
+        nices = tuple(sorted({*container.own_nices, *own}))
+        self._containers.put(container._replace(marks=container.marks + marks, own_nices=nices))
         self._states.setdefault(container.key, _SweepState())
 
     def note_thread(self, thread: ThreadRecord, now_s: float, alive: bool = True) -> None:

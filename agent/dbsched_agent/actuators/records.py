@@ -61,6 +61,8 @@ class ContainerRecord(NamedTuple):
     pid_namespace: int
     """The one in which our thread ids mean anything."""
     marks: tuple[Mark, ...] = ()
+    own_nices: tuple[int, ...] = ()
+    """Those that its database gives its own threads, which are then no person's writes."""
 
     @property
     def key(self) -> str:

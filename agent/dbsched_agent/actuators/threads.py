@@ -253,7 +253,8 @@ class ThreadWriter:
         """One knob as it is now, and as it would be without us."""
         knob, ours = THREAD_KNOBS[subject.knob], self._records.get(subject.key)
         found = self._read(subject)
-        seen = knob.observe(found, ours, container, self._drift.own_nices(subject.pod_uid))
+        own = *self._drift.own_nices(subject.pod_uid), *(container.own_nices if container else ())
+        seen = knob.observe(found, ours, container, own)
         if ours and seen.overwritten:
             target = ours.pod_uid, ours.knob, str(ours.tid)
             values = knob.format(ours.written[-1]), knob.format(found)
