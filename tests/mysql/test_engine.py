@@ -7,6 +7,7 @@ import pytest
 
 from dbsched_agent.engines.sensor import StatementSensor
 from dbsched_control.snapshot import DemotionLimit, Visibility
+from testbed.harness import Testbed
 from testbed.mysql import SERVER_NAME
 from testbed.observed import Observed, entry
 from tests.mysql.shop import ENDLESS, SLO, Shop
@@ -139,9 +140,9 @@ async def test_under_a_thread_pool_it_says_what_cannot_be_done_and_demotes_nothi
 
 
 async def test_a_server_without_tls_is_used_only_if_the_mode_allows_it():
-    with Shop("mariadb") as shop:
-        pod = shop.node.add_pod("plain")
-        db = shop.mysql(pod, "mariadb")
+    with Testbed() as bed:
+        pod = bed.node.add_pod("plain")
+        db = bed.mysql(pod, "mariadb")
         async with watching(pod, db) as seen:
             await sees(seen)
         assert db.sql("SHOW STATUS LIKE 'Aborted_connects'")[0][1] == "0"
