@@ -84,7 +84,7 @@ class Stage:
         burn = f"for _ in $(seq 12); do timeout {STAGE_S} sha256sum /dev/zero & done; wait"
         self.kubectl("create", "namespace", "research")
         until(lambda: self.shop.kube.items("serviceaccounts", "research"), "an account")
-        self.finished(*self.pod("miner", burn, "research", cpu="1"))
+        self.finished(*self.pod("miner", burn, "research", cpu="900m"))
 
     def lock_holder(self):
         export = "SELECT pg_sleep(0.1), count(*) FROM generate_series(1, 90000)"
