@@ -225,7 +225,7 @@ def _bad_plan(span: _Span) -> _Finding | None:
 
 def _throttling(span: _Span) -> _Finding:
     share = span.mean(lambda each: [(None, each.throttled_share)])[None]
-    limit = span.periods[-1].limit_cores
+    limit = min(filter(None, (each.limit_cores for each in span.periods)), default=None)
     of = f" of {limit:g} cores" if limit else ""
     return _Finding(
         Cause.THROTTLING,

@@ -84,7 +84,8 @@ class Stage:
         burn = f"for _ in $(seq 12); do timeout {STAGE_S} sha256sum /dev/zero & done; wait"
         self.kubectl("create", "namespace", "research")
         until(lambda: self.shop.kube.items("serviceaccounts", "research"), "an account")
-        self.finished(*self.pod("miner", burn, "research", cpu="900m"))
+        with self.resized("10m", "8"):
+            self.finished(*self.pod("miner", burn, "research", cpu="900m"))
 
     def lock_holder(self):
         export = "SELECT pg_sleep(0.1), count(*) FROM generate_series(1, 90000)"
@@ -96,7 +97,7 @@ class Stage:
         self.finished(*self.pod("dashboard", run))
 
     def throttling(self):
-        with self.limited("60m"):
+        with self.resized("60m", "60m"):
             time.sleep(STAGE_S)
 
     def bad_plan(self):
@@ -112,14 +113,14 @@ class Stage:
         self.kubectl("exec", "-n", "shop", "orders-0", "--", "bash", "-c", script)
 
     @contextmanager
-    def limited(self, cpu):
+    def resized(self, *size):
         def resize(request, limit):
             resources = {"requests": {"cpu": request}, "limits": {"cpu": limit}}
             patch = {"spec": {"containers": [{"name": "postgres", "resources": resources}]}}
             resize = ("--subresource=resize", "--patch", json.dumps(patch))
             self.kubectl("patch", "pod", "orders-0", "-n", "shop", *resize)
 
-        resize(cpu, cpu)
+        resize(*size)
         yield
         resize("250m", "8")
 

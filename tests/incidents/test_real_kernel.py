@@ -117,7 +117,11 @@ async def test_a_limit_that_throttles_is_named(shop):
     shop.pod.resize(0.05, 0.05)
     try:
         shop.watcher.sync_pods()
-        assert "0.05 cores" in (await shop.named(shop.watcher, "Throttling", time.time())).sentence
+        await shop.named(shop.watcher, "Throttling", since_s := time.time())
+        shop.pod.resize(0.05, 0.06)
+        shop.watcher.sync_pods()
+        await asyncio.sleep(7)
+        assert "0.05 cores" in (await shop.named(shop.watcher, "Throttling", since_s)).sentence
     finally:
         shop.pod.resize(1, None)
 

@@ -80,7 +80,11 @@ class Tally:
             self.holders = self._top_holders(KEPT)
 
     def add(self, later: "Tally") -> None:
+        limits = np.fmin(
+            self.amounts[:, Measure.LIMIT_CORES], later.amounts[:, Measure.LIMIT_CORES]
+        )
         self.amounts = combine(self.amounts, later.amounts)
+        self.amounts[:, Measure.LIMIT_CORES] = limits  # After a resize, the one that throttled.
         self.length_s += later.length_s
         self.busy_core_s += later.busy_core_s
         self.pods_core_s += later.pods_core_s
