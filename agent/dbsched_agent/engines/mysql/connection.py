@@ -3,6 +3,7 @@
 import asyncio
 import re
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -42,6 +43,7 @@ class Link:
         self.flavor = queries.MYSQL
         self.version: tuple[int, ...] = ()
         self.variables: dict[str, str] = {}
+        self.variables_read_s = 0.0
         self._host, self._spec, self._port = host, spec, spec.port or DEFAULT_PORT
         self._wire = MysqlWire()
         self._cursor: Any = None
@@ -54,11 +56,14 @@ class Link:
     async def open(self) -> None:
         async with self._diagnosing(CONNECT_TIMEOUT_S):
             await self._log_in()
-        rows = await self.fetch(queries.VARIABLES)
-        self.variables = {str(text(name)): str(text(value)) for name, value in rows}
+        await self.read_variables()
         self._recognise(self.variables.get("version", ""))
         for statement in (*queries.prepare(self.flavor), *self.flavor.probes):
             await self.fetch(statement)
+
+    async def read_variables(self) -> None:
+        rows, self.variables_read_s = await self.fetch(queries.VARIABLES), time.monotonic()
+        self.variables = {str(text(name)): str(text(value)) for name, value in rows}
 
     async def fetch(self, query: str) -> list[Any]:
         """Strings come as bytes, since a statement need not be text."""

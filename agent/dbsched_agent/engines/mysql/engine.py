@@ -30,6 +30,8 @@ from dbsched_control.snapshot import DemotionLimit
 
 SERVER_EVERY_S = 1.0
 """How often the server's role and the Secret are looked at."""
+VARIABLES_EVERY_S = 30.0
+"""A server joins a replication group after it has started."""
 STUCK_AFTER_S = 1.0
 """Without the sensor, a statement this old may be waiting for a row."""
 
@@ -115,6 +117,8 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
             "replica" if channels or read_only else "primary", max(lags_s, default=None)
         )
         # Galera and Group Replication slow every member to the pace of the slowest.
+        if time.monotonic() - link.variables_read_s > VARIABLES_EVERY_S:
+            await link.read_variables()
         variables = link.variables
         in_group = variables.get("wsrep_on") == "ON" or variables.get(
             "group_replication_group_name"
