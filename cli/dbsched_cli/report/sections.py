@@ -21,6 +21,13 @@ from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.history import Amount, Bin, total
 from dbsched_cli.units import count, duration, moment
 
+_NOUNS = {
+    Measure.LATE: "share of operations over the SLO",
+    Measure.LATENCY: "mean latency",
+    Measure.ESTIMATED: "estimated share of operations over the SLO",
+    Measure.WAIT: "share of time spent waiting for a CPU",
+}
+
 
 @dataclass(frozen=True, slots=True)
 class Section:
@@ -90,7 +97,7 @@ def _measured(gain: Gain, policy: SchedulingPolicy | None) -> str:
     own = [each for each in gain.effects if each.work_class is gain.effects[0].work_class]
     told = [each for each in own if each.measure is not Measure.WAIT][:2] or own
     changes = " and ".join(
-        f"{each.measure[0].lower()}{each.measure[1:]} from {each.level(each.watched)} to "
+        f"{_NOUNS[each.measure]} from {each.level(each.watched)} to "
         f"{each.level(each.enforced)} ({each.interval}"
         f"{', so no clear change' * (each.low <= 0 <= each.high)})"
         for each in told
@@ -98,9 +105,10 @@ def _measured(gain: Gain, policy: SchedulingPolicy | None) -> str:
     status = policy.status if policy else None
     aside = "" if status and gain.revision == status.stable_revision else ", not the stable one"
     return (
-        f"Against the kernel alone under the same load, Enforce took its {own[0].work_class} "
-        f"{changes}, in {gain.pairs} pairs of windows from {moment(gain.since_s)} to "
-        f"{moment(gain.until_s)} UTC, with revision {gain.revision}{aside}."
+        f"Against the kernel alone under the same load, Enforce changed "
+        f"its {own[0].work_class} work's {changes}, in {gain.pairs} pairs of windows "
+        f"from {moment(gain.since_s)} to {moment(gain.until_s)} UTC, "
+        f"with revision {gain.revision}{aside}."
     )
 
 
