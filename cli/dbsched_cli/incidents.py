@@ -306,7 +306,7 @@ def _own_work(span: _Span, rival: WorkClass, used: str) -> _Finding:
 def _enforce(period: Period, otherwise: str) -> str:
     if not period.watched:
         return "dbsched was stopped. End that with dbsched stop --clear."
-    return otherwise if period.enforced else "Set mode: Enforce, under which that work yields."
+    return otherwise if period.enforced else "It was not enforced. Under Enforce that work yields."
 
 
 def _evidence(span: _Span) -> Iterator[str]:
