@@ -1,9 +1,14 @@
 """Which periods make one incident, and who is blamed."""
 
+import numpy as np
 import pytest
 import typer
 from rich.console import Console
 
+from dbsched_agent.accounting.amounts import Measure
+from dbsched_agent.telemetry.periods.symptoms import Symptoms
+from dbsched_agent.telemetry.periods.tally import Tally
+from dbsched_api.classes import CLASSES
 from dbsched_cli.incidents import find_incidents
 from dbsched_cli.units import parse_span_s
 from dbsched_cli.views.incidents import render
@@ -39,6 +44,15 @@ def test_small_neighbours_count_together_and_a_managed_one_is_named_with_its_ent
     (incident,) = find_incidents([slow])
     assert "team/etl-2, of the entry etl" in incident.sentence
     assert "Enforce" in incident.cure
+
+
+@pytest.mark.parametrize(("wait_s", "symptom"), [(9.0, "runQueue"), (2.0, "other")])
+def test_sleep_is_blamed_only_if_it_dwarfs_the_wait_for_a_cpu(wait_s, symptom):
+    amounts = np.full((len(CLASSES), len(Measure)), np.nan)
+    amounts[0, [Measure.PRESENT_S, Measure.SLO_S]] = 5, 0.02
+    late = [500, 17 + wait_s, 1, wait_s, 0]
+    tally = Tally(amounts, 5.0, times={CLASSES[0]: np.array([late, late])})
+    assert Symptoms().judge(tally) == ("oltp", symptom)
 
 
 def test_cpu_that_no_pod_used_went_to_the_nodes_own_programs():

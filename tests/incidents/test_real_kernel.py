@@ -25,9 +25,7 @@ class Shop(Pool):
     async def checkouts(self, aid):
         session = await self.session()
         while True:
-            async with session.transaction():
-                await session.execute(PAY, aid)
-                await session.execute(WORK)
+            await session.execute(f"{PAY.replace('$1', str(aid))}; {WORK}")
             await asyncio.sleep(0.08)
 
     async def named(self, agent, cause, since_s):

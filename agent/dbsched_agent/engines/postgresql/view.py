@@ -164,9 +164,16 @@ class PostgresView(StatementView):
         return title
 
     def _server_waits(self) -> list[str]:
-        busy = self._engine.sessions.busy.values() if self._by_sessions else ()
-        rows = (each.row for each in busy if classing.is_client(each) and not each.paused)
-        return [f"{r.wait_type}:{r.wait_event}" for r in rows if r.wait_type not in (None, "Lock")]
+        """Those of reports would say nothing about the work that they hold up."""
+        waits = []
+        for pid, session in self._engine.sessions.busy.items() if self._by_sessions else ():
+            row = session.row
+            if row.wait_type not in (None, "Lock") and classing.is_client(session):
+                thread = self._engine.backends.thread(pid)
+                label = self._table.get(thread.tid) if thread else None
+                if label and label.work_class.rank <= self.entry.work_class.rank:
+                    waits += [] if session.paused else [f"{row.wait_type}:{row.wait_event}"]
+        return waits
 
     def _blocks(self) -> list[tuple[int, int]]:
         if not self._by_sessions:

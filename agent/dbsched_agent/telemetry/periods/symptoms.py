@@ -10,6 +10,7 @@ STALL_S = 1.0
 """A few operations that took this long, and most of their class's time, held up its clients."""
 WAITING_CORES = 0.2
 THROTTLED_SHARE = 0.25
+SLEEP_OVER_WAIT = 3.0
 TIMES_USUAL = 3.0
 MEMORY = {False: 0.9, True: 0.995}
 """By whether it was slow: what is left of the usual share of late operations, after a judgement."""
@@ -56,8 +57,10 @@ class Symptoms:
 def _symptom(time: Split, tally: Tally) -> Symptom:
     waited_s = time.run_queue_s + time.throttled_s
     waiting = Symptom.THROTTLED if tally.throttled_share >= THROTTLED_SHARE else Symptom.RUN_QUEUE
-    parts = {waiting: waited_s, Symptom.CPU: time.cpu_s, Symptom.OTHER: time.other_s}
+    # A client or a log writer that itself waits for a CPU looks like a sleep from here.
+    other_s = time.other_s if time.other_s > SLEEP_OVER_WAIT * waited_s else 0.0
+    parts = {waiting: waited_s, Symptom.CPU: time.cpu_s, Symptom.OTHER: other_s}
     # Transactions that wait for a CPU hold their rows for longer, and then queue for each other.
-    convoy = not tally.holders and waited_s > max(time.cpu_s, time.other_s)
+    convoy = not tally.holders and waited_s > max(time.cpu_s, other_s)
     parts[Symptom.LOCK] = 0.0 if convoy else time.lock_s
     return max(parts, key=parts.__getitem__)
