@@ -5,10 +5,12 @@ The records are made up, and put in its agent's state folder. It needs root, and
 
 import gzip
 import random
+import shutil
 import subprocess
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from dbsched_agent.state import StateDir
@@ -122,10 +124,10 @@ def fill(state: StateDir) -> None:
 
 
 def main() -> None:
-    with local_cluster() as cluster:
-        state = StateDir(cluster.nodes["node1"].image_store.with_name("dbsched"))
-        state.path.mkdir()
-        fill(state)
+    with local_cluster() as cluster, TemporaryDirectory() as folder:
+        # SQLite cannot open a file through /proc, which is the way into the node.
+        fill(state := StateDir(Path(folder)))
+        shutil.copytree(folder, cluster.nodes["node1"].image_store.with_name("dbsched"))
         sizes = (
             state.periods.stat().st_size,
             sum(f.stat().st_size for f in state.history.iterdir()),
