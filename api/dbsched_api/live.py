@@ -252,6 +252,6 @@ class Interval(Record):
     databases: Annotated[list[DatabaseTime], FailFast()]
 
 
-def read_history(body: bytes) -> Sequence[Interval]:
+def read_history(body: bytes, lazily: bool = False) -> Sequence[Interval]:
     """Parse the answer of `/history`, or raise a ValueError that says what is wrong with it."""
-    return Records(body, Interval)
+    return Records(body, Interval, lazily)

@@ -68,7 +68,7 @@ class Agents:
     def history(self, node: str, since_s: float) -> Iterator[live.Interval]:
         answer = self._read(node, live.HISTORY_PATH, {"since": int(since_s)}, 60, records.MAX_BYTES)
         try:
-            yield from records.Records(answer, live.Interval, lazily=True)
+            yield from live.read_history(answer, lazily=True)
         except ValueError as error:
             message = f"the agent on {node} sent a history that cannot be read: {error}"
             raise Failure(message) from None

@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 
 from dbsched_agent.engines.mysql.locks import LockChains
+from dbsched_agent.engines.mysql.queries import Row
 from dbsched_agent.engines.mysql.sessions import Sessions, is_server
 from dbsched_agent.engines.mysql.statements import text_of
 from dbsched_agent.engines.operations import Operations
@@ -57,13 +58,11 @@ class MysqlView(StatementView):
         )
 
     def session_id(self, tid: int) -> int | None:
-        row = self._engine.sessions.by_tid.get(self._engine.backends.ns_tid(tid) or 0)
-        return row.id if row else None
+        return row.id if (row := self._row_of(tid)) else None
 
     def caller_of(self, tid: int) -> Caller | None:
         """A statement that waits for a lock may have passed no mark, but a poll has seen it."""
-        caller, ns_tid = super().caller_of(tid), self._engine.backends.ns_tid(tid)
-        row = self._engine.sessions.by_tid.get(ns_tid or 0)
+        caller, row = super().caller_of(tid), self._row_of(tid)
         if caller and not caller.shape and row and row.head:
             said = text_of(row)
             return caller._replace(shape=said.shape, tags=said.kept_tags)
@@ -82,6 +81,9 @@ class MysqlView(StatementView):
     def _schedules_statements(self) -> bool:
         return self.judge.yields or any(rule.needs_sessions for rule in self.entry.rules)
 
+    def _row_of(self, tid: int) -> Row | None:
+        return self._engine.sessions.by_tid.get(self._engine.backends.ns_tid(tid) or 0)
+
     def _find_client(self, thread: Thread) -> Client | None:
         row = self._engine.sessions.last_on(thread.ns_tid)
         if not is_server(thread, self._threads) or (row and not row.is_client):
@@ -97,7 +99,7 @@ class MysqlView(StatementView):
         # Purge, page cleaners, log writers and replication have no label, whatever a rule says.
         if not is_server(thread, self._threads):
             return super()._session_label(thread)
-        row = self._engine.sessions.by_tid.get(self._engine.backends.ns_tid(thread.tid) or 0)
+        row = self._row_of(thread.tid)
         if not (row and (client := self._client(thread.tid))):
             return None
         activity = Activity.ACTIVE if row.runs_statement else Activity.IDLE

@@ -117,11 +117,12 @@ class PeriodRecorder:
             )
             for each in nlargest(2 * SHOWN, busy, key=lambda each: used_s[each.uid])
         }
+        pods_core_s = sum(used_s.values())
         before, self._open, due = self._open, {}, []
         for uid in amounts.keys() & managed.keys():
             tally, pod, report = ended.tallies[uid], managed[uid], stable.reports.get(uid)
             tally.amounts, tally.length_s = amounts[uid], length_s
-            tally.busy_core_s, tally.pods_core_s = ended.totals.busy_core_s, sum(used_s.values())
+            tally.busy_core_s, tally.pods_core_s = ended.totals.busy_core_s, pods_core_s
             tally.neighbours = Counter({r: used_s[key] for key, r in rivals.items() if key != uid})
             last = before.pop(uid, None)
             role: str | None = report.instance.role if report else None
