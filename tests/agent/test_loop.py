@@ -345,6 +345,7 @@ async def test_ten_thousand_pods_come_and_go_and_leave_no_series_or_objects(harn
         await harness.run(130)
         harness.statuses.clear()
         harness.events.clear()
+        await harness.reporter.periods.read(0, 0, None)  # The disk is not on virtual time.
         gc.collect()
         return (
             len(harness.samples()),

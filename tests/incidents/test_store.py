@@ -1,7 +1,9 @@
 """Periods on disk."""
 
+import threading
 from math import inf
 
+from dbsched_agent.telemetry.periods.disk import MOST_WAITING, Disk
 from dbsched_agent.telemetry.periods.store import MOST_AGE_S, Store
 from dbsched_api.periods import MOST_CALM, read_periods
 from tests.incidents.periods import NOW_S, period
@@ -54,3 +56,23 @@ def test_a_damaged_file_is_set_aside_and_recording_goes_on(tmp_path):
     store.write([period(0)])
     assert starts(store) == [0]
     assert (tmp_path / "periods.damaged").read_bytes().startswith(b"not a database")
+
+
+async def test_while_the_disk_stalls_only_the_latest_periods_wait_for_it(tmp_path, caplog):
+    stalled, recovered = threading.Event(), threading.Event()
+
+    class Stalling(Store):
+        def write(self, periods):
+            stalled.set()
+            recovered.wait(60)
+            super().write(periods)
+
+    disk, last = Disk(Stalling(tmp_path / "periods")), 2 * MOST_WAITING
+    for number in range(last + 1):
+        disk.write([period(number, 1, "lock")])
+        stalled.wait(60)
+    recovered.set()
+    kept = [each.start_s - NOW_S for each in read_periods(await disk.read(0, inf, None))]
+    disk.close()
+    assert kept == [0, *range(last - MOST_WAITING + 1, last + 1)]
+    assert caplog.text.count("the disk does not keep up") == 1

@@ -1,8 +1,6 @@
 """Sums ticks into slices of five seconds, and like slices into periods."""
 
-import asyncio
 from collections import Counter, defaultdict
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from heapq import nlargest
 
@@ -13,6 +11,7 @@ from dbsched_agent.engines.report import Caller, Counted
 from dbsched_agent.registry import STOP, ManagedPod
 from dbsched_agent.result import RevisionResult, TickResult
 from dbsched_agent.sensors.counters import PodCounters, Waited
+from dbsched_agent.telemetry.periods.disk import Disk
 from dbsched_agent.telemetry.periods.holders import heads
 from dbsched_agent.telemetry.periods.store import Store
 from dbsched_agent.telemetry.periods.symptoms import Symptoms
@@ -43,8 +42,7 @@ class _Slice:
 
 class PeriodRecorder:
     def __init__(self, store: Store, counters: PodCounters) -> None:
-        self._store, self._counters = store, counters
-        self._disk = ThreadPoolExecutor(1, "periods")
+        self._disk, self._counters = Disk(store), counters
         self._slice, self._open, self._cores = _Slice(), dict[str, _Open](), 0.0
         self._counted: dict[str, Counted] = {}
         self._heads: set[int] = set()
@@ -63,11 +61,11 @@ class PeriodRecorder:
 
     async def read(self, since_s: float, until_s: float, pod: str | None) -> bytes | None:
         self._file([each for each in self._open.values() if pod in (None, each.subject.pod)])
-        return await asyncio.wrap_future(self._disk.submit(self._store.read, since_s, until_s, pod))
+        return await self._disk.read(since_s, until_s, pod)
 
     def close(self) -> None:
         self._file(list(self._open.values()))
-        self._disk.submit(self._store.close)
+        self._disk.close()
 
     def _add_reports(self, stable: RevisionResult, length_s: float) -> None:
         before, self._counted = self._counted, {}
@@ -147,7 +145,7 @@ class PeriodRecorder:
                 each.tally.period(each.subject, each.start_s, self._cores, each.slow)
                 for each in opened
             ]
-            self._disk.submit(self._store.write, periods)
+            self._disk.write(periods)
 
 
 def _goes_on(last: _Open, now: _Open) -> bool:
