@@ -73,8 +73,8 @@ spec:
                         make a candidate.
                       properties:
                         name:
-                          description: Names this entry in status, metrics and commands.
-                          maxLength: 63
+                          description: Names it in status, metrics and commands. A ScheduledDatabase is NAMESPACE/NAME.
+                          maxLength: 127
                           type: string
                         namespace:
                           description: The namespace of its pods.
@@ -158,8 +158,9 @@ spec:
                             secretName:
                               maxLength: 253
                               type: string
-                              description: A Secret in dbsched's namespace, with the keys username and password. It may also
-                                hold ca.crt, and tls.crt and tls.key for a client certificate.
+                              description: 'A Secret with the keys username and password: in dbsched''s namespace for a policy,
+                                and in its own for a ScheduledDatabase. It may also hold ca.crt, and tls.crt and tls.key for
+                                a client certificate.'
                             port:
                               maximum: 65535
                               minimum: 1
@@ -407,8 +408,8 @@ spec:
                             make a candidate.
                           properties:
                             name:
-                              description: Names this entry in status, metrics and commands.
-                              maxLength: 63
+                              description: Names it in status, metrics and commands. A ScheduledDatabase is NAMESPACE/NAME.
+                              maxLength: 127
                               type: string
                             namespace:
                               description: The namespace of its pods.
@@ -492,8 +493,9 @@ spec:
                                 secretName:
                                   maxLength: 253
                                   type: string
-                                  description: A Secret in dbsched's namespace, with the keys username and password. It may
-                                    also hold ca.crt, and tls.crt and tls.key for a client certificate.
+                                  description: 'A Secret with the keys username and password: in dbsched''s namespace for
+                                    a policy, and in its own for a ScheduledDatabase. It may also hold ca.crt, and tls.crt
+                                    and tls.key for a client certificate.'
                                 port:
                                   maximum: 65535
                                   minimum: 1
@@ -772,6 +774,25 @@ spec:
                     maxLength: 32
                     type: string
                 type: object
+              teams:
+                description: Present if the policy admits teams.
+                properties:
+                  mode:
+                    description: No team's entry goes higher.
+                    enum:
+                    - Disabled
+                    - Shadow
+                    - Enforce
+                    type: string
+                  databases:
+                    description: Those of the namespaces that have pods here, each with its own stable and candidate.
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                required:
+                - mode
+                type: object
             required:
             - policy
             - stable
@@ -779,16 +800,6 @@ spec:
           status:
             description: Written by the node's agent.
             properties:
-              heartbeat:
-                description: When the agent wrote this.
-                format: date-time
-                type: string
-              observedGeneration:
-                description: The generation of the spec that it had last read.
-                type: integer
-              version:
-                description: The agent's release.
-                type: string
               stableRevision:
                 type: string
                 description: The stable revision that it runs, which lags the spec if a model was refused.
@@ -929,9 +940,6 @@ spec:
                 - divergence
                 - overriddenTicks
                 type: object
-              fallback:
-                type: string
-                description: Why the model is set aside just now.
               problems:
                 description: What is wrong now.
                 items:
@@ -968,6 +976,30 @@ spec:
                 - trial
                 - message
                 type: object
+              heartbeat:
+                description: When the agent wrote this.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation of the spec that it had last read.
+                type: integer
+              version:
+                description: The agent's release.
+                type: string
+              fallback:
+                type: string
+                description: Why the model is set aside just now.
+              namespaces:
+                description: Those that have pods here, if the policy admits teams.
+                items:
+                  type: string
+                type: array
+              teams:
+                description: A report like this one for each ScheduledDatabase that has pods here.
+                items:
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                type: array
               latches:
                 description: 'The off switches that hold here: keys of the stop ConfigMap, node, restore.'
                 items:

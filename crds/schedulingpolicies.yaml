@@ -71,7 +71,8 @@ spec:
                 type: string
                 default: Shadow
               nodeSelector:
-                description: The nodes to govern; by default all. The oldest policy that selects a node governs it.
+                description: The nodes to govern; by default all. Of the policies that select a node, the one with the most
+                  terms here governs it, and then the first by name.
                 properties:
                   matchLabels:
                     additionalProperties:
@@ -121,7 +122,7 @@ spec:
                 - message: a key of matchLabels is not a valid label
                   rule: '!has(self.matchLabels) || self.matchLabels.all(key, key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
               databases:
-                description: The pods to manage. No other pod is ever written to.
+                description: The pods to manage.
                 items:
                   description: A set of pods that run one database. A pod belongs to the first entry that selects it.
                   properties:
@@ -234,8 +235,9 @@ spec:
                           x-kubernetes-validations:
                           - message: must be lower-case letters, digits and '-', with a letter or digit at each end
                             rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
-                          description: A Secret in dbsched's namespace, with the keys username and password. It may also hold
-                            ca.crt, and tls.crt and tls.key for a client certificate.
+                          description: 'A Secret with the keys username and password: in dbsched''s namespace for a policy,
+                            and in its own for a ScheduledDatabase. It may also hold ca.crt, and tls.crt and tls.key for a
+                            client certificate.'
                         port:
                           maximum: 65535
                           minimum: 1
@@ -523,8 +525,93 @@ spec:
                   - message: latency has two histograms for one class
                     rule: '!has(self.latency) || self.latency.all(a, self.latency.exists_one(b, a.class == b.class))'
                 maxItems: 64
-                minItems: 1
                 type: array
+              teams:
+                description: Admits the ScheduledDatabase resources of some namespaces. They come after databases.
+                properties:
+                  namespaceSelector:
+                    description: The namespaces that are admitted. {} admits all.
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must have these values.
+                        maxProperties: 16
+                        type: object
+                      matchExpressions:
+                        description: Conditions that must all hold.
+                        items:
+                          description: A condition on one label.
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 64
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 16
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key of matchLabels is not a valid label
+                      rule: '!has(self.matchLabels) || self.matchLabels.all(key, key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
+                  classes:
+                    items:
+                      description: A class of work. Members are listed from the most urgent to the least.
+                      enum:
+                      - oltp
+                      - vector
+                      - olap
+                      - background
+                      type: string
+                    maxItems: 4
+                    minItems: 1
+                    type: array
+                    description: The classes that they and their rules may name. By default all.
+                  maxFloor:
+                    description: The highest floor.
+                    maxLength: 8
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a percentage from 5% to 25%
+                      rule: self.matches('^[0-9]{1,4}([.][0-9]{1,2})?%$') && double(self.replace('%', '')) >= 5.0 && double(self.replace('%',
+                        '')) <= 25.0
+                    default: 5%
+                  maxRaiseLimit:
+                    maxLength: 8
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a percentage from 100% to 1000%
+                      rule: self.matches('^[0-9]{1,4}([.][0-9]{1,2})?%$') && double(self.replace('%', '')) >= 100.0 && double(self.replace('%',
+                        '')) <= 1000.0
+                    description: The highest ceiling of a raiseLimit. By default no limit may be raised.
+                required:
+                - namespaceSelector
+                type: object
               model:
                 description: What decides.
                 properties:
@@ -570,6 +657,30 @@ spec:
               rollout:
                 description: How a change reaches the nodes.
                 properties:
+                  paused:
+                    description: Holds the rollout at its step. Analysis goes on, and may still roll back.
+                    type: boolean
+                  promote:
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a revision from status, or REVISION/N
+                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
+                    description: Passes one pause of this candidate. REVISION/2 passes the next.
+                  rollbackTo:
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a revision from status, or REVISION/N
+                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
+                    description: Puts this revision from the history in force everywhere, once. kernel means none at all.
+                  retry:
+                    maxLength: 21
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a revision from status, or REVISION/N
+                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
+                    description: Starts this rolled-back revision again from its first step, once.
                   steps:
                     items:
                       description: One of shadow, canary and pause.
@@ -778,30 +889,6 @@ spec:
                       margin: 50%
                       absoluteMargin: 1%
                       interval: 20s
-                  paused:
-                    description: Holds the rollout at its step. Analysis goes on, and may still roll back.
-                    type: boolean
-                  promote:
-                    maxLength: 21
-                    type: string
-                    x-kubernetes-validations:
-                    - message: must be a revision from status, or REVISION/N
-                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
-                    description: Passes one pause of this candidate. REVISION/2 passes the next.
-                  rollbackTo:
-                    maxLength: 21
-                    type: string
-                    x-kubernetes-validations:
-                    - message: must be a revision from status, or REVISION/N
-                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
-                    description: Puts this revision from the history in force everywhere, once. kernel means none at all.
-                  retry:
-                    maxLength: 21
-                    type: string
-                    x-kubernetes-validations:
-                    - message: must be a revision from status, or REVISION/N
-                      rule: self.matches('^[a-z0-9]{1,16}(/[1-9][0-9]{0,3})?$')
-                    description: Starts this rolled-back revision again from its first step, once.
                 type: object
                 default:
                   analysis:
@@ -830,15 +917,15 @@ spec:
                         \ >= duration('10s') && duration(self) <= duration('15m')"
                     default: 8m
                 type: object
-            required:
-            - databases
             type: object
             x-kubernetes-validations:
+            - message: databases must not be empty, unless teams is set
+              rule: has(self.databases) && size(self.databases) > 0 || has(self.teams)
             - message: two databases have the same name
-              rule: self.databases.all(a, self.databases.exists_one(b, a.name == b.name))
+              rule: '!has(self.databases) || self.databases.all(a, self.databases.exists_one(b, a.name == b.name))'
             - message: a canary step names a database that is not in databases
-              rule: '!has(self.rollout.steps) || self.rollout.steps.all(s, !has(s.canary) || !has(s.canary.databases) || s.canary.databases.all(name,
-                self.databases.exists(d, d.name == name)))'
+              rule: '!has(self.rollout.steps) || self.rollout.steps.all(s, !has(s.canary) || !has(s.canary.databases) || has(self.databases)
+                && s.canary.databases.all(name, self.databases.exists(d, d.name == name)))'
           status:
             description: What the operator last saw and did.
             properties:
@@ -1071,7 +1158,7 @@ spec:
                     description: Those that were given the candidate as a canary.
                     type: integer
                   conflicting:
-                    description: Those that an older policy governs.
+                    description: Those that another policy governs.
                     type: integer
                 type: object
               databases:

@@ -54,6 +54,8 @@ class Spec(Model):
     """A model that states intent, so that a field which is not understood is an error."""
 
     model_config = ConfigDict(extra="forbid")
+    max_bytes: ClassVar[int]
+    """For a resource's spec: as JSON. CEL cannot measure an object, so the operator does."""
 
     @model_validator(mode="after")
     def _run_checks(self) -> Self:

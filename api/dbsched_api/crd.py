@@ -4,19 +4,19 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from dbsched_api.base import Model
-from dbsched_api.labels import GROUP, POLICIES, SCHEDULES, VERSION
+from dbsched_api.labels import DATABASES, GROUP, POLICIES, SCHEDULES, VERSION
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.schedule import NodeSchedule
+from dbsched_api.scheduled_database import ScheduledDatabase
 
 Json = dict[str, Any]
 
 COUNTS = "status.windows[].databases"
-"""The one field of a NodeSchedule whose items the API server stores unchecked."""
 _CHECKS = "x-kubernetes-validations"
 
 
 def definitions() -> list[Json]:
-    return [_policies(), _schedules()]
+    return [_policies(), _databases(), _schedules()]
 
 
 def schema_of(definition: Mapping[str, Any]) -> Json:
@@ -61,13 +61,34 @@ def _policies() -> Json:
     )
 
 
+def _databases() -> Json:
+    schema = _schema(ScheduledDatabase)
+    _describe_only(schema["properties"]["status"])
+    _leave_unchecked(schema, "status.records")
+    return _definition(
+        ScheduledDatabase,
+        {"plural": DATABASES, "shortNames": ["sdb"]},
+        schema,
+        [
+            _column("Mode", ".spec.mode"),
+            _column("Phase", ".status.phase"),
+            _column("Stable", ".status.stableRevision"),
+            _column("Candidate", ".status.candidateRevision"),
+            _column("Pods", ".status.databases[0].pods", "integer"),
+            _column("Enforced", ".status.databases[0].enforced", "integer"),
+            _column("Age", ".metadata.creationTimestamp", "date"),
+            _column("Message", ".status.message") | {"priority": 1},
+        ],
+        scope="Namespaced",
+    )
+
+
 def _schedules() -> Json:
     schema = _schema(NodeSchedule)
     _describe_only(schema)
     # The API server checks a whole object at each write, and the counts are most of this one.
     # Leaving them to the operator halves the cost of a report, and of a rollback.
-    counts = dict(fields(schema))[COUNTS]
-    counts["items"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    _leave_unchecked(schema, COUNTS, "spec.teams.databases", "status.teams")
     return _definition(
         NodeSchedule,
         {"plural": SCHEDULES},
@@ -83,11 +104,19 @@ def _schedules() -> Json:
     )
 
 
+def _leave_unchecked(schema: Json, *lists: str) -> None:
+    by_path = dict(fields(schema))
+    for path in lists:
+        by_path[path]["items"] = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+
+
 def _column(name: str, path: str, kind: str = "string") -> Json:
     return {"name": name, "type": kind, "jsonPath": path}
 
 
-def _definition(model: type[Model], names: Json, schema: Json, columns: list[Json]) -> Json:
+def _definition(
+    model: type[Model], names: Json, schema: Json, columns: list[Json], scope: str = "Cluster"
+) -> Json:
     kind = model.__name__
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -99,7 +128,7 @@ def _definition(model: type[Model], names: Json, schema: Json, columns: list[Jso
         },
         "spec": {
             "group": GROUP,
-            "scope": "Cluster",
+            "scope": scope,
             "names": {"kind": kind, "singular": kind.lower(), **names, "categories": ["dbsched"]},
             "versions": [
                 {

@@ -26,6 +26,8 @@ from dbsched_api.selector import Selector
 
 MAX_RULES = 32
 MAX_TAGS = 8
+OTHER_PODS = "otherPods"
+"""The name of the entry that stands for them. No entry of a user's can have it."""
 
 _TAG_KEY = "^[-A-Za-z0-9_./]{1,64}$"
 _NO_CRD_DEFAULT = Field(json_schema_extra=lambda schema: schema.pop("default", None))  # type: ignore[arg-type]
@@ -90,8 +92,9 @@ class Connection(Spec):
     """The one read-only connection that the agent makes to each pod."""
 
     secret_name: ObjectName | None = None
-    """A Secret in dbsched's namespace, with the keys username and password. It may also hold
-    ca.crt, and tls.crt and tls.key for a client certificate."""
+    """A Secret with the keys username and password: in dbsched's namespace for a policy, and in its
+    own for a ScheduledDatabase. It may also hold ca.crt, and tls.crt and tls.key for a client
+    certificate."""
     port: Port | None = None
     """By default the engine's usual port."""
     database: Text = "postgres"
@@ -232,13 +235,9 @@ class RaiseLimit(Spec):
     """The highest limit, as a percentage of the container's own."""
 
 
-class Database(Spec):
-    """A set of pods that run one database. A pod belongs to the first entry that selects it."""
+class DatabaseSpec(Spec):
+    """What an entry of a policy and a ScheduledDatabase have in common."""
 
-    name: Name
-    """Names this entry in status, metrics and commands."""
-    namespace: Name
-    """The namespace of its pods."""
     pod_selector: Selector
     """Its pods. Leave poolers out."""
     engine: Engine
@@ -325,5 +324,25 @@ class Database(Spec):
             or (self.engine is Engine.POSTGRESQL and self.slo.vector is not None)
         )
 
+
+class _Place(Spec):
+    name: Name
+    """Names this entry in status, metrics and commands."""
+    namespace: Name
+    """The namespace of its pods."""
+
+
+class Database(DatabaseSpec, _Place):
+    """A set of pods that run one database. A pod belongs to the first entry that selects it."""
+
+    @property
+    def team(self) -> str | None:
+        return team_of(self.name)
+
     def selects(self, namespace: str, labels: dict[str, str]) -> bool:
         return namespace == self.namespace and self.pod_selector.matches(labels)
+
+
+def team_of(entry: str) -> str | None:
+    """The namespace, if the entry is a ScheduledDatabase. Those are named NAMESPACE/NAME."""
+    return entry.rpartition("/")[0] or None

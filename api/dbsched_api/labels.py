@@ -5,6 +5,7 @@ VERSION = "v1alpha1"
 API_VERSION = f"{GROUP}/{VERSION}"
 POLICIES = "schedulingpolicies"
 SCHEDULES = "nodeschedules"
+DATABASES = "scheduleddatabases"
 
 OFF = f"{GROUP}/off"
 """An annotation for a pod or a node. With any value but "false", dbsched leaves it alone."""

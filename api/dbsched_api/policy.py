@@ -11,11 +11,9 @@ from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.rollout import Rollout
 from dbsched_api.scalars import Digest, ObjectName, matching
 from dbsched_api.selector import Selector
+from dbsched_api.teams import Teams
 
 MAX_DATABASES = 64
-MAX_SPEC_BYTES = 256 << 10
-"""As JSON; also the most that `kubectl apply` takes. A NodeSchedule holds the entries twice, beside
-its windows, and etcd stores at most 1.5 MiB."""
 
 Builtin = Literal["hdrl", "rules"]
 
@@ -49,9 +47,12 @@ class PolicySpec(Spec):
     """Shadow decides and reports but changes nothing. Disabled does not even watch. Going down to
     either never waits for a rollout."""
     node_selector: Selector = Selector()
-    """The nodes to govern; by default all. The oldest policy that selects a node governs it."""
-    databases: tuple[Database, ...] = Field(min_length=1, max_length=MAX_DATABASES)
-    """The pods to manage. No other pod is ever written to."""
+    """The nodes to govern; by default all. Of the policies that select a node, the one with the
+    most terms here governs it, and then the first by name."""
+    databases: tuple[Database, ...] = Field((), max_length=MAX_DATABASES)
+    """The pods to manage."""
+    teams: Teams | None = None
+    """Admits the ScheduledDatabase resources of some namespaces. They come after databases."""
     model: ModelSource = ModelSource(builtin="hdrl")
     """What decides."""
     rollout: Rollout = Rollout()
@@ -59,16 +60,25 @@ class PolicySpec(Spec):
     measure_gain: MeasureGain | None = None
     """Lets dbsched report measure what Enforce gains. Off unless it is set, if only to {}."""
 
+    max_bytes = 256 << 10
+    """Also the most that `kubectl apply` takes. A NodeSchedule holds the entries twice, beside its
+    windows and its teams, and etcd stores at most 1.5 MiB."""
     checks = (
         Check(
+            "databases must not be empty, unless teams is set",
+            "has(self.databases) && size(self.databases) > 0 || has(self.teams)",
+            lambda self: self.databases or self.teams,
+        ),
+        Check(
             "two databases have the same name",
+            "!has(self.databases) || "
             "self.databases.all(a, self.databases.exists_one(b, a.name == b.name))",
             lambda self: len({entry.name for entry in self.databases}) == len(self.databases),
         ),
         Check(
             "a canary step names a database that is not in databases",
             "!has(self.rollout.steps) || self.rollout.steps.all(s, !has(s.canary) || "
-            "!has(s.canary.databases) || "
+            "!has(s.canary.databases) || has(self.databases) && "
             "s.canary.databases.all(name, self.databases.exists(d, d.name == name)))",
             lambda self: all(
                 set(step.canary.databases or ()) <= {entry.name for entry in self.databases}
@@ -83,9 +93,14 @@ class Metadata(Model):
     """The part of an object's metadata that dbsched reads."""
 
     name: ObjectName
+    namespace: str = ""
     uid: str = ""
     generation: int = 0
     creation_timestamp: str = ""
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
 
 class SchedulingPolicy(Spec):
@@ -106,3 +121,9 @@ class SchedulingPolicy(Spec):
             lambda self: len(self.metadata.name) <= 63,
         ),
     )
+
+    @property
+    def precedence(self) -> tuple[int, str]:
+        """The least governs a node. It is all in the manifest, so recreating changes nothing."""
+        selector = self.spec.node_selector
+        return -len(selector.match_labels) - len(selector.match_expressions), self.metadata.name

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -12,12 +12,15 @@ from pydantic_core import ErrorDetails
 
 from dbsched_api import yaml_file
 from dbsched_api.labels import GROUP
-from dbsched_api.policy import MAX_SPEC_BYTES, SchedulingPolicy
+from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.scheduled_database import ScheduledDatabase
 
 MAX_BYTES = yaml_file.MAX_BYTES
 MAX_ERRORS = 20
 """Those that are spelt out: finding the line of one takes time in proportion to the file."""
 KIND = "SchedulingPolicy"
+
+R = TypeVar("R", SchedulingPolicy, ScheduledDatabase)
 
 
 class PolicyError(ValueError):
@@ -48,10 +51,14 @@ def read_policies(data: bytes | str) -> list[SchedulingPolicy]:
 
 
 def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> SchedulingPolicy:
-    """One policy, without its status. `node` is where it was read from, for line numbers."""
+    return parse(SchedulingPolicy, document, node)
+
+
+def parse(kind: type[R], document: Mapping[str, Any], node: yaml.Node | None = None) -> R:
+    """One resource, without its status. `node` is where it was read from, for line numbers."""
     fields = _without_nulls({**document, "status": None})
     try:
-        policy = SchedulingPolicy.model_validate(fields, by_name=False)
+        resource = kind.model_validate(fields, by_name=False)
     except ValidationError as error:
         # pydantic also calls a list too short when its only items were refused.
         details = [
@@ -60,20 +67,20 @@ def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> 
             if not (found["type"] == "too_short" and found["input"])
         ]
         lines = [
-            f"{_line(node, found['loc'])}{_path(found['loc'])}{_cause(found)}"
+            f"{_line(node, found['loc'])}{_path(found['loc'])}{_cause(kind, found)}"
             for found in details[:MAX_ERRORS]
         ]
         if len(details) > MAX_ERRORS:
             lines.append(f"and {len(details) - MAX_ERRORS:,} more errors")
         raise PolicyError("\n".join(lines)) from None
-    # CEL cannot measure an object, so the API server leaves this limit to the operator.
-    size = len(json.dumps(policy.spec.wire(), separators=(",", ":"), ensure_ascii=False).encode())
-    if size > MAX_SPEC_BYTES:
+    spec = resource.spec
+    size = len(json.dumps(spec.wire(), separators=(",", ":"), ensure_ascii=False).encode())
+    if size > spec.max_bytes:
         raise PolicyError(
             f"{_line(node, ('spec',))}spec: takes {size >> 10} KiB as JSON, and the limit is "
-            f"{MAX_SPEC_BYTES >> 10} KiB: use * in rules, or split the policy by nodeSelector"
+            f"{spec.max_bytes >> 10} KiB: use * in rules, or split it"
         )
-    return policy
+    return resource
 
 
 class _Loader(yaml_file.Loader):
@@ -134,14 +141,14 @@ def _path(location: Sequence[int | str]) -> str:
     return f"{path.removeprefix('.')}: " if path else ""
 
 
-def _cause(error: ErrorDetails) -> str:
+def _cause(kind: type[BaseModel], error: ErrorDetails) -> str:
     value, context = error["input"], error.get("ctx", {})
     shown = repr(value)[:80]
     match error["type"]:
         case "missing":
             return "is required"
         case "extra_forbidden" | "invalid_key":
-            known = _fields_at(error["loc"][:-1])
+            known = _fields_at(kind, error["loc"][:-1])
             hint = _suggestion(str(error["loc"][-1]), known)
             return f"unknown field{hint or '; the fields here are ' + ', '.join(known)}"
         case "enum" | "literal_error":
@@ -172,8 +179,7 @@ def _suggestion(word: str, choices: Iterable[str]) -> str:
     return f"; did you mean {by_lower[close[0]]}?" if close else ""
 
 
-def _fields_at(location: Sequence[int | str]) -> list[str]:
-    model: type[BaseModel] = SchedulingPolicy
+def _fields_at(model: type[BaseModel], location: Sequence[int | str]) -> list[str]:
     for part in location:
         for field in model.model_fields.values():
             if field.alias == part:

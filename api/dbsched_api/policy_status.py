@@ -96,7 +96,7 @@ class NodeCounts(Model):
     canary: int = 0
     """Those that were given the candidate as a canary."""
     conflicting: int = 0
-    """Those that an older policy governs."""
+    """Those that another policy governs."""
 
 
 class DatabaseStatus(Model):

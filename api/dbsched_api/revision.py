@@ -10,7 +10,7 @@ from pydantic import StrictBool
 from dbsched_api.base import Spec
 from dbsched_api.database import Database, Mode, SlowStatements
 from dbsched_api.policy import PolicySpec
-from dbsched_api.scalars import Digest
+from dbsched_api.scalars import Digest, EntryName
 
 KERNEL = "kernel"
 """The name of the revision that enforces nothing, which is stable until another is promoted."""
@@ -32,6 +32,8 @@ class Entry(Database):
     defaults make a candidate.
     """
 
+    name: EntryName
+    """Names it in status, metrics and commands. A ScheduledDatabase is NAMESPACE/NAME."""
     slow_statements: SlowStatements = SlowStatements.IGNORE
     """Whether slow statements yield. By default not."""
     short_slices: StrictBool = False

@@ -182,14 +182,9 @@ class Analysis(Spec):
         return max(15 * self.window_s, 60)
 
 
-class Rollout(Spec):
-    """How a change reaches the nodes."""
+class Steering(Spec):
+    """What people ask of a rollout."""
 
-    steps: Annotated[tuple[Step, ...], Field(max_length=MAX_STEPS)] | None = None
-    """By default 40 seconds of shadow, then four minutes of canary on a quarter of the nodes. An
-    empty list applies a change at once."""
-    analysis: Analysis = Analysis()
-    """How a canary is judged."""
     paused: StrictBool = False
     """Holds the rollout at its step. Analysis goes on, and may still roll back."""
     promote: Request | None = None
@@ -198,6 +193,16 @@ class Rollout(Spec):
     """Puts this revision from the history in force everywhere, once. kernel means none at all."""
     retry: Request | None = None
     """Starts this rolled-back revision again from its first step, once."""
+
+
+class Rollout(Steering):
+    """How a change reaches the nodes."""
+
+    steps: Annotated[tuple[Step, ...], Field(max_length=MAX_STEPS)] | None = None
+    """By default 40 seconds of shadow, then four minutes of canary on a quarter of the nodes. An
+    empty list applies a change at once."""
+    analysis: Analysis = Analysis()
+    """How a canary is judged."""
 
     @property
     def effective_steps(self) -> tuple[Step, ...]:

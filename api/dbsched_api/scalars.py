@@ -138,6 +138,9 @@ _LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _NAME_HINT = "must be lower-case letters, digits and '-', with a letter or digit at each end"
 
 Name = Annotated[str, matching(f"^{_LABEL}$", 63, f"{_NAME_HINT}, at most 63 in all")]
+EntryName = Annotated[
+    str, matching(f"^(({_LABEL}/)?{_LABEL}|otherPods)$", 127, "must be NAME or NAMESPACE/NAME")
+]
 ObjectName = Annotated[str, matching(f"^{_LABEL}([.]{_LABEL})*$", 253, _NAME_HINT)]
 Digest = Annotated[
     str, matching("^sha256:[0-9a-f]{64}$", 71, "must be sha256: and 64 hexadecimal digits")

@@ -1,12 +1,14 @@
 """NodeSchedule: what the operator asks of one node's agent."""
 
 import hashlib
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Literal
 
 from pydantic import AwareDatetime, Field
 
 from dbsched_api.base import Model, Spec
+from dbsched_api.database import OTHER_PODS, Mode
 from dbsched_api.gain import MeasureGain
 from dbsched_api.policy import Metadata
 from dbsched_api.revision import Resolved
@@ -56,6 +58,29 @@ class Candidate(Spec):
         return self.switchback.arm_at(time_s) if self.switchback else Arm.CANDIDATE
 
 
+class TeamDatabase(Spec):
+    """A ScheduledDatabase as a node runs it. Each revision has one entry, and no model."""
+
+    stable: Resolved
+    """Until the node reports pods of it, its entry is Disabled, and only selects them."""
+    candidate: Candidate | None = None
+    counted: bool = False
+    """Whether to count its windows, as every node of its does during a rollout."""
+
+    @property
+    def name(self) -> str:
+        return self.stable.databases[0].name
+
+
+class TeamsSchedule(Spec):
+    """The teams' part of a node."""
+
+    mode: Mode
+    """No team's entry goes higher."""
+    databases: tuple[TeamDatabase, ...] = ()
+    """Those of the namespaces that have pods here, each with its own stable and candidate."""
+
+
 class ScheduleSpec(Spec):
     """Written by the operator."""
 
@@ -69,6 +94,29 @@ class ScheduleSpec(Spec):
     """The length of a window. Windows start at multiples of it in Unix time."""
     measure_gain: MeasureGain | None = None
     """As in the policy. Left out during a rollout."""
+    teams: TeamsSchedule | None = None
+    """Present if the policy admits teams."""
+
+    @property
+    def team_databases(self) -> tuple[TeamDatabase, ...]:
+        return self.teams.databases if self.teams else ()
+
+    def with_teams(self, policy: Resolved, tried: Collection[str] = ()) -> Resolved:
+        """A revision of the policy, with the teams' entries: of those in `tried` the candidate's.
+
+        It keeps its name, so that the policy's rollout takes no notice of theirs.
+        """
+        if self.teams is None:
+            return policy
+        entries = list(policy.databases)
+        for each in self.teams.databases:
+            revision = (
+                each.candidate.policy if each.candidate and each.name in tried else each.stable
+            )
+            (entry,) = revision.databases
+            entries.append(entry.model_copy(update={"mode": self.teams.mode.capped(entry.mode)}))
+        entries.sort(key=lambda entry: entry.name == OTHER_PODS)
+        return policy.model_copy(update={"databases": tuple(entries)})
 
 
 class NodeSchedule(Model):

@@ -13,6 +13,8 @@ MAX_PROBLEMS = 16
 MAX_CHANGES = 8
 UNMATCHED_AFTER_S = 3600
 JOB = "job"
+TEAMS = "(teams)"
+"""In a policy's windows, the one row for all ScheduledDatabases that are not being rolled out."""
 ESTIMATE = "pg_stat_activity"
 """The one source of latency that is not a measurement."""
 
@@ -165,16 +167,9 @@ class RuleMatches(Model):
     """Those that have not, in an hour or more of watching its pods."""
 
 
-class ScheduleStatus(Model):
-    """Written by the node's agent: at once when anything but counts and time changes, after each
-    window while it holds a candidate, and otherwise after every third."""
+class Report(Model):
+    """What a node says of one rollout's subject: its policy, or a ScheduledDatabase."""
 
-    heartbeat: AwareDatetime
-    """When the agent wrote this."""
-    observed_generation: int
-    """The generation of the spec that it had last read."""
-    version: str = ""
-    """The agent's release."""
     stable_revision: str | None = None
     """The stable revision that it runs, which lags the spec if a model was refused."""
     candidate_revision: str | None = None
@@ -187,12 +182,35 @@ class ScheduleStatus(Model):
     """The latest windows, oldest first."""
     shadow: ShadowReport | None = None
     """For a candidate in shadow, or else for a stable revision that enforces nothing."""
-    fallback: str | None = None
-    """Why the model is set aside just now."""
     problems: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)
     """What is wrong now."""
     abandoned: Abandoned | None = None
     """The last trial that the agent gave up."""
+
+
+class TeamReport(Report):
+    """It holds nothing of any other entry. Its windows are counted only during a rollout."""
+
+    name: str
+    """The ScheduledDatabase, as NAMESPACE/NAME."""
+
+
+class ScheduleStatus(Report):
+    """Written by the node's agent: at once when anything but counts and time changes, after each
+    window while it holds a candidate, and otherwise after every third."""
+
+    heartbeat: AwareDatetime
+    """When the agent wrote this."""
+    observed_generation: int
+    """The generation of the spec that it had last read."""
+    version: str = ""
+    """The agent's release."""
+    fallback: str | None = None
+    """Why the model is set aside just now."""
+    namespaces: tuple[str, ...] = ()
+    """Those that have pods here, if the policy admits teams."""
+    teams: tuple[TeamReport, ...] = ()
+    """A report like this one for each ScheduledDatabase that has pods here."""
     latches: tuple[str, ...] = ()
     """The off switches that hold here: keys of the stop ConfigMap, node, restore."""
     capabilities: dict[str, str] = Field({})

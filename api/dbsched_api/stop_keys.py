@@ -9,5 +9,8 @@ FLEET = "fleet"
 
 
 def key(database: str | None) -> str:
-    """The key that stops the database entries of this name, or the whole fleet."""
-    return FLEET if database is None else f"database.{database}"
+    """The key that stops the database entries of this name, or the whole fleet.
+
+    A key can hold no slash, and a name no dot.
+    """
+    return FLEET if database is None else f"database.{database.replace('/', '.')}"

@@ -108,10 +108,9 @@ def as_its_policy_has_it(pod: PodState, policy: SchedulingPolicy | None) -> PodS
 
 
 def governor_of(node: Json, policies: Sequence[SchedulingPolicy]) -> SchedulingPolicy | None:
-    """The oldest policy that selects the node."""
     labels = node["metadata"].get("labels", {})
     return min(
         (policy for policy in policies if policy.spec.node_selector.matches(labels)),
-        key=lambda policy: (policy.metadata.creation_timestamp, policy.metadata.name),
+        key=lambda policy: policy.precedence,
         default=None,
     )

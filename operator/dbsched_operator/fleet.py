@@ -51,7 +51,7 @@ class Fleet:
     """Since when the operator has been in touch with the API server without a break."""
     off_switches: Mapping[str, str] = field(default_factory=dict)
     conflicts: Mapping[str, int] = field(default_factory=dict)
-    """By older policy: how many nodes it governs that this one selects too."""
+    """By other policy: how many nodes it governs that this one selects too."""
 
     def report(self, node: Node) -> ScheduleStatus | None:
         """The node's report, unless it is stale."""
@@ -80,16 +80,16 @@ def silence_s(analysis: Analysis) -> float:
 def share_out(
     policies: Iterable[SchedulingPolicy], nodes: Iterable[Node]
 ) -> dict[str, tuple[list[Node], dict[str, int]]]:
-    """By policy: the nodes that it governs, and how many it loses to each older policy."""
-    by_age = sorted(policies, key=lambda p: (p.metadata.creation_timestamp, p.metadata.name))
+    """By policy: the nodes that it governs, and how many it loses to each other policy."""
+    ranked = sorted(policies, key=lambda policy: policy.precedence)
     shares: dict[str, tuple[list[Node], dict[str, int]]] = {
-        policy.metadata.name: ([], {}) for policy in by_age
+        policy.metadata.name: ([], {}) for policy in ranked
     }
     for node in nodes:
         if node.labels.get("kubernetes.io/os", "linux") != "linux":
             continue
         governor = None
-        for policy in by_age:
+        for policy in ranked:
             if policy.spec.node_selector.matches(node.labels):
                 governed, conflicts = shares[policy.metadata.name]
                 if governor is None:

@@ -149,7 +149,7 @@ def _phase(
 def _ready(summary: Summary) -> Aspect:
     nodes = summary.nodes
     if not nodes.governed and nodes.conflicting:
-        return Aspect(False, "NoNodes", "older policies govern every node that it selects")
+        return Aspect(False, "NoNodes", "other policies govern every node that it selects")
     if not nodes.governed:
         return Aspect(False, "NoNodes", "nodeSelector matches no Linux node")
     counts = f"{nodes.ready} of {nodes.governed} agents are ready"
@@ -178,9 +178,9 @@ def _degraded(
 def _conflict(fleet: Fleet) -> Aspect:
     if not fleet.conflicts:
         return Aspect(False, "NoConflict")
-    older = ", ".join(sorted(fleet.conflicts)[:5])
+    others = ", ".join(sorted(fleet.conflicts)[:5])
     nodes = _counted(sum(fleet.conflicts.values()), "node")
-    message = f"it selects {nodes} that an older policy governs ({older}): merge the policies"
+    message = f"it selects {nodes} that another policy governs ({others}): merge the policies"
     return Aspect(True, "Conflict", f"{message}, or give them different nodeSelectors")
 
 

@@ -35,7 +35,7 @@ def test_selectors_that_miss_are_explained(site):
     assert "an earlier entry" in found["NoPods", "database twin"]
     assert "the pooler pool" in found["PoolerSelected", "database pooled"]
     assert "the nodes of far" in found["PodsElsewhere", "database far"]
-    assert "an older policy governs a" in found["Conflict", "policy later"]
+    assert "another policy governs a" in found["Conflict", "policy later"]
     assert "matches no node" in found["NoNodes", "policy nowhere"]
 
 

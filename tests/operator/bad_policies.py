@@ -41,7 +41,7 @@ HUGE = policy(databases=full_of_rules("u" * 128))
 
 # By name: the policy, its field, and words of the cause from validate and from the API server.
 BAD = {
-    "no databases": (policy(databases=[]), "spec.databases", "must not be empty", "at least 1"),
+    "no databases": (policy(databases=[]), "spec", "must not be empty", "must not be empty"),
     "too many databases": (
         policy(databases=[ETL | {"name": f"d{n}"} for n in range(65)]),
         "spec.databases",

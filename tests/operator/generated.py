@@ -10,6 +10,11 @@ from dbsched_api.schedule_status import DatabaseCounts
 
 ROOT = Path(__file__).parents[2]
 NOTICE = "Generated from api/dbsched_api by `python -m tests.operator.generated`. Do not edit."
+REPEATED = {
+    "ScheduledDatabase": ("spec.", "status."),
+    "NodeSchedule": ("spec.stable.databases", "spec.candidate.policy"),
+}
+"""What is as in a policy, and listed there."""
 
 
 def files():
@@ -33,17 +38,18 @@ def _reference(definitions):
         f"<!-- {NOTICE} -->",
         "# Resource reference",
         "",
-        "Both resources are cluster-scoped, in `dbsched.io/v1alpha1`. `kubectl explain` shows the",
-        "same text. [Rollouts](rollouts.md) explains how the fields work together.",
+        "All are in `dbsched.io/v1alpha1`, and only ScheduledDatabase is namespaced.",
+        "`kubectl explain` shows the same text. [Rollouts](rollouts.md) explains how the fields",
+        "work together.",
     ]
     for definition in definitions:
         schema = crd.schema_of(definition)
         lines += ["", f"## {definition['spec']['names']['kind']}", "", schema["description"]]
+        repeated = REPEATED.get(definition["spec"]["names"]["kind"], ())
         for path, field in crd.fields(schema):
             if path == crd.COUNTS:  # Filled in before the walk descends into it.
                 field["items"] = crd.structure_of(DatabaseCounts)
-            # A schedule's entries are a policy's, which are listed already.
-            if not path.startswith(("spec.stable.databases", "spec.candidate.policy")):
+            if not path.startswith(repeated):
                 lines += _table(path, field)
     return "\n".join(lines) + "\n"
 

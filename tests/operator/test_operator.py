@@ -83,23 +83,24 @@ def test_a_pending_agent_is_reported_with_the_schedulers_words(rig):
     )
 
 
-def test_the_oldest_policy_governs_a_node_and_nodes_come_and_go(rig):
+def test_the_narrowest_policy_governs_a_node_whatever_its_age_and_nodes_come_and_go(rig):
     rig.start()
     rig.add_node("a", pool="db")
-    rig.apply(policy("first", nodeSelector=pool("db")))
-    rig.apply(policy("second", mode="Shadow"))
-    rig.until(lambda: rig.condition("Conflict", "second").get("status") == "True", "a conflict")
-    assert "first" in rig.condition("Conflict", "second")["message"]
+    rig.apply(policy("all", mode="Shadow"))
+    rig.until(lambda: rig.schedule("a"), "a schedule")
+    rig.apply(policy("pool", nodeSelector=pool("db")))
+    rig.until(lambda: rig.condition("Conflict", "all").get("status") == "True", "a conflict")
+    assert "(pool)" in rig.condition("Conflict", "all")["message"]
 
     rig.add_node("b")
     rig.until(lambda: rig.schedule("a") and rig.schedule("b"), "a schedule for the new node")
-    assert (rig.schedule("a").policy, rig.schedule("b").policy) == ("first", "second")
+    assert (rig.schedule("a").policy, rig.schedule("b").policy) == ("pool", "all")
 
-    rig.api.delete(f"{POLICIES}/first")
+    rig.api.delete(f"{POLICIES}/pool")
     rig.api.delete(f"{rig.nodes}/b")
     rig.until(lambda: rig.modes("a") == {"Shadow"} and not rig.schedule("b"), "the handover")
     (owner,) = rig.api.get(f"{SCHEDULES}/a")["metadata"]["ownerReferences"]
-    assert owner["name"] == "second"
+    assert owner["name"] == "all"
     assert {"Conflict", "NodesJoined"} <= set(rig.events())
 
 

@@ -26,6 +26,8 @@ Query = Mapping[str, str | int | float]
 
 POLICIES = f"/apis/{labels.API_VERSION}/{labels.POLICIES}"
 SCHEDULES = f"/apis/{labels.API_VERSION}/{labels.SCHEDULES}"
+DATABASES = f"/apis/{labels.API_VERSION}/{labels.DATABASES}"
+"""Of all namespaces."""
 
 TIMEOUT_S = 10.0
 """For each wait within a request."""
@@ -181,6 +183,10 @@ class Client:
             raise ApiError(HTTPStatus.UNAUTHORIZED, str(error), request) from None
         except (urllib3.exceptions.HTTPError, OSError, ValueError) as error:
             raise ApiError(None, str(error.__cause__ or error), request) from error
+
+
+def databases_in(namespace: str) -> str:
+    return f"/apis/{labels.API_VERSION}/namespaces/{namespace}/{labels.DATABASES}"
 
 
 @contextmanager

@@ -7,23 +7,26 @@ metadata:
   labels: {{- include "dbsched.labels" . | nindent 4 }}
 rules:
   - apiGroups: [dbsched.io]
-    resources: [schedulingpolicies]
+    resources: [schedulingpolicies, scheduleddatabases]
     verbs: [get, list, watch]
   - apiGroups: [dbsched.io]
-    resources: [schedulingpolicies/status]
+    resources: [schedulingpolicies/status, scheduleddatabases/status]
     verbs: [patch]
   - apiGroups: [dbsched.io]
     resources: [nodeschedules]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
-    resources: [nodes]
+    resources: [nodes, namespaces]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [schedulingpolicies.dbsched.io, nodeschedules.dbsched.io]
+    resourceNames:
+      - schedulingpolicies.dbsched.io
+      - scheduleddatabases.dbsched.io
+      - nodeschedules.dbsched.io
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

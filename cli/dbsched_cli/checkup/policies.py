@@ -63,7 +63,7 @@ def _nodes(policy: SchedulingPolicy, nodes: list[Json], governed: set[str]) -> N
         message = "nodeSelector matches no node; compare it with kubectl get nodes --show-labels"
         return Note(Level.ERROR, "NoNodes", subject, message)
     if lost := selected - governed:
-        message = f"an older policy governs {listed(lost)}; merge them, or separate their nodes"
+        message = f"another policy governs {listed(lost)}; merge them, or separate their nodes"
         return Note(Level.WARNING if governed else Level.ERROR, "Conflict", subject, message)
     return Note(Level.OK, "Nodes", subject, f"governs {count(len(governed), 'node')}")
 

@@ -69,7 +69,7 @@ def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]
                 "Nodes",
                 f"{nodes.ready} of {nodes.governed} ready"
                 + f", {nodes.canary} canary" * bool(nodes.canary)
-                + f", {nodes.conflicting} under an older policy" * bool(nodes.conflicting),
+                + f", {nodes.conflicting} under another policy" * bool(nodes.conflicting),
             ),
         ]
     )
