@@ -39,6 +39,8 @@ _LIMITS = {
     Limit.SHARE_UNREACHABLE: "it waits for CPU that goes to work which its weight cannot outrank: "
     "other pods, or programs on the node itself. Raise its CPU request, or add those pods to the "
     "policy.",
+    Limit.OVER_REQUEST: "it waits for CPU, and is not favoured over other teams' pods, because its "
+    "own team's pods on this node use more than they request. Raise its CPU request.",
 }
 
 

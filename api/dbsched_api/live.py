@@ -115,7 +115,7 @@ class PodState(Record):
     limit_cores: float | None
     throttled_share: float
     limit: str | None
-    """`LimitBound` or `ShareUnreachable`: what holds it back, and no setting of ours can cure."""
+    """`LimitBound`, `ShareUnreachable` or `OverRequest`: what no setting of ours can cure."""
     classes: dict[WorkClass, WorkState]
     settings: list[SettingState]
     sensed: bool = False

@@ -37,7 +37,11 @@ class Controller:
         fallback = _fallback(signals, allocation)
         plan, caps = self._compiler.compile(signals, grant)
         self._last = signals, allocation, plan
-        self._feedback = Feedback(grant.budgets, grant.pod_shares, grant.priorities.by_thread)
+        weights, levels = (
+            {uid: w.value for uid, w in plan.weights.items()},
+            grant.priorities.by_thread,
+        )
+        self._feedback = Feedback(grant.budgets, grant.pod_shares, levels, weights)
         stats = signals.stats
         return Decision(
             plan=plan,

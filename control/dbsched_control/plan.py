@@ -199,6 +199,8 @@ class Limit(StrEnum):
     """Its CPU limit throttles urgent work, and leaves no whole CPU to confine the rest to."""
     SHARE_UNREACHABLE = "ShareUnreachable"
     """It waits for CPU that goes to work which its weight cannot outrank."""
+    OVER_REQUEST = "OverRequest"
+    """Its latency-bound work is late, and is not favoured since its team uses all its request."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -163,6 +163,23 @@ class Pod:
     """The thread that serves the agent's own session."""
     entry: str = field(kw_only=True)
     """The name of its database entry, whose pods share their floors."""
+    team: str | None = None
+    """The namespace, if that entry is a ScheduledDatabase."""
+    other: bool = False
+    """It is under `otherPods`."""
+    request_cores: float = 0.0
+    """For a pod under `otherPods`, no less than its probes need."""
+    unfavoured: bool = False
+    """A team's pod that ranks last among other owners' pods, whatever its class. Signals set it."""
+
+    @property
+    def owner(self) -> str | None:
+        """Whose request it shares in. None is the policy."""
+        return self.uid if self.other else self.team
+
+    def rank_beside(self, other: "Pod", rank: int) -> int:
+        """What a class of its work counts as, against the work of another pod."""
+        return WorkClass.BACKGROUND.rank if self.unfavoured and self.team != other.team else rank
 
     @property
     def may_change(self) -> bool:
@@ -173,7 +190,7 @@ class Pod:
     def keeps_baseline(self) -> bool:
         """Whether promise 2 forbids taking it below what the kubelet gave it."""
         return (
-            self.work_class is WorkClass.OLTP
+            (self.work_class is WorkClass.OLTP and not self.unfavoured)
             or self.synchronous_replica
             or self.runs_failover_agent
         )

@@ -251,8 +251,8 @@ def test_small_swings_are_written_once_in_five_seconds_and_a_large_one_at_once()
     dead_band = DeadBand()
 
     def assign(second, share):
-        granted = grant_weights(state, {"a": share, "b": 1 - share})
-        return dead_band.steady(replace(state, time_s=second), granted)["a"]
+        granted = grant_weights(state, {"a": share, "b": 1 - share}, {})
+        return dead_band.steady(replace(state, time_s=second), granted, {})["a"]
 
     swings = [assign(second, 0.45 if second % 2 else 0.55) for second in range(7)]
     assert swings == [1126] * 5 + [921] * 2

@@ -52,8 +52,8 @@ def _apart(one: float, other: float) -> bool:
 
 
 def _weights(decided: RevisionResult, shares: Mapping[str, float]) -> Iterator[Difference]:
-    snapshot, decision = decided.signals.snapshot, decided.decision
-    ours, theirs = (grant_weights(snapshot, each) for each in (decision.pod_shares, shares))
+    snapshot, dues, decision = decided.signals.snapshot, decided.signals.dues, decided.decision
+    ours, theirs = (grant_weights(snapshot, each, dues) for each in (decision.pod_shares, shares))
     for pod in (pod for pod in snapshot.pods if pod.uid in ours):
         # A planned weight can lag behind the granted one, which is not the model's doing.
         planned, other = decision.plan.weights.get(pod.uid), theirs[pod.uid]

@@ -30,7 +30,9 @@ def cpu_amounts(snapshot: Snapshot, length_s: float) -> Amounts:
     sees_waits = sees_waits.reshape(-1, 1)
     locked = (tasks.activity == Activity.LOCK_WAIT) | (tasks.activity >= Activity.LWLOCK_WAIT)
 
-    half_floor = np.array([pod.floor for pod in pods]).reshape(-1, 1) * usage.sum() / 2
+    team_of = np.unique([pod.team or "" for pod in pods], return_inverse=True)[1]
+    received = np.bincount(team_of, usage.sum(axis=1))[team_of]
+    half_floor = (np.array([pod.floor for pod in pods]) * received / 2).reshape(-1, 1)
     entry_of = np.unique([pod.entry for pod in pods], return_inverse=True)[1]
     by_entry = np.zeros(shape)
     np.add.at(by_entry, entry_of, usage)

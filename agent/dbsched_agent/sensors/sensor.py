@@ -290,4 +290,6 @@ class Sensor:
             long_slices=pod.entry.short_slices and self._machine.bounds_slices,
             monitor_tid=report.monitor_tid if report else None,
             entry=pod.entry.name,
+            team=pod.entry.team,
+            request_cores=pod.info.request_cores,
         )

@@ -17,7 +17,14 @@ from dbsched_operator.daemonset import STARTUP_S, trouble_of
 _SILENT_WINDOWS = 6
 """An agent with no candidate reports every third window."""
 _MIN_SILENCE_S = 30
-_ADVISORY = {"LimitBound", "ShareUnreachable", "OutsideWrite", "LeaseExpired", "StatementsPolled"}
+_ADVISORY = {
+    "LimitBound",
+    "ShareUnreachable",
+    "OverRequest",
+    "OutsideWrite",
+    "LeaseExpired",
+    "StatementsPolled",
+}
 _ADVISORY |= {"ModelOutdated", "BuiltinReplaced"}
 """Problems with which dbsched still protects the pod as far as it can."""
 _SIGHTS = {"locks": "sessions and locks", "names": "names only", "blind": "nothing inside"}

@@ -27,7 +27,7 @@ class Compiler:
         snapshot, classes = signals.snapshot, signals.classes
         reason = Reason.BOOST if classes.breached else Reason.SHARE
         reason = Reason.OVERLOAD if classes.overloaded else reason
-        weights = self._dead_band.steady(snapshot, grant.weights)
+        weights = self._dead_band.steady(snapshot, grant.weights, signals.dues)
         caps = {
             uid: Cap(quotas, signals.rivals[uid].victim)
             for uid, cores in grant.cap_cores.items()

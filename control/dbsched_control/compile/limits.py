@@ -25,10 +25,17 @@ class LimitTracker:
         self._limit_bound.advance(now_s)
         for uid in cramped:
             self._limit_bound.renew(uid)
-        uids = [group.pod.uid for group in signals.stats.groups if _unreachable(group, signals)]
-        self._since_s = {uid: self._since_s.get(uid, now_s) for uid in uids}
-        lasting = [uid for uid in uids if now_s - self._since_s[uid] >= UNREACHABLE_AFTER_S]
-        limits = dict.fromkeys(lasting, Limit.SHARE_UNREACHABLE)
+        short = {
+            group.pod.uid: Limit.OVER_REQUEST if group.pod.unfavoured else Limit.SHARE_UNREACHABLE
+            for group in signals.stats.groups
+            if _unreachable(group, signals)
+        }
+        self._since_s = {uid: self._since_s.get(uid, now_s) for uid in short}
+        limits = {
+            uid: limit
+            for uid, limit in short.items()
+            if now_s - self._since_s[uid] >= UNREACHABLE_AFTER_S
+        }
         limits |= dict.fromkeys(self._limit_bound.keys(), Limit.LIMIT_BOUND)
         return {pod.uid: limits[pod.uid] for pod in signals.snapshot.pods if pod.uid in limits}
 
@@ -37,6 +44,8 @@ def _unreachable(group: Group, signals: Signals) -> bool:
     """Whether it is over its SLO at full protection, behind work that its weight cannot outrank."""
     if not (group.latency_bound and group.waits_for_cpu) or group.throttled:
         return False
+    if group.pod.unfavoured:
+        return group.slo_ratio >= 1
     if signals.classes.protection[group.rank] < 1 or group.slo_ratio < 1:
         return False
     cpus, qos_class = group.container.cpus, group.pod.qos_class

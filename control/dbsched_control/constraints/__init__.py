@@ -44,7 +44,7 @@ class Constraints:
         return Grant(
             budgets=budgets,
             pod_shares=shares,
-            weights=grant_weights(signals.snapshot, shares),
+            weights=grant_weights(signals.snapshot, shares, signals.dues),
             cap_cores=grant_caps(signals, allocation.caps, shares),
             priorities=priorities,
             changeable=[group for group in signals.stats.groups if group.pod.may_change],

@@ -1,5 +1,8 @@
 """Promise 3: no budget or share is below a floor. And no budget jumps without cause."""
 
+from collections.abc import Mapping
+
+from dbsched_control.constraints.teams import between_teams
 from dbsched_control.plan import Override
 from dbsched_control.shares import apportion
 from dbsched_control.signals import Signals
@@ -24,7 +27,7 @@ def grant_budgets(signals: Signals, wanted: list[float]) -> tuple[list[float], s
     return wanted, overrides
 
 
-def pod_shares(signals: Signals, budgets: list[float], shares: list[float]) -> dict[str, float]:
+def pod_shares(signals: Signals, budgets: list[float], shares: list[float]) -> Mapping[str, float]:
     """Each pod's share of the managed CPU: the sum of its groups' parts of their budgets."""
     groups, least = signals.stats.groups, signals.floors.by_group
     by_pod = dict.fromkeys((group.pod.uid for group in groups), 0.0)
@@ -33,4 +36,4 @@ def pod_shares(signals: Signals, budgets: list[float], shares: list[float]) -> d
         claims, floors = [shares[i] for i in members], [least[i] for i in members]
         for index, part in zip(members, apportion(budgets[rank], claims, floors), strict=True):
             by_pod[groups[index].pod.uid] += part
-    return by_pod
+    return between_teams(signals, by_pod)

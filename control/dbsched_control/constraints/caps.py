@@ -1,4 +1,4 @@
-"""A cap leaves CPU idle, so it goes only on a proven rival, and never below that pod's floor."""
+"""A cap leaves CPU idle, so it goes only on a proven rival, and never below its floor or due."""
 
 from collections.abc import Mapping
 
@@ -6,16 +6,20 @@ from dbsched_control.signals import Signals
 from dbsched_control.signals.groups import SLIGHT_CORES
 from dbsched_control.snapshot import overlap
 
+DUE_MARGIN = 1.25
+"""A quota is not all used: the pod waits for its turns too."""
+
 
 def grant_caps(
     signals: Signals, wanted: Mapping[str, float], pod_shares: Mapping[str, float]
 ) -> dict[str, float]:
     caps = {}
-    for uid in signals.rivals:
+    for uid, rival in signals.rivals.items():
         if uid in wanted:
-            squeeze = min(max(wanted[uid], 0.0), 1.0)
+            squeeze = 0.0 if rival.for_teams else min(max(wanted[uid], 0.0), 1.0)
             loose, tight = _range(signals, uid, pod_shares)
-            caps[uid] = loose ** (1 - squeeze) * tight**squeeze
+            least = DUE_MARGIN * signals.dues[uid].cores if uid in signals.dues else 0.0
+            caps[uid] = max(loose ** (1 - squeeze) * tight**squeeze, least)
     return caps
 
 
@@ -26,7 +30,7 @@ def _range(signals: Signals, uid: str, pod_shares: Mapping[str, float]) -> tuple
     present = [group for group in signals.stats.groups if overlap(group.container.cpus, cpus)]
     uids = {group.pod.uid for group in present}
     capacity_cores = sum(g.usage_cores for g in present) + signals.snapshot.idle_cores(cpus)
-    urgent_cores = sum(group.smooth_cores for group in present if group.latency_bound)
+    urgent_cores = sum(group.smooth_cores for group in present if group.urgent)
     left_cores = max(capacity_cores - urgent_cores, SLIGHT_CORES) - rival.reserved_cores
 
     def part(among: set[str]) -> float:

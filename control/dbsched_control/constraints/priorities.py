@@ -133,6 +133,10 @@ class PriorityConstraints:
         blockers = snapshot.blocks[:, 1]
         undemoted = blockers[placed.level[blockers] >= _NORMAL]
         delayed = {key for key, each in signals.contention.items() if each.delayed}
+        # Nor could another owner's urgent work preempt a team that is over its request.
+        groups = signals.stats.groups
+        if any(group.urgent and group.live for group in groups):
+            delayed -= {group.container.id for group in groups if group.pod.unfavoured}
         short_slices = [
             pod.short_slices and _threads_may_change(pod) and container.id in delayed
             for pod, container in zip(pods, containers, strict=True)

@@ -32,7 +32,7 @@ class Guard:
         troubled = [
             group
             for group in signals.stats.groups
-            if group.in_breach or (classes.overloaded and group.latency_bound and group.held_up)
+            if group.in_breach or (classes.overloaded and group.urgent and group.held_up)
         ]
         if not troubled:
             self._since_s, self._until_s = math.inf, -math.inf

@@ -10,7 +10,9 @@ from dbsched_control.signals.classes import ClassSignals, class_signals
 from dbsched_control.signals.containers import Contention, ContentionTracker
 from dbsched_control.signals.floors import Floors, steer_floors
 from dbsched_control.signals.groups import RANKS, GroupStats, group_stats
+from dbsched_control.signals.requests import Due, steer_requests
 from dbsched_control.signals.rivals import Rival, RivalTracker
+from dbsched_control.signals.teams import TeamTracker
 from dbsched_control.snapshot import Snapshot
 from dbsched_control.tuning import Tuning
 
@@ -21,6 +23,8 @@ class Feedback(NamedTuple):
     budgets: list[float] = [0.0] * len(RANKS)
     pod_shares: Mapping[str, float] = {}
     levels: ByThread = ByThread()
+    weights: Mapping[str, float] = {}
+    """Those that differ from their baselines."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,8 @@ class Signals:
     stats: GroupStats
     classes: ClassSignals
     floors: Floors
+    dues: Mapping[str, Due]
+    """By pod uid: the pods that are sure of their requests."""
     rivals: Mapping[str, Rival]
     """By pod uid: the pods on which there is a case for a cap."""
     contention: Mapping[str, Contention]
@@ -42,12 +48,13 @@ class Signals:
 
 class SignalTracker:
     def __init__(self, tuning: Tuning) -> None:
-        self._tuning = tuning
+        self._tuning, self._teams = tuning, TeamTracker()
         self._rivals, self._contention = RivalTracker(tuning), ContentionTracker()
         self._stats: GroupStats | None = None
         self._floors, self._classes = Floors(), ClassSignals()
 
     def update(self, snapshot: Snapshot, last: Feedback) -> Signals:
+        snapshot = self._teams.mark(snapshot, self._stats.snapshot if self._stats else None)
         stats = self._stats = group_stats(snapshot, self._stats, self._tuning)
         floors = self._floors = steer_floors(stats, self._floors)
         classes = self._classes = class_signals(stats, floors, self._classes, self._tuning)
@@ -58,4 +65,5 @@ class SignalTracker:
         ]
         rivals, contention = self._rivals.update(stats), self._contention.update(stats)
         last = last._replace(budgets=normalised(budgets))
-        return Signals(stats, classes, floors, rivals, contention, last, self._tuning)
+        dues = steer_requests(stats, last.weights)
+        return Signals(stats, classes, floors, dues, rivals, contention, last, self._tuning)

@@ -36,7 +36,8 @@ def class_signals(
     stats: GroupStats, floors: Floors, last: ClassSignals, tuning: Tuning
 ) -> ClassSignals:
     held_up = [group for group in stats.groups if group.held_up]
-    worst = [max((g.slo_ratio for g in held_up if g.rank == rank), default=0.0) for rank in RANKS]
+    heeded = [group for group in held_up if not group.pod.unfavoured]
+    worst = [max((g.slo_ratio for g in heeded if g.rank == rank), default=0.0) for rank in RANKS]
     breached = frozenset(group.rank for group in held_up if group.in_breach)
 
     def protection(rank: int) -> float:
@@ -65,15 +66,15 @@ def class_signals(
 
 
 def _overloaded(stats: GroupStats, floors: Floors) -> bool:
-    usage = sum(stats.usage_cores[rank] for rank in RANKS if LATENCY_BOUND[rank])
-    wait = sum(stats.wait_cores[rank] for rank in RANKS if LATENCY_BOUND[rank])
+    urgent = [group for group in stats.groups if group.urgent]
+    usage, wait = sum(g.usage_cores for g in urgent), sum(g.wait_cores for g in urgent)
     reserved = sum(floors.reserved[rank] for rank in RANKS if not LATENCY_BOUND[rank])
     within_reach = (0.95 - FLOOR_MARGIN * reserved) * stats.capacity_cores
     return usage > within_reach and wait > max(usage, 0.5)
 
 
 def _runs_away(group: Group, stats: GroupStats, known: frozenset[int]) -> bool:
-    if not group.latency_bound or group.wait_cores < stats.capacity_cores:
+    if not group.urgent or group.wait_cores < stats.capacity_cores:
         return False
     if group.serial in known:
         return True

@@ -1,10 +1,10 @@
 """Contention inside each container: who waits beside whom, and whether its CPU limit hurts."""
 
-from itertools import compress, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from dbsched_control.hysteresis import BackoffHold, Hold
-from dbsched_control.signals.groups import LATENCY_BOUND, NOTICEABLE_CORES, RANKS, Group, GroupStats
+from dbsched_control.signals.groups import NOTICEABLE_CORES, RANKS, Group, GroupStats
 
 CONTENDED_FOR_S = 300.0
 """Hysteresis, long enough that a report which runs every few minutes is demoted from its start."""
@@ -58,7 +58,7 @@ class ContentionTracker:
         for hold in (self._waiting, self._near_slo, *holds):
             hold.advance(stats.snapshot.time_s)
         found = {}
-        urgent_cores = sum(compress(stats.usage_cores, LATENCY_BOUND))
+        urgent_cores = sum(group.usage_cores for group in stats.groups if group.urgent)
         others_run = stats.snapshot.busy_cores - urgent_cores > OTHER_WORK * stats.snapshot.cores
         live = (group for group in stats.groups if group.live)
         for container_id, members in groupby(live, lambda group: group.container.id):

@@ -56,9 +56,7 @@ def steer_floors(stats: GroupStats, last: Floors) -> Floors:
     for group in stats.groups:
         if group.live:
             holders[group.pod.entry, group.rank].append(group)
-    floors = {holder: _floor_in_use(groups, stats) for holder, groups in holders.items()}
-    scale = MAX_FLOORS / max(MAX_FLOORS, sum(floors.values()))
-    floors = {holder: floor * scale for holder, floor in floors.items()}
+    floors = _floors_in_use(holders, stats)
     wanting = {holder for holder, groups in holders.items() if any(map(_wants_more, groups))}
 
     def steered(before: Mapping[Holder, float], short: set[Holder]) -> dict[Holder, float]:
@@ -105,10 +103,24 @@ def _least_shares(
     return {holder: low + scale * extra.get(holder, 0.0) for holder, low in plain.items()}
 
 
-def _floor_in_use(groups: list[Group], stats: GroupStats) -> float:
-    """What a holder has no use for is left to the others: a node may have dozens of light ones."""
-    wanted_cores = HEADROOM * sum(group.smooth_cores + group.wait_cores for group in groups)
-    return min(groups[0].pod.floor, wanted_cores / max(stats.managed_cores, TRACE_CORES))
+def _floors_in_use(holders: dict[Holder, list[Group]], stats: GroupStats) -> dict[Holder, float]:
+    """A team's floors are shares of what its own pods receive, so they cost no other owner."""
+    received, claimed = defaultdict[str | None, float](float), defaultdict[str | None, float](float)
+    for group in stats.groups:
+        received[group.pod.team] += group.usage_cores
+    floors = {}
+    for holder, groups in holders.items():
+        pod = groups[0].pod
+        # What a holder has no use for is left to the others: a node may have dozens of light ones.
+        wanted_cores = HEADROOM * sum(group.smooth_cores + group.wait_cores for group in groups)
+        floors[holder] = min(pod.floor, wanted_cores / max(received[pod.team], TRACE_CORES))
+        claimed[pod.team] += floors[holder]
+    parts = normalised([max(cores, TRACE_CORES) for cores in received.values()])
+    scale = {
+        team: part * MAX_FLOORS / max(MAX_FLOORS, claimed[team])
+        for team, part in zip(received, parts, strict=True)
+    }
+    return {holder: floor * scale[holders[holder][0].pod.team] for holder, floor in floors.items()}
 
 
 def _steer(

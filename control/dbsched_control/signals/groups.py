@@ -68,6 +68,11 @@ class Group:
         return LATENCY_BOUND[self.rank]
 
     @property
+    def urgent(self) -> bool:
+        """Whether it is latency-bound in the eyes of other owners too."""
+        return LATENCY_BOUND[self.rank] and not self.pod.unfavoured
+
+    @property
     def demand_cores(self) -> float:
         return self.usage_cores + self.wait_cores
 
@@ -86,8 +91,8 @@ class Group:
 
     @property
     def in_breach(self) -> bool:
-        """Whether it is latency-bound, and over its SLO while it is held up."""
-        return self.latency_bound and self.held_up and (self.p99_over_slo or 0.0) > 1
+        """Whether it is urgent, and over its SLO while it is held up."""
+        return self.urgent and self.held_up and (self.p99_over_slo or 0.0) > 1
 
     def room_cores(self, snapshot: Snapshot) -> float:
         """What it has, and what is idle within its container's reach."""
@@ -123,10 +128,14 @@ class GroupStats:
         return sum(self.usage_cores)
 
 
+def elapsed_s(snapshot: Snapshot, last: Snapshot | None) -> float:
+    return min(max(snapshot.time_s - last.time_s, 1e-3), 5.0) if last else 1.0
+
+
 def group_stats(snapshot: Snapshot, last: GroupStats | None, tuning: Tuning) -> GroupStats:
     """Sum the tasks into groups, and compare with the tick before."""
-    elapsed_s = min(max(snapshot.time_s - last.snapshot.time_s, 1e-3), 5.0) if last else 1.0
-    groups, task_group = _split(snapshot, last.groups if last else [], elapsed_s)
+    since_s = elapsed_s(snapshot, last.snapshot if last else None)
+    groups, task_group = _split(snapshot, last.groups if last else [], since_s)
     _entitle(groups)
     usage, smooth, wait, entitlements = ([0.0] * len(RANKS) for _ in range(4))
     for group in groups:
@@ -138,7 +147,7 @@ def group_stats(snapshot: Snapshot, last: GroupStats | None, tuning: Tuning) -> 
     cpus = set[int]().union(*{container.cpus for container in snapshot.containers})
     capacity = sum(usage) + snapshot.idle_cores(cpus)
     by_class = usage, smooth, wait, entitlements
-    return GroupStats(snapshot, elapsed_s, groups, task_group, *by_class, capacity)
+    return GroupStats(snapshot, since_s, groups, task_group, *by_class, capacity)
 
 
 def _split(snapshot: Snapshot, old: list[Group], elapsed_s: float) -> tuple[list[Group], Ints]:

@@ -116,6 +116,10 @@ class PodSpec(Part):
     pools: dict[str, SessionsPerCore] = {}
     """The sessions for each core of the pools that workloads share, by name."""
     managed: bool = True
+    team: str | None = None
+    """The team whose ScheduledDatabase selects it."""
+    other: bool = False
+    """It is under `otherPods`."""
     tier: QosClass = QosClass.BURSTABLE
     request: float = Field(0.2, ge=0, le=1)
     limit: float | None = Field(None, ge=0.001, le=1000)

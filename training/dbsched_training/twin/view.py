@@ -96,6 +96,9 @@ class View:
                 statements=statements,
                 short_slices=scenario.kernel.short_slices,
                 entry=spec.name,
+                team=spec.team,
+                other=spec.other,
+                request_cores=spec.request * scenario.cores,
             )
             pods.append(pod)
             ceiling = spec.ceiling and spec.ceiling * scenario.cores
