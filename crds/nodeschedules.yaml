@@ -77,7 +77,7 @@ spec:
                           maxLength: 127
                           type: string
                         namespace:
-                          description: The namespace of its pods.
+                          description: The namespace of its pods, or * for otherPods.
                           maxLength: 63
                           type: string
                         podSelector:
@@ -375,6 +375,47 @@ spec:
                         requestPerThread:
                           description: 'For a generic pod whose threads each serve one request at a time: measure its latency.'
                           type: boolean
+                        namespaceSelector:
+                          description: Only otherPods has one, and an entry for pods that are being handed to otherPods.
+                          properties:
+                            matchLabels:
+                              additionalProperties:
+                                maxLength: 63
+                                type: string
+                              description: Labels that must have these values.
+                              maxProperties: 16
+                              type: object
+                            matchExpressions:
+                              description: Conditions that must all hold.
+                              items:
+                                description: A condition on one label.
+                                properties:
+                                  key:
+                                    description: The label.
+                                    maxLength: 317
+                                    type: string
+                                  operator:
+                                    description: How the label relates to the values.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                    type: string
+                                  values:
+                                    description: For In and NotIn.
+                                    items:
+                                      maxLength: 63
+                                      type: string
+                                    maxItems: 64
+                                    type: array
+                                required:
+                                - key
+                                - operator
+                                type: object
+                              maxItems: 16
+                              type: array
+                          type: object
                       required:
                       - name
                       - namespace
@@ -412,7 +453,7 @@ spec:
                               maxLength: 127
                               type: string
                             namespace:
-                              description: The namespace of its pods.
+                              description: The namespace of its pods, or * for otherPods.
                               maxLength: 63
                               type: string
                             podSelector:
@@ -711,6 +752,47 @@ spec:
                               description: 'For a generic pod whose threads each serve one request at a time: measure its
                                 latency.'
                               type: boolean
+                            namespaceSelector:
+                              description: Only otherPods has one, and an entry for pods that are being handed to otherPods.
+                              properties:
+                                matchLabels:
+                                  additionalProperties:
+                                    maxLength: 63
+                                    type: string
+                                  description: Labels that must have these values.
+                                  maxProperties: 16
+                                  type: object
+                                matchExpressions:
+                                  description: Conditions that must all hold.
+                                  items:
+                                    description: A condition on one label.
+                                    properties:
+                                      key:
+                                        description: The label.
+                                        maxLength: 317
+                                        type: string
+                                      operator:
+                                        description: How the label relates to the values.
+                                        enum:
+                                        - In
+                                        - NotIn
+                                        - Exists
+                                        - DoesNotExist
+                                        type: string
+                                      values:
+                                        description: For In and NotIn.
+                                        items:
+                                          maxLength: 63
+                                          type: string
+                                        maxItems: 64
+                                        type: array
+                                    required:
+                                    - key
+                                    - operator
+                                    type: object
+                                  maxItems: 16
+                                  type: array
+                              type: object
                           required:
                           - name
                           - namespace

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any, Self
 
+from dbsched_api.labels import AGENT_LABELS
 from testbed.agent import Agent
 from testbed.cgroups import Node, Pod
 from testbed.mysql import Mysql
@@ -59,7 +60,7 @@ class Testbed(ExitStack):
 
     def add_agent_pod(self, request_cores: float = AGENT_REQUEST_CORES, **options: Any) -> None:
         """The agent's CPU comes out of the node's, like any pod's."""
-        self.agent_pod = self.node.add_pod("dbsched", request_cores, **options)
+        self.agent_pod = self.node.add_pod("dbsched", request_cores, labels=AGENT_LABELS, **options)
 
     def postgres(self, pod: Pod, *arguments: Any, **options: Any) -> Postgres:
         database = self.enter_context(Postgres(*arguments, container=pod.main, **options))

@@ -7,7 +7,7 @@ tick with no code of its own.
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from dbsched_agent.accounting.meter import Meter
@@ -37,8 +37,8 @@ _LIMITS = {
     Limit.LIMIT_BOUND: "its CPU limit throttles urgent work, and leaves no whole CPU to confine "
     "the rest to. Raise the limit, or let dbsched do so with raiseLimit.",
     Limit.SHARE_UNREACHABLE: "it waits for CPU that goes to work which its weight cannot outrank: "
-    "other pods, or programs on the node itself. Raise its CPU request, or add those pods to the "
-    "policy.",
+    "other pods, or programs on the node itself. Raise its CPU request, or give the policy "
+    "otherPods, which takes what those pods use beyond their own requests.",
     Limit.OVER_REQUEST: "it waits for CPU, and is not favoured over other teams' pods, because its "
     "own team's pods on this node use more than they request. Raise its CPU request.",
 }
@@ -101,11 +101,13 @@ class Loop:
         sensor, revisions, enforcer = self._sensor, self._revisions, self._enforcer
         async with self._writing:
             self._read_inputs()
-            pods = {pod.info.uid: pod for pod in self._selected if not pod.off_switch}
+            selected = {pod.info.uid: pod for pod in self._selected if not pod.off_switch}
+            pods, unwatched = sensor.other_pods.split(selected, self._inputs.pods, now_s, time_s)
             enforcer.begin_tick(now_s, stopped="restore" in self._off_switches)
 
             running = [pod.info for pod in pods.values() if pod.info.running]
-            sensor.measure(running, now_s, enforcer.in_force)
+            others = {uid for uid, pod in pods.items() if pod.entry.takes_other_pods}
+            sensor.measure(running, now_s, enforcer.in_force, opaque=others)
             await _serve_events()
             self._engines.connect(pods, sensor.problems.keys() | sensor.ending, now_s)
 
@@ -134,6 +136,8 @@ class Loop:
             inputs=self._inputs,
             off_switches=self._off_switches,
             switched_off=[pod for pod in self._selected if pod.off_switch],
+            unwatched=unwatched,
+            writes=writes,
             stable=stable,
             candidate=results.get(revisions.candidate),
             trial=revisions.trial,
@@ -217,14 +221,15 @@ class Loop:
         self._resume_s = now_s + STAND_DOWN_S
 
     def _problems(
-        self, pods: dict[str, ManagedPod], decided: RevisionResult | None
+        self, pods: Mapping[str, ManagedPod], decided: RevisionResult | None
     ) -> Iterator[Problem]:
         yield from filter(None, (self._failure, self._sensor.node_problem))
         yield from self._inputs.problems
         yield from self._revisions.problems
         yield from self._enforcer.problems(pods)
         for uid, pod in pods.items():
-            if problem := self._sensor.problems.get(uid):
+            # That some pod on the node is sandboxed, say, is no fault of a policy's.
+            if (problem := self._sensor.problems.get(uid)) and not pod.entry.takes_other_pods:
                 yield pod.problem(problem.reason, problem.message)
         yield from self._engines.problems()
         for uid, limit in decided.decision.limits.items() if decided else ():

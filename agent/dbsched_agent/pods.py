@@ -53,6 +53,13 @@ class PodInfo:
     weight_is_request: bool = False
     """The kubelet reads its weight back into its status, where the scheduler takes it for its
     request: from Kubernetes 1.37, and in 1.36 for a pod with pod-level resources."""
+    exempt: bool = True
+    """It is one of those that `otherPods` never takes."""
+    namespace_labels: Mapping[str, str] | None = None
+    """None unless a selector needs them, and they have been read."""
+    probed: bool = False
+    starting_until_s: float = 0.0
+    """The Unix time until which a liveness probe allows for a container's start."""
 
     @property
     def full_name(self) -> str:

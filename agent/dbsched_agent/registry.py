@@ -8,11 +8,13 @@ from dbsched_agent.pods import PodInfo
 from dbsched_api import labels, stop_keys
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Mode
-from dbsched_api.revision import Resolved
+from dbsched_api.revision import Entry, Resolved
 from dbsched_api.schedule_status import Problem
 
 DISABLED = "mode: Disabled"
 STOP = "dbsched stop"
+PROBED_CORES = 0.25
+"""A probe shares its container's CPU with the busy threads, and by default has one second."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class ManagedPod:
     entry: Database
     off_switch: str | None = None
     """While one holds it, it is not even watched."""
+    excused: str | None = None
+    """Why a pod under `otherPods` is left at its baseline for now."""
+
+    @cached_property
+    def request_cores(self) -> float:
+        """What it is sure of, as far as its baseline would give it that."""
+        probed = self.entry.takes_other_pods and self.info.probed
+        return max(self.info.request_cores, PROBED_CORES * probed)
 
     @cached_property
     def slo_s(self) -> dict[WorkClass, float]:
@@ -39,10 +49,12 @@ def select_pods(
     return [
         ManagedPod(info, entry, _off_switch(entry, info, off_switches))
         for info in pods
-        if policy
-        and not info.finished
-        and (entry := policy.entry_for(info.namespace, dict(info.labels)))
+        if policy and not info.finished and (entry := entry_for(policy, info))
     ]
+
+
+def entry_for(policy: Resolved, pod: PodInfo) -> Entry | None:
+    return policy.entry_for(pod.namespace, dict(pod.labels), pod.namespace_labels, pod.exempt)
 
 
 def _off_switch(entry: Database, pod: PodInfo, off_switches: Collection[str]) -> str | None:

@@ -108,6 +108,10 @@ class TickResult:
     off_switches: frozenset[str] = frozenset()
     """The keys of `dbsched stop`, and `node` or `restore`."""
     switched_off: Sequence[ManagedPod] = ()
+    unwatched: Sequence[ManagedPod] = ()
+    """The pods under `otherPods` from which there is nothing to take."""
+    writes: bool = False
+    """Whether the agent could change anything, if a revision asked it to."""
     stable: RevisionResult | None = None
     candidate: RevisionResult | None = None
     trial: Candidate | None = None

@@ -339,6 +339,10 @@ class Database(DatabaseSpec, _Place):
     def team(self) -> str | None:
         return team_of(self.name)
 
+    @property
+    def takes_other_pods(self) -> bool:
+        return False
+
     def selects(self, namespace: str, labels: dict[str, str]) -> bool:
         return namespace == self.namespace and self.pod_selector.matches(labels)
 

@@ -13,6 +13,9 @@ OFF = f"{GROUP}/off"
 POLICY = f"{GROUP}/policy"
 """A label on a NodeSchedule or a stored revision: the policy that it comes from."""
 
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+"""The API server puts this label on every namespace."""
+
 APP_NAME = "app.kubernetes.io/name"
 COMPONENT = "app.kubernetes.io/component"
 AGENT_LABELS = {APP_NAME: "dbsched", COMPONENT: "agent"}

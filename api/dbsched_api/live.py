@@ -180,6 +180,8 @@ class NodeState(Record):
     pods: list[PodState]
     spared: dict[str, str] = {}
     """The selected pods that are not even watched, each with the off switch that holds it."""
+    within_requests: list[str] = []
+    """The pods under otherPods that are not watched, since there is nothing to take from them."""
     tasks: int
     processes: list[Process]
     """Those in lock chains, then the busiest: a few hundred at most, of `tasks`."""

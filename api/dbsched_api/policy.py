@@ -7,6 +7,7 @@ from pydantic import Field
 from dbsched_api.base import Check, Model, Spec, exactly_one_of
 from dbsched_api.database import Database, Mode
 from dbsched_api.gain import MeasureGain
+from dbsched_api.other_pods import OtherPods
 from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.rollout import Rollout
 from dbsched_api.scalars import Digest, ObjectName, matching
@@ -53,6 +54,8 @@ class PolicySpec(Spec):
     """The pods to manage."""
     teams: Teams | None = None
     """Admits the ScheduledDatabase resources of some namespaces. They come after databases."""
+    other_pods: OtherPods | None = None
+    """Takes every pod that no entry selects. Without it, no such pod is ever written to."""
     model: ModelSource = ModelSource(builtin="hdrl")
     """What decides."""
     rollout: Rollout = Rollout()
@@ -65,9 +68,10 @@ class PolicySpec(Spec):
     windows and its teams, and etcd stores at most 1.5 MiB."""
     checks = (
         Check(
-            "databases must not be empty, unless teams is set",
-            "has(self.databases) && size(self.databases) > 0 || has(self.teams)",
-            lambda self: self.databases or self.teams,
+            "databases must not be empty, unless teams or otherPods is set",
+            "has(self.databases) && size(self.databases) > 0 || has(self.teams) || "
+            "has(self.otherPods)",
+            lambda self: self.databases or self.teams or self.other_pods,
         ),
         Check(
             "two databases have the same name",

@@ -2,15 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import StrictBool
 
 from dbsched_api.base import Spec
-from dbsched_api.database import Database, Mode, SlowStatements
+from dbsched_api.classes import WorkClass
+from dbsched_api.database import OTHER_PODS, Database, Engine, Mode, SlowStatements
+from dbsched_api.labels import NAMESPACE_NAME
+from dbsched_api.other_pods import ANY_NAMESPACE
 from dbsched_api.policy import PolicySpec
-from dbsched_api.scalars import Digest, EntryName
+from dbsched_api.scalars import Digest, EntryName, Namespaces
+from dbsched_api.selector import Selector
 
 KERNEL = "kernel"
 """The name of the revision that enforces nothing, which is stable until another is promoted."""
@@ -34,6 +38,10 @@ class Entry(Database):
 
     name: EntryName
     """Names it in status, metrics and commands. A ScheduledDatabase is NAMESPACE/NAME."""
+    namespace: Namespaces
+    """The namespace of its pods, or * for otherPods."""
+    namespace_selector: Selector | None = None
+    """Only otherPods has one, and an entry for pods that are being handed to otherPods."""
     slow_statements: SlowStatements = SlowStatements.IGNORE
     """Whether slow statements yield. By default not."""
     short_slices: StrictBool = False
@@ -42,7 +50,7 @@ class Entry(Database):
     @classmethod
     def of(cls, entry: Database, **changes: Any) -> "Entry":
         """What can have no effect is off, so that it makes no candidate."""
-        fields = {name: getattr(entry, name) for name in cls.model_fields} | changes
+        fields = {name: getattr(entry, name) for name in type(entry).model_fields} | changes
         new = cls.model_construct(**fields)
         if not new.has_latency_bound_work:
             new = new.model_copy(update={"short_slices": False})
@@ -53,6 +61,49 @@ class Entry(Database):
     def without_new_defaults(self) -> Self:
         off = {"slow_statements": SlowStatements.IGNORE, "short_slices": False}
         return self.model_copy(update=off)
+
+    @property
+    def takes_other_pods(self) -> bool:
+        return self.namespace_selector is not None
+
+    @property
+    def needs_namespace_labels(self) -> bool:
+        return bool(self.namespace_selector and self.namespace_selector.keys - {NAMESPACE_NAME})
+
+    def selects(
+        self,
+        namespace: str,
+        labels: dict[str, str],
+        namespace_labels: Mapping[str, str] | None = None,
+        exempt: bool = True,
+    ) -> bool:
+        """`exempt` is from otherPods. Unknown labels select nothing, even by their absence."""
+        if self.namespace_selector is None:
+            return super().selects(namespace, labels)
+        if exempt or (namespace_labels is None and self.needs_namespace_labels):
+            return False
+        return (
+            self.namespace in (namespace, ANY_NAMESPACE)
+            and self.namespace_selector.matches(
+                {NAMESPACE_NAME: namespace, **(namespace_labels or {})}
+            )
+            and self.pod_selector.matches(labels)
+        )
+
+
+def entries_of(spec: PolicySpec) -> tuple[Database, ...]:
+    """Its databases, and last the entry that stands for its otherPods."""
+    if (others := spec.other_pods) is None:
+        return spec.databases
+    last = Entry(
+        name=OTHER_PODS,
+        namespace=ANY_NAMESPACE,
+        namespace_selector=others.namespace_selector,
+        pod_selector=others.pod_selector,
+        engine=Engine.GENERIC,
+        work_class=WorkClass(others.work_class),
+    )
+    return *spec.databases, last
 
 
 class Resolved(Spec):
@@ -65,8 +116,15 @@ class Resolved(Spec):
     databases: tuple[Entry, ...]
     """Each with its effective mode. A pod belongs to the first that selects it."""
 
-    def entry_for(self, namespace: str, labels: dict[str, str]) -> Entry | None:
-        return next((entry for entry in self.databases if entry.selects(namespace, labels)), None)
+    def entry_for(
+        self,
+        namespace: str,
+        labels: dict[str, str],
+        namespace_labels: Mapping[str, str] | None = None,
+        exempt: bool = True,
+    ) -> Entry | None:
+        pod = namespace, labels, namespace_labels, exempt
+        return next((entry for entry in self.databases if entry.selects(*pod)), None)
 
 
 class Revision(Spec):
@@ -80,7 +138,7 @@ class Revision(Spec):
     def of(cls, spec: PolicySpec, model_digest: str | None) -> "Revision":
         """Stable and candidate share one connection to a pod, so how it is read is left out."""
         databases = tuple(
-            _stored(e, None) for e in spec.databases if e.mode in (None, Mode.ENFORCE)
+            _stored(e, None) for e in entries_of(spec) if e.mode in (None, Mode.ENFORCE)
         )
         return cls(model_digest=model_digest, databases=databases) if databases else cls()
 
@@ -96,10 +154,11 @@ class Revision(Spec):
         """With the entries in Shadow or Disabled that `spec` has ahead of its own. An exclusion of
         `last` that is being raised to Enforce stays one, since its pods have had no rollout yet."""
         databases, excluded = list(self.databases), {e.name for e in last.databases if e.mode}
-        for index, entry in enumerate(spec.databases):
+        entries = entries_of(spec)
+        for index, entry in enumerate(entries):
             unenforced = entry.mode not in (None, Mode.ENFORCE) or entry.name in excluded
             if unenforced and all(entry.name != old.name for old in databases):
-                behind = {each.name for each in spec.databases[index:]}
+                behind = {each.name for each in entries[index:]}
                 if places := [at for at, old in enumerate(databases) if old.name in behind]:
                     databases.insert(places[0], _stored(entry, Mode.SHADOW))
         return self.model_copy(update={"databases": tuple(databases)})
@@ -114,10 +173,11 @@ class Revision(Spec):
         """
         own = {entry.name: entry for entry in self.databases if not entry.mode}
         databases: list[Entry] = []
-        for index, entry in enumerate(spec.databases):
+        entries = entries_of(spec)
+        for index, entry in enumerate(entries):
             mode, old = spec.mode.capped(entry.mode), own.get(entry.name)
             watched = Entry.of(entry, mode=mode.capped(Mode.SHADOW))
-            ahead = spec.databases[:index]
+            ahead = entries[:index]
             if mode is not Mode.ENFORCE:
                 databases.append(watched)
             elif not (old and _same_pods(old, entry)):
@@ -149,10 +209,11 @@ class Revision(Spec):
         transfers = []
         for giver in _displaced(self.databases[: self.databases.index(old)], ahead):
             selector = giver.pod_selector.intersection(old.pod_selector)
-            if selector and giver.namespace == old.namespace:
+            if selector and old.namespace in (giver.namespace, ANY_NAMESPACE):
                 suffix = hashlib.sha256(f"{giver.name} {old.name}".encode()).hexdigest()[:4]
-                name = f"{giver.name[:26]}-to-{old.name[:26]}-{suffix}"
-                transfer = watched.model_copy(update={"name": name, "pod_selector": selector})
+                name = f"{giver.name[:26]}-to-{old.name[:26].lower()}-{suffix}"
+                place = {"name": name, "namespace": giver.namespace, "pod_selector": selector}
+                transfer = watched.model_copy(update=place)
                 transfers.append(_classed_as(transfer, giver))
         return transfers
 
@@ -164,7 +225,8 @@ def _stored(entry: Database, mode: Mode | None) -> Entry:
 def _same_pods(a: Database, b: Database | None) -> bool:
     if b is None:
         return False
-    return (a.namespace, a.pod_selector, a.engine) == (b.namespace, b.pod_selector, b.engine)
+    fields = "namespace", "namespace_selector", "pod_selector", "engine"
+    return all(getattr(a, name, None) == getattr(b, name, None) for name in fields)
 
 
 def _displaced(entries: Sequence[Database], ahead: Sequence[Database]) -> list[Database]:

@@ -141,6 +141,7 @@ Name = Annotated[str, matching(f"^{_LABEL}$", 63, f"{_NAME_HINT}, at most 63 in 
 EntryName = Annotated[
     str, matching(f"^(({_LABEL}/)?{_LABEL}|otherPods)$", 127, "must be NAME or NAMESPACE/NAME")
 ]
+Namespaces = Annotated[str, matching(f"^({_LABEL}|[*])$", 63, "must be a namespace, or *")]
 ObjectName = Annotated[str, matching(f"^{_LABEL}([.]{_LABEL})*$", 253, _NAME_HINT)]
 Digest = Annotated[
     str, matching("^sha256:[0-9a-f]{64}$", 71, "must be sha256: and 64 hexadecimal digits")

@@ -79,6 +79,10 @@ class Selector(Spec):
         return Selector.model_construct(match_labels=labels, match_expressions=terms)
 
     @property
+    def keys(self) -> set[str]:
+        return {*self.match_labels, *(each.key for each in self.match_expressions)}
+
+    @property
     def is_too_long(self) -> bool:
         return max(len(self.match_labels), len(self.match_expressions)) > MAX_TERMS
 

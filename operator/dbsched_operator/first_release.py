@@ -15,11 +15,12 @@ def runs_on(node: Node) -> bool:
 
 
 def can_read(entry: Entry) -> bool:
-    return _readable(entry) == entry
+    return _readable(entry) == entry and not entry.takes_other_pods
 
 
 def readable(policy: Resolved) -> Resolved:
-    return policy.model_copy(update={"databases": tuple(map(_readable, policy.databases))})
+    known = (_readable(entry) for entry in policy.databases if not entry.takes_other_pods)
+    return policy.model_copy(update={"databases": tuple(known)})
 
 
 def _readable(entry: Entry) -> Entry:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from dbsched_api.database import Mode
 from dbsched_api.policy import PolicySpec, SchedulingPolicy
 from dbsched_api.policy_status import Condition, Phase, PolicyStatus
-from dbsched_api.revision import KERNEL
+from dbsched_api.revision import KERNEL, entries_of
 from dbsched_api.schedule_status import Problem
 from dbsched_api.stop_keys import FLEET
 from dbsched_operator.fleet import Fleet
@@ -166,7 +166,7 @@ def _degraded(
         return Aspect(True, problem.reason, f"{problem.pod or ''} {problem.message}".strip())
     empty = [
         entry.name
-        for entry, found in zip(spec.databases, summary.databases, strict=True)
+        for entry, found in zip(entries_of(spec), summary.databases, strict=True)
         if not (found.pods or entry.is_batch) and spec.mode.capped(entry.mode) is not Mode.DISABLED
     ]
     if empty and ready.holds:
@@ -185,7 +185,7 @@ def _conflict(fleet: Fleet) -> Aspect:
 
 
 def _stopped(spec: PolicySpec, summary: Summary, fleet: Fleet) -> Aspect:
-    if held := fleet.stopped(entry.name for entry in spec.databases):
+    if held := fleet.stopped(entry.name for entry in entries_of(spec)):
         reason = "FleetStopped" if FLEET in held else "DatabaseStopped"
         return Aspect(True, reason, f"dbsched stop holds {', '.join(held)} until it is cleared")
     if summary.switched_off:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from dbsched_api.database import WITH_STATEMENTS, Mode
 from dbsched_api.policy import PolicySpec
 from dbsched_api.policy_status import DatabaseStatus, NodeCounts
+from dbsched_api.revision import entries_of
 from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import (
     MAX_CHANGES,
@@ -99,7 +100,7 @@ def _databases(spec: PolicySpec, reports: Sequence[ScheduleStatus]) -> tuple[Dat
             enforced[entry.name] += entry.pods if entry.mode is Mode.ENFORCE else 0
     return tuple(
         DatabaseStatus(name=entry.name, pods=pods[entry.name], enforced=enforced[entry.name])
-        for entry in spec.databases
+        for entry in entries_of(spec)
     )
 
 

@@ -17,6 +17,7 @@ from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.loop import Loop
 from dbsched_agent.pods import ContainerInfo, PodInfo
 from dbsched_agent.sensors.counters import PodCounters
+from dbsched_agent.sensors.other_pods import OtherPods
 from dbsched_agent.state import StateDir
 from dbsched_agent.targets import ContainerFiles, FileValue, InForce, PodTarget
 from dbsched_agent.telemetry.metrics import AgentCollector
@@ -146,7 +147,11 @@ class ScriptedSensor:
 
     def __init__(self, actors):
         self.actors, self.problems, self.failing = actors, {}, False
-        self.ending = set()
+        self.ending, self.other_pods = set(), OtherPods(self)
+
+    def read(self, pods, in_detail):
+        """As the kernel's counters, over one second."""
+        return {uid: sum(t.usage for t in actor.tasks) for uid, actor in self.actors.items()}, {}
 
     @property
     def targets(self):
@@ -164,7 +169,7 @@ class ScriptedSensor:
         threads.uid = uid
         return threads
 
-    def measure(self, pods, now_s, in_force):
+    def measure(self, pods, now_s, in_force, opaque):
         if self.failing and pods:
             raise ZeroDivisionError
         self._now_s, self._measured = now_s, {pod.uid for pod in pods}
@@ -184,11 +189,13 @@ class ScriptedSensor:
             fields = {
                 "slo_s": pod.slo_s,
                 "floor": pod.entry.floor.fraction,
-                "hands_off": uid in hands_off,
+                "hands_off": uid in hands_off or bool(pod.excused),
             }
             fields |= {"terminating": pod.info.terminating, "latency": view.latency if view else {}}
             fields |= {"visibility": view.labels.visibility if view else Visibility.BLIND}
             fields |= {"qos_class": self.actors[uid].qos_class, "entry": pod.entry.name}
+            fields |= {"team": pod.entry.team, "other": pod.entry.takes_other_pods}
+            fields |= {"request_cores": pod.request_cores}
             if uid not in self.problems:
                 workloads.append(
                     Workload(uid, pod.entry.work_class, self.actors[uid].tasks, pod=fields)

@@ -26,6 +26,7 @@ def cpu_amounts(snapshot: Snapshot, length_s: float) -> Amounts:
 
     members, timed, usage, wait = map(by_cell, attribute(snapshot))
     wait[(members > 0) & (timed == 0)] = nan
+    wait[np.array([pod.other for pod in pods], np.bool_)] = nan
     sees_waits = np.array([[1.0 if pod.visibility is Visibility.LOCKS else nan] for pod in pods])
     sees_waits = sees_waits.reshape(-1, 1)
     locked = (tasks.activity == Activity.LOCK_WAIT) | (tasks.activity >= Activity.LWLOCK_WAIT)

@@ -94,9 +94,12 @@ class Meter:
                 finite=info.finite,
             )
             sample.pods.append(key)
-            if now_s <= past.settled_at_s:
+            # Among all the other pods of a node, one is always starting or stopping.
+            settled = entry.takes_other_pods or now_s > past.settled_at_s
+            unseen = not (pod or ending or entry.takes_other_pods)
+            if not settled:
                 sample.discarded[key] = past.unsettled_by
-            elif why := result.written.disturbed.get(uid) or (None if pod or ending else "Unseen"):
+            elif why := result.written.disturbed.get(uid) or ("Unseen" if unseen else None):
                 sample.discarded[key] = why
             if pod:
                 _count_operations(managed, report, past, own)

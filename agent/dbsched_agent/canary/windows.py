@@ -113,7 +113,10 @@ class Windows:
             else:
                 self._discarded.setdefault(row, why)
         self._stopped.update(
-            each.entry.name for each in result.switched_off if each.off_switch != DISABLED
+            each.entry.name
+            for each in result.switched_off
+            if each.off_switch != DISABLED
+            and not (each.entry.takes_other_pods and result.unwatched)
         )
 
     def _close(self, terms: _Terms) -> Window:

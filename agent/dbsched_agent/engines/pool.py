@@ -49,7 +49,7 @@ class EnginePool:
     def connect(
         self, pods: Mapping[str, ManagedPod], missing: Collection[str], now_s: float
     ) -> None:
-        """Give an engine to each of these pods that is running, and to no other.
+        """Give an engine to each of these pods that is running, unless it is under `otherPods`.
 
         A pod whose cgroups are `missing` may have left its address to another, so the API server's
         word alone is not enough to connect on.
@@ -61,6 +61,7 @@ class EnginePool:
             if _access(slot.pod) != _access(pod):
                 self._disconnect(slot)
             slot.pod, present = pod, pod.info.running and uid not in missing
+            present &= not pod.entry.takes_other_pods
             if slot.engine and (slot.fault or not present):
                 self._disconnect(slot)
                 slot.reopen_at_s = now_s + REOPEN_AFTER_S if slot.fault else 0.0

@@ -12,7 +12,16 @@ from pydantic import ValidationError
 from dbsched_agent.inputs.informer import Informer, Patience
 from dbsched_agent.inputs.last_stable import LastStable
 from dbsched_agent.inputs.outbox import Outbox
-from dbsched_agent.inputs.source import Event, Inputs, Unavailable, read_pod, split_pods
+from dbsched_agent.inputs.source import (
+    Event,
+    Inputs,
+    Unavailable,
+    in_namespaces,
+    namespaces_unknown,
+    needs_namespaces,
+    read_pod,
+    split_pods,
+)
 from dbsched_agent.inputs.threads import in_thread
 from dbsched_agent.state import StateDir
 from dbsched_api import labels, stop_keys
@@ -63,6 +72,10 @@ class ClusterSource:
         self._secrets = Informer(
             client, secrets, "type!=helm.sh/release.v1", _decoded, self._changed, unhurried
         )
+        self._namespaces = Informer(
+            client, "/api/v1/namespaces", "", _labels, self._changed, unhurried
+        )
+        self._namespaces_needed = asyncio.Event()
         self._switches: list[Informer[Any]] = [
             self._schedule,
             self._node_off,
@@ -114,6 +127,8 @@ class ClusterSource:
                 group.create_task(watch.run())
             group.create_task(self._outbox.send_statuses())
             group.create_task(self._outbox.send_events())
+            await self._namespaces_needed.wait()
+            group.create_task(self._namespaces.run())
 
     @property
     def _listed(self) -> bool:
@@ -137,6 +152,12 @@ class ClusterSource:
         if self._pods.items is not None:
             pods, malformed = split_pods(_items(self._pods))
             problems += malformed
+            if needs_namespaces(spec):
+                self._namespaces_needed.set()
+                watch = self._namespaces
+                pods = in_namespaces(pods, {} if watch.refused else watch.items or {})
+                if watch.refused or (watch.error and watch.items is None):
+                    problems.append(namespaces_unknown(str(watch.error)))
         if self._stops.items is not None:
             stops = frozenset().union(*_items(self._stops))
         if self._node_off.items is not None:
@@ -175,6 +196,10 @@ def _schedule(item: Json) -> Schedule:
 
 def _is_off(node: Json) -> bool:
     return labels.is_off(node["metadata"].get("annotations"))
+
+
+def _labels(namespace: Json) -> dict[str, str]:
+    return dict(namespace["metadata"].get("labels") or {})
 
 
 def _keys(config_map: Json) -> frozenset[str]:

@@ -5,10 +5,20 @@ import json
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from dbsched_agent.engines.login import MAX_SECRET_BYTES
 from dbsched_agent.inputs.reread import Reread
-from dbsched_agent.inputs.source import Event, Inputs, Unavailable, read_pod, split_pods
+from dbsched_agent.inputs.source import (
+    Event,
+    Inputs,
+    Unavailable,
+    in_namespaces,
+    namespaces_unknown,
+    needs_namespaces,
+    read_pod,
+    split_pods,
+)
 from dbsched_agent.pods import PodInfo
 from dbsched_api import bundle, policy_file
 from dbsched_api.policy import ModelConfigMap, ModelSource, SchedulingPolicy
@@ -24,6 +34,12 @@ DELETED_AFTER_S = 1.5
 
 class BadFiles(ValueError):
     """The agent cannot start from these files. The message names each file, field and cause."""
+
+
+class _Listed(NamedTuple):
+    pods: list[PodInfo | Problem]
+    namespaces: dict[str, dict[str, str]]
+    """The labels of each."""
 
 
 class FileSource:
@@ -76,7 +92,7 @@ class FileSource:
 
     def _gather(self) -> Inputs:
         self._secrets.clear()
-        pods, malformed = split_pods(self._pods.value or ())
+        pods, malformed = split_pods(self._pods.value.pods if self._pods.value else ())
         problems = list(malformed)
         for reason, file in (("InvalidPolicy", self._policies), ("InvalidPods", self._pods)):
             if file.error:
@@ -99,6 +115,12 @@ class FileSource:
             window_s=policy.spec.rollout.analysis.window_s,
             measure_gain=policy.spec.measure_gain,
         )
+        if needs_namespaces(spec) and self._pods.value:
+            pods = in_namespaces(pods, self._pods.value.namespaces)
+            if lacking := [
+                p.namespace for p in pods if p.namespace_labels is None and not p.exempt
+            ]:
+                problems.append(namespaces_unknown(f"the pods' file has no Namespace {lacking[0]}"))
         return Inputs(spec, pods, problems=tuple(problems))
 
     def _digest_of(self, model: ModelSource) -> str | None:
@@ -155,14 +177,28 @@ def _whole_bundle(content: bytes) -> bytes:
     return content
 
 
-def _parse_pods(content: bytes) -> list[PodInfo | Problem]:
+def _parse_pods(content: bytes) -> _Listed:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"not valid JSON: {error}") from None
     match document:
         case {"items": list(items)}:
-            return [read_pod(item) for item in items]
+            return _sort(items)
         case {"kind": "Pod"}:
-            return [read_pod(document)]
+            return _sort([document])
     raise ValueError("expected the output of `kubectl get pods -o json`, but it has no items")
+
+
+def _sort(items: list[Any]) -> _Listed:
+    listed = _Listed([], {})
+    for item in items:
+        match item:
+            case {"kind": "Namespace", "metadata": {"name": str(name)} as metadata}:
+                labels = metadata.get("labels") or {}
+                if not (isinstance(labels, dict) and all(type(v) is str for v in labels.values())):
+                    raise ValueError(f"the labels of the namespace {name!a:.80} are not all text")
+                listed.namespaces[name] = labels
+            case _:
+                listed.pods.append(read_pod(item))
+    return listed

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 
 from dbsched_agent.inputs.source import Inputs
 from dbsched_agent.pods import PodInfo
+from dbsched_agent.registry import entry_for
 from dbsched_agent.state import StateDir, write_whole
 from dbsched_api import labels
 from dbsched_api.bundle import digest_of
@@ -49,7 +50,7 @@ class LastStable:
                 annotations={labels.OFF: "true"} if labels.is_off(dict(pod.annotations)) else {},
             )
             for pod in inputs.pods
-            if spec and spec.stable.entry_for(pod.namespace, dict(pod.labels))
+            if spec and entry_for(spec.stable, pod)
         )
         remembered = Remembered(
             spec=spec and spec.model_copy(update={"candidate": None, "measure_gain": None}),

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from kubernetes.utils import parse_quantity
 from pydantic import TypeAdapter, ValidationError
 
 from dbsched_agent.pods import ContainerInfo, PodInfo, Size
+from dbsched_api.other_pods import STATIC_POD_HASH, is_exempt
 
 
 class MalformedPod(ValueError):
@@ -58,7 +60,7 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
         uid=str(metadata["uid"]),
         namespace=metadata.get("namespace", "default"),
         name=metadata["name"],
-        cgroup_uid=str(annotations.get("kubernetes.io/config.hash", metadata["uid"])),
+        cgroup_uid=str(annotations.get(STATIC_POD_HASH, metadata["uid"])),
         containers=tuple(
             ContainerInfo(
                 name=each["name"],
@@ -82,7 +84,25 @@ def _parse(raw: Mapping[str, Any]) -> PodInfo:
         cpu_sizes=(_cpu_size(spec), *asked.values(), *applied.values()),
         resizing=_is_resizing(spec, asked, applied, conditions),
         weight_is_request=bool(status.get("resources")),
+        exempt=is_exempt(raw),
+        probed=any(
+            each.get("livenessProbe") or each.get("readinessProbe") for each in specs.values()
+        ),
+        starting_until_s=max(
+            (_starting_until_s(specs.get(each["name"], {}), each) for each in running), default=0.0
+        ),
     )
+
+
+def _starting_until_s(spec: Mapping[str, Any], status: Mapping[str, Any]) -> float:
+    """A container with no other probe is ready at once, however far it is from answering this."""
+    probe = spec.get("livenessProbe")
+    started = ((status.get("state") or {}).get("running") or {}).get("startedAt")
+    if not (probe and started):
+        return 0.0
+    patience_s = probe.get("periodSeconds", 10) * probe.get("failureThreshold", 3)
+    delay_s: float = probe.get("initialDelaySeconds", 0) + patience_s
+    return datetime.fromisoformat(started).timestamp() + delay_s
 
 
 def _is_resizing(

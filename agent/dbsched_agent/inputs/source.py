@@ -1,7 +1,7 @@
 """What the loop needs from the outside, whether that is a cluster or a few files."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from dbsched_agent.inputs.pods import MalformedPod, parse_pod
@@ -69,6 +69,21 @@ def read_pod(raw: Any) -> PodInfo | Problem:
         return parse_pod(raw)
     except MalformedPod as error:
         return Problem(reason="MalformedPod", message=f"{error}; it is left alone")
+
+
+def needs_namespaces(spec: ScheduleSpec | None) -> bool:
+    return spec is not None and any(each.needs_namespace_labels for each in spec.stable.databases)
+
+
+def in_namespaces(
+    pods: Iterable[PodInfo], labels: Mapping[str, Mapping[str, str]]
+) -> tuple[PodInfo, ...]:
+    return tuple(replace(pod, namespace_labels=labels.get(pod.namespace)) for pod in pods)
+
+
+def namespaces_unknown(cause: str) -> Problem:
+    message = f"otherPods leaves a pod alone until its namespace's labels are known: {cause}"
+    return Problem(reason="NamespacesUnknown", message=message)
 
 
 def split_pods(

@@ -18,6 +18,7 @@ class ContainerMeter:
     def __init__(self, files: ContainerFiles, threads: PodThreads) -> None:
         self.files = files
         self.threads = threads
+        self.lists_threads = True
         self.usage_cores: float | None = None
         """None until it has been read twice."""
         self.ran_s = -math.inf

@@ -18,6 +18,7 @@ from dbsched_agent.sensors.assembly import Frame, Place
 from dbsched_agent.sensors.counters import PodCounters
 from dbsched_agent.sensors.discovery import Discovery, Unmanageable
 from dbsched_agent.sensors.meters import ContainerMeter, PodMeter
+from dbsched_agent.sensors.other_pods import OtherPods
 from dbsched_agent.sensors.sampler import sample
 from dbsched_agent.sensors.thread_tracker import ThreadTracker
 from dbsched_agent.targets import InForce, Targets
@@ -60,6 +61,7 @@ class Sensor:
         except Unmanageable as error:
             self.node_problem = error.problem
         self.counters = PodCounters(self._discovery)
+        self.other_pods = OtherPods(PodCounters(self._discovery))
         self._machine = machine or Machine()
         self._descriptors = Descriptors()
         self._tracker = ThreadTracker()
@@ -87,9 +89,16 @@ class Sensor:
         return self._watch(pod_uid).threads
 
     def measure(
-        self, pods: Sequence[PodInfo], now_s: float, in_force: InForce | None = None
+        self,
+        pods: Sequence[PodInfo],
+        now_s: float,
+        in_force: InForce | None = None,
+        opaque: Collection[str] = (),
     ) -> None:
-        """Take this tick's readings. A pod that is not among `pods` is forgotten."""
+        """Take this tick's readings. A pod that is not among `pods` is forgotten.
+
+        Of those whose uids are in `opaque`, only the cgroups are read, and no thread.
+        """
         self._ticks, self._now_s, in_force = self._ticks + 1, now_s, in_force or InForce()
         self._machine.measure()
         if self._discovery:
@@ -103,6 +112,9 @@ class Sensor:
             self._measure_pod(info, in_force, settings_due=turn % SETTINGS_EVERY == 0)
         meters = {uid: watch.meter for uid, watch in self._watches.items() if watch.meter}
         self.targets = {uid: meter.target for uid, meter in meters.items()}
+        for uid, meter in meters.items():
+            for container in meter.containers:
+                container.lists_threads = uid not in opaque
         tracker = self._tracker
         tracker.follow(container for meter in meters.values() for container in meter.containers)
         tracker.list_due(now_s)
@@ -283,7 +295,7 @@ class Sensor:
             synchronous_replica=report.instance.synchronous_replica if report else False,
             runs_failover_agent=report.instance.runs_failover_agent if report else False,
             terminating=pod.info.terminating,
-            hands_off=hands_off,
+            hands_off=hands_off or pod.excused is not None,
             weight_is_request=pod.info.weight_is_request,
             statements=report.statements if report else None,
             short_slices=pod.entry.short_slices and self._machine.has_slices,
@@ -291,5 +303,6 @@ class Sensor:
             monitor_tid=report.monitor_tid if report else None,
             entry=pod.entry.name,
             team=pod.entry.team,
-            request_cores=pod.info.request_cores,
+            other=pod.entry.takes_other_pods,
+            request_cores=pod.request_cores,
         )

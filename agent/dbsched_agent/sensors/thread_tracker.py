@@ -80,12 +80,9 @@ class ThreadTracker:
     def relist(self, containers: list[Tracked], now_s: float) -> None:
         changes = []
         for container in containers:
-            listing = cgroupfs.list_threads(container.meter.files.thread_list)
-            container.listed_s, container.suspect, container.meter.threads.wanted = (
-                now_s,
-                False,
-                False,
-            )
+            meter = container.meter
+            listing = cgroupfs.list_threads(meter.files.thread_list) if meter.lists_threads else b""
+            container.listed_s, container.suspect, meter.threads.wanted = now_s, False, False
             if listing != container.listing:
                 # A thread outside our PID namespace is listed as 0.
                 container.listing = listing

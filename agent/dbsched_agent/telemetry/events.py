@@ -2,10 +2,12 @@
 
 import logging
 from collections.abc import Iterator
+from math import inf
 
 from dbsched_agent.inputs.source import Event, Source
 from dbsched_agent.pods import PodInfo
 from dbsched_agent.result import TickResult
+from dbsched_api.database import team_of
 from dbsched_api.schedule_status import Problem
 
 log = logging.getLogger(__name__)
@@ -14,6 +16,8 @@ QUIET_S = 600.0
 """A pod's problem that comes back within this time is not announced again."""
 LIFTED_AFTER_S = 60.0
 """A cap that comes and goes faster, as it does in a canary's windows, counts as one."""
+REMINDED_AFTER_S = 3600.0
+"""The API server keeps an Event for this long, by default."""
 
 
 class EventRecorder:
@@ -22,6 +26,7 @@ class EventRecorder:
         self._told: set[Problem] = set()
         self._last_seen_s: dict[tuple[str, str], float] = {}
         self._capped: dict[str, tuple[PodInfo, float]] = {}
+        self._lowered_s: dict[str, float] = {}
         self._regressed: set[tuple[str, str]] = set()
 
     def update(self, before: TickResult, result: TickResult, now_s: float) -> None:
@@ -30,6 +35,7 @@ class EventRecorder:
         events = (
             *self._problems(result, now_s),
             *self._caps(result, now_s),
+            *self._weights(result, now_s),
             *self._regressions(result),
             *_switches(before, result),
         )
@@ -75,12 +81,14 @@ class EventRecorder:
         decided = result.in_force
         for uid, cap in decided.decision.caps.items() if decided else ():
             if decided and any(container in result.written.quotas for container in cap.quotas):
-                pod = decided.pods[uid].info
+                pod, entry = decided.pods[uid].info, decided.pods[uid].entry
                 if uid not in self._capped:
+                    own = not entry.takes_other_pods and team_of(cap.protects) == entry.team
+                    whose, kept = cap.protects if own else "a database", _kept(pod, entry.team)
                     message = (
-                        f"dbsched has capped this pod's CPU, because the SLO of {cap.protects} is "
-                        "at risk on the same CPUs. The cap goes when that risk has passed, or if "
-                        "it does not help. `dbsched explain` shows it."
+                        f"dbsched has capped this pod's CPU, because the SLO of {whose} is at "
+                        "risk on the same CPUs. The cap goes when that risk has passed, or if it "
+                        f"does not help. {'`dbsched explain` shows it.' if own else kept}"
                     )
                     yield Event("Capped", message, pod)
                 self._capped[uid] = pod, now_s
@@ -89,6 +97,28 @@ class EventRecorder:
                 del self._capped[uid]
                 if any(each.uid == uid for each in result.inputs.pods):
                     yield Event("CapLifted", "dbsched no longer caps its CPU", pod, warning=False)
+
+    def _weights(self, result: TickResult, now_s: float) -> Iterator[Event]:
+        """For the pods whose owners did not write the policy. It says nothing of other pods."""
+        told, decided = self._lowered_s, result.in_force
+        self._lowered_s = {uid: at for uid, at in told.items() if now_s - at < REMINDED_AFTER_S}
+        if not (decided and result.written.weights):
+            return
+        for pod in decided.signals.snapshot.pods:
+            lowered = result.written.weights.get(pod.uid, inf) < pod.baseline_weight
+            if lowered and pod.owner and pod.uid not in self._lowered_s:
+                self._lowered_s[pod.uid], info = now_s, decided.pods[pod.uid].info
+                message = (
+                    "dbsched has lowered this pod's CPU weight, because a database on the node "
+                    f"needed the CPU. {_kept(info, pod.team)} It can use all that is idle."
+                )
+                yield Event("WeightLowered", message, info, warning=False)
+
+
+def _kept(pod: PodInfo, team: str | None) -> str:
+    if team:
+        return "Its team's pods on the node still get the CPU that they request."
+    return f"It still gets its CPU request ({1000 * pod.request_cores:.0f}m) whenever it wants it."
 
 
 def _governing(result: TickResult) -> dict[str, str | None]:

@@ -46,6 +46,7 @@ def node_state(node: str, result: TickResult, named: bool = False) -> live.NodeS
         classes=decision.classes if decision else {},
         pods=_pods(decided, result, named) if decided else [],
         spared={each.info.full_name: each.off_switch for each in result.switched_off},
+        within_requests=[each.info.full_name for each in result.unwatched],
         tasks=len(snapshot.tasks) if snapshot else 0,
         processes=processes,
         edges=edges,
@@ -131,7 +132,7 @@ def _why_hands_off(managed: ManagedPod, decided: RevisionResult, result: TickRes
     if managed.info.terminating:
         return "it is terminating"
     if managed.info.uid in decided.enforced:
-        return None
+        return managed.excused
     if result.measures_gain and result.stable and managed.info.uid in result.stable.enforced:
         return "measureGain leaves it to the kernel for this window"
     return "the agent may not write" if managed.entry.mode is Mode.ENFORCE else live.IN_SHADOW

@@ -11,7 +11,7 @@ from dbsched_agent.accounting.matches import RuleTracker
 from dbsched_agent.canary import Evidence
 from dbsched_agent.inputs.source import Source
 from dbsched_agent.result import TickResult
-from dbsched_api.database import Mode
+from dbsched_api.database import OTHER_PODS, Mode
 from dbsched_api.schedule_status import MAX_PROBLEMS, DatabasePods, Problem, ScheduleStatus
 from dbsched_control.plan import Fallback
 
@@ -49,8 +49,10 @@ class StatusWriter:
 
         candidate = None if result.measures_gain else result.candidate and result.candidate.revision
         modes = _modes(result)
+        # Other pods come and go all the time, so their number waits for the next heartbeat.
+        news = {name: each[1] if name == OTHER_PODS else each for name, each in modes.items()}
         summary = (
-            (inputs.schedule_uid, inputs.generation, result.revision_with_model, candidate, modes),
+            (inputs.schedule_uid, inputs.generation, result.revision_with_model, candidate, news),
             (self._fallback, result.abandoned, result.off_switches, result.statement_sensor),
             {(problem.reason, problem.pod) for problem in result.problems},
         )
@@ -94,6 +96,12 @@ def _modes(result: TickResult) -> dict[str, tuple[int, Mode]]:
         pods[name] += 1
         if modes.get(name) is not Mode.ENFORCE:
             modes[name] = Mode.ENFORCE if uid in enforced else Mode.SHADOW
+    for managed in result.unwatched:
+        name = managed.entry.name
+        pods[name] += 1
+        if name not in modes or modes[name] is Mode.DISABLED:
+            enforcing = result.writes and managed.entry.mode is Mode.ENFORCE
+            modes[name] = Mode.ENFORCE if enforcing else Mode.SHADOW
     return {name: (count, modes[name]) for name, count in pods.items()}
 
 

@@ -13,7 +13,7 @@ rules:
     resources: [nodeschedules/status]
     verbs: [patch]
   - apiGroups: [""]
-    resources: [nodes, pods]
+    resources: [namespaces, nodes, pods]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [events]

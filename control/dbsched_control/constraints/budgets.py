@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from dbsched_control.constraints.teams import between_teams
+from dbsched_control.constraints.owners import between_owners
 from dbsched_control.plan import Override
 from dbsched_control.shares import apportion
 from dbsched_control.signals import Signals
@@ -36,4 +36,4 @@ def pod_shares(signals: Signals, budgets: list[float], shares: list[float]) -> M
         claims, floors = [shares[i] for i in members], [least[i] for i in members]
         for index, part in zip(members, apportion(budgets[rank], claims, floors), strict=True):
             by_pod[groups[index].pod.uid] += part
-    return between_teams(signals, by_pod)
+    return between_owners(signals, by_pod)

@@ -35,7 +35,8 @@ class ClassSignals:
 def class_signals(
     stats: GroupStats, floors: Floors, last: ClassSignals, tuning: Tuning
 ) -> ClassSignals:
-    held_up = [group for group in stats.groups if group.held_up]
+    # That other pods compete among themselves is no reason to change anything.
+    held_up = [group for group in stats.groups if group.held_up and not group.pod.other]
     heeded = [group for group in held_up if not group.pod.unfavoured]
     worst = [max((g.slo_ratio for g in heeded if g.rank == rank), default=0.0) for rank in RANKS]
     breached = frozenset(group.rank for group in held_up if group.in_breach)

@@ -91,5 +91,6 @@ def _by_urgency(members: list[_Load], smallest: int) -> list[float]:
 
 def _due(load: _Load, weight: float, last_weight: float) -> Due:
     cores = load.pod.request_cores * weight / load.pod.baseline_weight
-    needed = last_weight * MARGIN * cores / load.usage_cores if load.usage_cores else math.inf
+    served = load.usage_cores > cores
+    needed = last_weight * MARGIN * cores / load.usage_cores if served else math.inf
     return Due(cores, weight, math.ceil(min(max(needed, weight / DEEPEST), int(weight + 1e-6))))

@@ -30,7 +30,7 @@ class Diff:
         own = {entry.name: entry for entry in wanted.databases}
         databases: list[Entry] = []
         for entry in reversed(stable.databases):
-            same = {"name": entry.name, "pod_selector": entry.pod_selector}
+            same = {field: getattr(entry, field) for field in ("name", "namespace", "pod_selector")}
             databases.insert(0, own.get(entry.name) or databases[0].model_copy(update=same))
         candidate = wanted.model_copy(update={"databases": tuple(databases)})
         return cls(stable, candidate, fleet, promql, {e.name for e in databases} - own.keys())
@@ -59,12 +59,14 @@ class Diff:
         """The changed entries that are waited for while they have no traffic.
 
         An edited one always is. Any other needs pods, and a latency to lose: else a nightly Job
-        would keep a new policy, model or default from every database.
+        would keep a new policy, model or default from every database. Nor is otherPods
+        waited for, whose pods count only while they use more than they request.
         """
         present = self.present
         return {
             new.name
             for old, new in self._changes()
+            if not new.takes_other_pods
             if (old.mode is Mode.ENFORCE and _is_edited(old, new))
             or (new.name in present and (_has_latency(old) or _has_latency(new)))
         }
@@ -76,6 +78,20 @@ class Diff:
         if not (changed and changed.issubset(self.transfers) and changed.isdisjoint(self.present)):
             return False
         return all(self.fleet.report(node) for node in self.fleet.nodes if node.last_report)
+
+    @property
+    def takes_nothing(self) -> bool:
+        """Whether it changes only otherPods, and every node says that none exceeds its request."""
+        if not all(new.takes_other_pods for _, new in self._changes()):
+            return False
+        changed = set(self.changed)
+        reports = [self.fleet.report(node) for node in self.fleet.nodes if not node.off]
+        return bool(reports) and all(
+            report
+            and report.windows
+            and changed.isdisjoint(row.database for w in report.windows for row in w.databases)
+            for report in reports
+        )
 
     def limited_to(self, names: Collection[str] | None) -> Self:
         """With a candidate in which only these entries differ."""

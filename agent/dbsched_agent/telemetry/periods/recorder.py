@@ -99,8 +99,13 @@ class PeriodRecorder:
         ended, self._slice = self._slice, _Slice()
         length_s, pods = ended.totals.length_s, result.inputs.pods
         amounts = ended.totals.by(lambda pod: pod.uid)
-        managed = {**stable.pods, **{each.info.uid: each for each in result.switched_off}}
-        stopped = [each.info for each in result.switched_off if each.off_switch == STOP]
+        unwatched = (*result.switched_off, *result.unwatched)
+        managed = {**stable.pods, **{each.info.uid: each for each in unwatched}}
+        stopped = [
+            each.info
+            for each in result.switched_off
+            if each.off_switch == STOP and not each.entry.takes_other_pods
+        ]
         used_s, waited = self._counters.read(pods, stopped)
         amounts |= {
             uid: _by_kernel(managed[uid], used_s[uid], each, length_s)

@@ -612,6 +612,119 @@ spec:
                 required:
                 - namespaceSelector
                 type: object
+              otherPods:
+                description: Takes every pod that no entry selects. Without it, no such pod is ever written to.
+                properties:
+                  class:
+                    description: What the CPU that they use beyond their requests counts as. Latency-bound work needs an entry
+                      of its own.
+                    enum:
+                    - olap
+                    - background
+                    type: string
+                  namespaceSelector:
+                    description: Their namespaces; by default all. kube-system is always left out.
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must have these values.
+                        maxProperties: 16
+                        type: object
+                      matchExpressions:
+                        description: Conditions that must all hold.
+                        items:
+                          description: A condition on one label.
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 64
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 16
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key of matchLabels is not a valid label
+                      rule: '!has(self.matchLabels) || self.matchLabels.all(key, key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
+                  podSelector:
+                    description: By default all. Static pods, system-critical pods and dbsched's own are always left out.
+                    properties:
+                      matchLabels:
+                        additionalProperties:
+                          maxLength: 63
+                          pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                          type: string
+                        description: Labels that must have these values.
+                        maxProperties: 16
+                        type: object
+                      matchExpressions:
+                        description: Conditions that must all hold.
+                        items:
+                          description: A condition on one label.
+                          properties:
+                            key:
+                              description: The label.
+                              maxLength: 317
+                              pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                              type: string
+                            operator:
+                              description: How the label relates to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                maxLength: 63
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                              maxItems: 64
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: In and NotIn need values; Exists and DoesNotExist take none
+                            rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)
+                        maxItems: 16
+                        type: array
+                    type: object
+                    x-kubernetes-validations:
+                    - message: a key of matchLabels is not a valid label
+                      rule: '!has(self.matchLabels) || self.matchLabels.all(key, key.matches(''^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$''))'
+                required:
+                - class
+                type: object
               model:
                 description: What decides.
                 properties:
@@ -919,8 +1032,8 @@ spec:
                 type: object
             type: object
             x-kubernetes-validations:
-            - message: databases must not be empty, unless teams is set
-              rule: has(self.databases) && size(self.databases) > 0 || has(self.teams)
+            - message: databases must not be empty, unless teams or otherPods is set
+              rule: has(self.databases) && size(self.databases) > 0 || has(self.teams) || has(self.otherPods)
             - message: two databases have the same name
               rule: '!has(self.databases) || self.databases.all(a, self.databases.exists_one(b, a.name == b.name))'
             - message: a canary step names a database that is not in databases

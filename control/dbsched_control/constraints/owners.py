@@ -1,4 +1,4 @@
-"""No model decides between one team and another, since it sees only what each says of itself."""
+"""No model decides between teams, which describe themselves, or between the other pods."""
 
 from collections.abc import Mapping
 
@@ -7,7 +7,15 @@ from dbsched_control.signals import Signals
 from dbsched_control.signals.groups import LATENCY_BOUND, RANKS
 
 
-def between_teams(signals: Signals, shares: Mapping[str, float]) -> Mapping[str, float]:
+def between_owners(signals: Signals, shares: Mapping[str, float]) -> Mapping[str, float]:
+    others = [pod for pod in signals.snapshot.pods if pod.other and pod.uid in shares]
+    if others:
+        rate = sum(shares[pod.uid] for pod in others) / sum(pod.baseline_weight for pod in others)
+        shares = {**shares, **{pod.uid: rate * pod.baseline_weight for pod in others}}
+    return _between_teams(signals, shares)
+
+
+def _between_teams(signals: Signals, shares: Mapping[str, float]) -> Mapping[str, float]:
     """Favoured pods all gain by one factor, and unfavoured ones stay in the kubelet's ratios.
 
     The pods that are no team's keep the ratios that the policy asks for. The one that it favours
