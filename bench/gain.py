@@ -1,19 +1,18 @@
 """python -m bench.gain [CASE...]: what `report` says, beside what clients then measure.
 
-It needs root, and takes a quarter of an hour for all cases.
+It needs root, and takes 25 minutes for all cases.
 """
 
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
+from statistics import fmean
 from typing import Any
 
 from bench.inside.cases import PAYMENTS, REPORTS
-from bench.inside.trial import KERNEL, in_turns
-from bench.shop import SLO_S, Measured, Shop
+from bench.shop import DRAIN_S, SLO_S, Measured, Shop
 from bench.statements.cases import DASHBOARDS
 from bench.statements.trial import await_sensor, pooled_shop, reserve_wal
 from bench.trials import Figures, Trial, run
@@ -22,15 +21,17 @@ from dbsched_api.gain import TURNS_PATH, read_turns
 from dbsched_api.trace import TRACE_PATH
 from dbsched_cli.report.effects import Measure, Switchbacks
 from dbsched_cli.report.headroom import headroom
+from testbed.agent import Agent
 from testbed.harness import CPUS
-from testbed.load import Load
+from testbed.load import Load, Pgbench
 
-WARM_UP_S = 2
+WARM_UP_S, SETTLE_S = 2, 1
+LONGEST_S = 24 * 3600
 WINDOW_S, PAIRS = 4, 6
 TRACED_S = 60
 HALVINGS = 4
 POOL_SIZE = 30
-WAL_MIB = 160
+WAL_MIB = 320
 
 
 @dataclass(frozen=True)
@@ -71,51 +72,80 @@ SCENARIOS = {
 def try_gain(
     scenario: Scenario, arms: Sequence[str], rounds: int, duration_s: int
 ) -> dict[str, list[Figures]]:
-    """First the agent's own switchback. Then runs with a fresh agent, and with none at all."""
+    """Each round is: no agent, Enforce, the agent's own switchback, Enforce, no agent.
+
+    A shared host's speed drifts, and the kernel's share of late operations with it, by several
+    times. So the clients' runs stand on both sides of the switchback, under one unbroken load.
+    """
     with pooled_shop() as shop:
-        play = partial(shop.play, port=_prepare(shop, scenario))
+        port = _prepare(shop, scenario)
         for number in range(0 if scenario.reports else 3):
             shop.add_neighbour(f"batch-{number}")
         policy = scenario.policy(shop, {"oltp": scenario.gain_slo_s})
         policy["rollout"] = {"analysis": {"interval": f"{WINDOW_S}s"}}
-        with shop.agent(policy) as agent:
-            await_sensor(agent.start())
-            start_s = (int(time.time()) // (2 * WINDOW_S) + 2) * 2 * WINDOW_S
-            # So that one is due just then.
-            every_s = next(each for each in count(3600) if start_s % each < 2 * WINDOW_S)
-            asked = {"every": f"{every_s}s", "duration": f"{2 * WINDOW_S * PAIRS}s"}
-            agent.set_policy(policy | {"measureGain": asked})
-            play(scenario.loads(0), 0, int(start_s - time.time()) + 2 * WINDOW_S * PAIRS + 2)
-            switchbacks = Switchbacks()
-            switchbacks.add_node(read_turns(agent.get(TURNS_PATH)))
-        gain = switchbacks.gain("orders", 0, time.time())
-        if not (gain and gain.effects):
-            raise RuntimeError(f"the switchback measured too little: {gain}")
-        found = {each.measure: each for each in gain.effects if each.work_class is WorkClass.OLTP}
-        late, mean = found[Measure.LATE], found[Measure.LATENCY]
+        clients = {
+            name: Pgbench(load, shop.db, shop.client, LONGEST_S, port)
+            for name, load in scenario.loads(0).items()
+        }
+        time.sleep(WARM_UP_S)
+        reported, spans = [], []
+        for _ in range(rounds):
+            kernel = [_span(duration_s)]
+            with shop.agent(policy) as agent:
+                await_sensor(agent.start())
+                enforced = [_span(duration_s / 3)]
+                reported.append(_switchback(agent, policy))
+                enforced.append(_span(duration_s / 3))
+            spans.append(([*kernel, _span(duration_s)], enforced))
+        time.sleep(DRAIN_S)
+        for each in clients.values():
+            each.finish()
 
-        seen: dict[str, list[tuple[float, float]]] = {KERNEL: [], "hdrl": []}
-        for arm in in_turns(list(seen), rounds):
-            with nullcontext() if arm == KERNEL else shop.agent(policy) as fresh:
-                if fresh:
-                    await_sensor(fresh.start())
-                loads = scenario.loads(10 + 2 * len(seen[arm]))
-                oltp = play(loads, WARM_UP_S, duration_s).operations["oltp"]
-                seen[arm].append((oltp.share_over(scenario.gain_slo_s), oltp.latency_s.mean()))
-    reported = _gains((late.watched, mean.watched), (late.enforced, mean.enforced))
-    real = [_gains(*pair) for pair in zip(*seen.values(), strict=True)]
-    return {"reported": [reported], "real": real}
+        def seen(arm: list[tuple[float, float]]) -> tuple[float, float]:
+            parts = [clients["oltp"].operations(*span) for span in arm]
+            late = fmean(each.share_over(scenario.gain_slo_s) for each in parts)
+            return late, fmean(each.latency_s.mean() for each in parts)
+
+        return {"real": [_gains(*map(seen, each)) for each in spans], "reported": reported}
+
+
+def _span(length_s: float) -> tuple[float, float]:
+    """Let a change settle, and then this much time pass."""
+    time.sleep(SETTLE_S)
+    start_s = time.time()
+    time.sleep(length_s)
+    return start_s, time.time()
+
+
+def _switchback(agent: Agent, policy: dict[str, Any]) -> Figures:
+    """Ask for one now, and give what `report` would make of it."""
+    pair_s = 2 * WINDOW_S
+    start_s = (int(time.time() + 2) // pair_s + 1) * pair_s
+    # So that one is due just then.
+    every_s = next(each for each in count(3600) if start_s % each < pair_s)
+    asked = {"every": f"{every_s}s", "duration": f"{pair_s * PAIRS}s"}
+    agent.set_policy(policy | {"measureGain": asked})
+    time.sleep(start_s + pair_s * PAIRS + 1 - time.time())
+    switchbacks = Switchbacks()
+    switchbacks.add_node(read_turns(agent.get(TURNS_PATH)))
+    gain = switchbacks.gain("orders", 0, time.time())
+    if not (gain and gain.effects):
+        raise RuntimeError(f"the switchback measured too little: {gain}")
+    found = {each.measure: each for each in gain.effects if each.work_class is WorkClass.OLTP}
+    late, mean = found[Measure.LATE], found[Measure.LATENCY]
+    return _gains((late.watched, mean.watched), (late.enforced, mean.enforced))
 
 
 def _gains(kernel: tuple[float, float], enforced: tuple[float, float]) -> Figures:
-    return {
-        "late_kernel": kernel[0],
-        "late_enforced": enforced[0],
-        "late_saved": 1 - enforced[0] / kernel[0] if kernel[0] else 0.0,
-        "mean_kernel_ms": 1000 * kernel[1],
-        "mean_enforced_ms": 1000 * enforced[1],
-        "mean_saved": 1 - enforced[1] / kernel[1],
-    }
+    figures = {}
+    for name, unit, before, after in zip(("late", "ms"), (1, 1000), kernel, enforced, strict=True):
+        figures |= {
+            f"{name}_kernel": unit * before,
+            f"{name}_enforced": unit * after,
+            f"{name}_saved": unit * (before - after),
+            f"{name}_share_saved": 1 - after / before if before else 0.0,
+        }
+    return figures
 
 
 def try_headroom(
@@ -169,7 +199,7 @@ def _prepare(shop: Shop, scenario: Scenario) -> int | None:
 
 TRIALS = {
     f"{what}-{name}": Trial(each.about, partial(play, each), seconds=seconds)
-    for what, play, seconds in (("gain", try_gain, 6), ("headroom", try_headroom, 14))
+    for what, play, seconds in (("gain", try_gain, 12), ("headroom", try_headroom, 14))
     for name, each in SCENARIOS.items()
 }
 

@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -109,19 +110,20 @@ class Pgbench:
 
     def operations(self, start: float, end: float) -> Operations:
         """Wait for the run to end, and read the part between two Unix times."""
-        return read_log(self._log(), start, end, self._load.rate_per_s, self._ends_at)
+        return read_log(self._log, start, end, self._load.rate_per_s, self._ends_at)
 
     def served(self, start: float, end: float) -> Operations:
         """Those that ended between two Unix times, without their time in the client's queue."""
-        latency_us, seconds, microseconds, lag_us = np.loadtxt(self._log(), usecols=(2, 4, 5, 6)).T
+        latency_us, seconds, microseconds, lag_us = np.loadtxt(self._log, usecols=(2, 4, 5, 6)).T
         ended = seconds + microseconds / 1e6
         within = (ended >= start) & (ended < end)
         return Operations((latency_us - lag_us)[within] / 1e6, 0, int(within.sum()))
 
     def endings(self) -> NDArray[np.float64]:
         """Wait for the run to end, and give the Unix time at which each operation did, in order."""
-        return np.sort(np.loadtxt(self._log(), usecols=(4, 5)) @ (1, 1e-6))
+        return np.sort(np.loadtxt(self._log, usecols=(4, 5)) @ (1, 1e-6))
 
+    @cached_property
     def _log(self) -> Path:
         _, errors = self._process.communicate()
         if self._process.returncode:
