@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -67,19 +68,13 @@ class Agents:
 
     def history(self, node: str, since_s: float) -> Iterator[live.Interval]:
         answer = self._read(node, live.HISTORY_PATH, {"since": int(since_s)}, 60, records.MAX_BYTES)
-        try:
+        with _parsing(node, "a history"):
             yield from live.read_history(answer, lazily=True)
-        except ValueError as error:
-            message = f"the agent on {node} sent a history that cannot be read: {error}"
-            raise Failure(message) from None
 
     def turns(self, node: str) -> list[Turn]:
         answer = self._read(node, TURNS_PATH, None, 60, records.MAX_BYTES)
-        try:
+        with _parsing(node, "windows"):
             return list(read_turns(answer))
-        except ValueError as error:
-            message = f"the agent on {node} sent windows that cannot be read: {error}"
-            raise Failure(message) from None
 
     def trace(self, node: str, since_s: float, until_s: float, timeout_s: float) -> bytes:
         query: Query = {"since": int(since_s), "until": int(until_s) + 1}
@@ -93,11 +88,8 @@ class Agents:
             "until": int(until_s) + 1,
             **({"pod": pod} if pod else {}),
         }
-        try:
+        with _parsing(node, "periods"):
             return read_periods(self._read_private(node, PERIODS_PATH, query, 60))
-        except ValueError as error:
-            message = f"the agent on {node} sent periods that cannot be read: {error}"
-            raise Failure(message) from None
 
     def each(
         self, read: Callable[[str], T], nodes: Iterable[str]
@@ -145,3 +137,11 @@ class Agents:
             raise Failure(
                 f"cannot ask the agent on {node}: {error}{cure * (error.status >= 500)}"
             ) from None
+
+
+@contextmanager
+def _parsing(node: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise Failure(f"the agent on {node} sent {what} that cannot be read: {error}") from None
