@@ -82,6 +82,7 @@ class PodLoad(Record):
     limit_cores: float | None
     throttled_share: float
     enforced: bool
+    """For all of the frame. Older agents said so for any part of it."""
     classes: Annotated[dict[WorkClass, ClassLoad], FailFast()]
 
 
@@ -98,6 +99,6 @@ class Frame(Record):
     pods: Annotated[list[PodLoad], FailFast()]
 
 
-def read_trace(body: bytes) -> Sequence[Frame]:
+def read_trace(body: bytes, lazily: bool = False) -> Sequence[Frame]:
     """Parse a trace, or raise a ValueError that says what is wrong with it."""
-    return Records(body, Frame)
+    return Records(body, Frame, lazily)

@@ -21,6 +21,7 @@ _LATE = 0.01
 _FULL = 0.95
 _SOME = 0.02
 """The least share of the node that tells what its reports or batches are like."""
+_NEAR_FRAMES = 3
 _HALVINGS = 4
 _WARM_UP_S = 5
 _MOST_SESSIONS_PER_CORE = 32
@@ -40,8 +41,7 @@ class Prediction(NamedTuple):
 
 def predict(frames: Sequence[Frame], model: Literal["hdrl", "rules"]) -> Prediction:
     """For the node as it last ran, enforced or not. A ValueError says why there is none."""
-    enforced = bool(frames) and _is_enforced(frames[-1])
-    frames = [each for each in frames if _is_enforced(each) == enforced]
+    enforced, frames = _as_last_run(frames)
     if len(frames) < MIN_FRAMES:
         raise ValueError("its agent has less than a minute of trace from that time")
     stretch = busiest_stretch(frames)
@@ -80,8 +80,20 @@ def predict(frames: Sequence[Frame], model: Literal["hdrl", "rules"]) -> Predict
     return Prediction(more_cores, work, limit, enforced, stretch[0].time_s, busy)
 
 
-def _is_enforced(frame: Frame) -> bool:
-    return any(pod.enforced for pod in frame.pods)
+def _as_last_run(frames: Sequence[Frame]) -> tuple[bool, list[Frame]]:
+    """Whether the node is enforced, and the frames in which it was the same.
+
+    Those near a change are left out, as in a switchback: they hold some of the other side's work,
+    and their p99 looks back at it.
+    """
+    modes = [any(pod.enforced for pod in frame.pods) for frame in frames]
+    steady = [
+        (mode, frame)
+        for at, (mode, frame) in enumerate(zip(modes, frames, strict=True))
+        if len(set(modes[max(at - _NEAR_FRAMES, 0) : at + _NEAR_FRAMES + 1])) == 1
+    ]
+    enforced = bool(steady) and steady[-1][0]
+    return enforced, [frame for mode, frame in steady if mode == enforced]
 
 
 def _require_room(stretch: Sequence[Frame], busy: float) -> None:
