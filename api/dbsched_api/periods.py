@@ -9,7 +9,7 @@ period ends whenever its pod turns slow, recovers, or turns slow in another way.
 from collections.abc import Sequence
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.live import Record, Who
@@ -56,7 +56,7 @@ class ClassPeriod(Record):
     late: float | None
     """Operations over the SLO, or with the sensor and no SLO, over 20 ms."""
     p99_s: float | None
-    """The worst while the class was slow, and otherwise the mean."""
+    """While the class was slow, that of its worst five seconds. Otherwise the mean."""
     slo_s: float | None
     time: Split
     late_time: Split | None
@@ -73,10 +73,9 @@ class Neighbour(Record):
     """Its entry, if the policy selects it."""
 
 
-class ShapeUse(Record):
-    """The statements of one shape and one client that the sensor told of."""
+class ShapeWork(Record):
+    """Some statements that the sensor told of."""
 
-    who: Who
     work_class: WorkClass
     pooled: bool
     """Their sessions have another class."""
@@ -87,6 +86,23 @@ class ShapeUse(Record):
     """How far over their SLO the late ones were, together."""
     regressed_from_s: float | None
     """The CPU time that a run once took, if it now takes far more."""
+
+    def plus(self, later: Self) -> Self:
+        """The sum has the less urgent class of the two."""
+        sums = {
+            "runs": self.runs + later.runs,
+            "cpu_s": round(self.cpu_s + later.cpu_s, 4),
+            "late": self.late + later.late,
+            "late_s": round(self.late_s + later.late_s, 4),
+            "regressed_from_s": later.regressed_from_s or self.regressed_from_s,
+        }
+        return max(self, later, key=lambda each: each.work_class.rank).model_copy(update=sums)
+
+
+class ShapeUse(ShapeWork):
+    """Those of one shape and one client."""
+
+    who: Who
 
 
 class Holder(Record):

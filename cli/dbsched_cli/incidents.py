@@ -81,14 +81,8 @@ class _Span:
     def shapes(self) -> list[ShapeUse]:
         merged: dict[str, ShapeUse] = {}
         for shape in (each for period in self.periods for each in period.shapes):
-            if known := merged.get(key := name_of(shape.who)):
-                sums = {
-                    n: getattr(shape, n) + getattr(known, n)
-                    for n in ("runs", "cpu_s", "late", "late_s")
-                }
-                was_s = shape.regressed_from_s or known.regressed_from_s
-                shape = shape.model_copy(update={**sums, "regressed_from_s": was_s})
-            merged[key] = shape
+            key = name_of(shape.who)
+            merged[key] = merged[key].plus(shape) if key in merged else shape
         return list(merged.values())
 
     def mean(self, of: Callable[[Period], Iterable[tuple[K, float]]]) -> dict[K, float]:

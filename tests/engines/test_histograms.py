@@ -11,7 +11,8 @@ import pytest
 from aiohttp import web
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
 
-from dbsched_agent.engines.latency import Distribution, MeasuredLatency
+from dbsched_agent.engines.distribution import Distribution
+from dbsched_agent.engines.latency import MeasuredLatency
 from dbsched_api.classes import WorkClass
 from testbed.observed import entry
 from tests.engines.builders import classes, engine_of, pod_of, problem, thread

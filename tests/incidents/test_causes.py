@@ -1,13 +1,16 @@
 """Which periods make one incident, and who is blamed."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import typer
 from rich.console import Console
 
 from dbsched_agent.accounting.amounts import Measure
+from dbsched_agent.engines.report import Caller
 from dbsched_agent.telemetry.periods.symptoms import Symptoms
-from dbsched_agent.telemetry.periods.tally import Tally
+from dbsched_agent.telemetry.periods.tally import Hold, Tally
 from dbsched_api.classes import CLASSES
 from dbsched_cli.incidents import find_incidents
 from dbsched_cli.units import parse_span_s
@@ -53,6 +56,16 @@ def test_sleep_is_blamed_only_if_it_dwarfs_the_wait_for_a_cpu(wait_s, symptom):
     late = [500, 17 + wait_s, 1, wait_s, 0]
     tally = Tally(amounts, 5.0, times={CLASSES[0]: np.array([late, late])})
     assert Symptoms().judge(tally) == ("oltp", symptom)
+
+
+def test_waits_for_a_lock_that_was_just_released_are_not_put_on_the_next_cause():
+    amounts = np.full((len(CLASSES), len(Measure)), np.nan)
+    amounts[0, [Measure.PRESENT_S, Measure.SLO_S]] = 5, 0.02
+    late, symptoms = [50, 303, 1, 2, 300], Symptoms()
+    tally = Tally(amounts, 5.0, times={CLASSES[0]: np.array([late, late])})
+    held = replace(tally, holders={Caller(): Hold(5, 40, 7, True)})
+    judged = [symptoms.judge(each)[1] for each in (held, tally, tally)]
+    assert judged == ["lock", "lock", "runQueue"]
 
 
 def test_cpu_that_no_pod_used_went_to_the_nodes_own_programs():

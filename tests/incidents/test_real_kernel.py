@@ -95,7 +95,14 @@ async def test_an_export_that_holds_a_row_is_named_but_only_on_the_private_port(
         agent.get("/periods")
 
 
-async def test_a_dashboard_in_the_shared_pool_is_named_by_its_shape_and_tags(shop):
+async def test_a_dashboard_in_the_shared_pool_is_named_and_has_a_p99_of_its_own(shop):
+    holder, since_s = await shop.session(), time.time()
+    await holder.execute("BEGIN; UPDATE pgbench_accounts SET bid = 1 WHERE aid < 7")
+    for _ in range(40):  # Enough to set the p99.
+        shop.spawn((await shop.session()).execute(PAY, 1))
+    locked = await shop.named(shop.watcher, "LockHolder", since_s)
+    await holder.execute("COMMIT")
+
     async def dashboard():
         session = await shop.session()
         while True:
@@ -105,7 +112,8 @@ async def test_a_dashboard_in_the_shared_pool_is_named_by_its_shape_and_tags(sho
 
     for _ in range(10 * CPUS):
         shop.spawn(dashboard())
-    incident = await shop.named(shop.watcher, "SlowStatements", time.time())
+    incident = await shop.named(shop.watcher, "SlowStatements", since_s)
+    assert incident.p99_s < 4 < locked.p99_s
     assert "in the same pool (user app" in incident.sentence
     assert "route /board" in incident.sentence
     assert "Enforce" in incident.cure

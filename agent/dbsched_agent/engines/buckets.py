@@ -7,7 +7,7 @@ from math import inf
 
 import numpy as np
 
-from dbsched_agent.engines.latency import Distribution
+from dbsched_agent.engines.distribution import Distribution
 
 _POINTS = (np.arange(8) + 0.5) / 8
 

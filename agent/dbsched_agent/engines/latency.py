@@ -4,25 +4,13 @@ from abc import ABC, abstractmethod
 from collections import deque
 from typing import Generic, NamedTuple, TypeVar
 
-import numpy as np
-from numpy.typing import NDArray
-
+from dbsched_agent.engines.distribution import Distribution
 from dbsched_agent.engines.report import Counts
 from dbsched_control.snapshot import Latency
 
 LONGEST_WINDOW_S = 60.0
 
-Doubles = NDArray[np.float64]
 Seen = TypeVar("Seen")
-
-
-class Distribution(NamedTuple):
-    durations_s: Doubles
-    weights: Doubles
-    """How many operations each duration stands for."""
-
-    def over(self, slo_s: float | None) -> float:
-        return 0.0 if slo_s is None else float(self.weights[self.durations_s > slo_s].sum())
 
 
 class Interval(NamedTuple, Generic[Seen]):
@@ -53,11 +41,9 @@ class LatencyWindow(ABC, Generic[Seen]):
         if not (filled and self.fresh(now_s)):
             return None
         durations_s, weights = whole = self._distribution([seen for _, seen in filled])
-        order = np.argsort(durations_s)
-        running = np.cumsum(weights[order])
-        total = float(running[-1])
+        total = float(weights.sum())
         return Latency(
-            p99_s=float(durations_s[order[np.searchsorted(running, 0.99 * total)]]),
+            p99_s=whole.p99_s,
             mean_s=float(durations_s @ weights) / total,
             operations_per_s=total / sum(each.span_s for each in self._intervals),
             violation_rate=None if self.slo_s is None else min(whole.over(self.slo_s) / total, 1.0),
@@ -93,4 +79,4 @@ class MeasuredLatency(LatencyWindow[Distribution]):
         self._append(Interval(end_s, span_s, operations, ended if operations else None))
 
     def _distribution(self, seen: list[Distribution]) -> Distribution:
-        return Distribution(*map(np.concatenate, zip(*seen, strict=True)))
+        return Distribution.joined(seen)

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
-from dbsched_agent.engines.latency import Distribution, MeasuredLatency
+from dbsched_agent.engines.distribution import Distribution
+from dbsched_agent.engines.latency import MeasuredLatency
 from dbsched_agent.engines.report import Times
 from dbsched_agent.linux.bpf.requests import EDGES_S
 from dbsched_api.classes import WorkClass
@@ -18,7 +19,6 @@ from dbsched_control.snapshot import Ints
 SOURCE = "ebpf"
 FRESH_FOR_S = 5.0
 MOST_EXACT = 256
-STUCK_AFTER_S = 1.0
 
 _POINTS = (np.arange(8) + 0.5) / 8
 _DURATIONS_S = EDGES_S[:-1, None] + np.diff(EDGES_S)[:, None] * _POINTS
@@ -59,8 +59,7 @@ class Operations(NamedTuple):
         one operation, whose time is then exact.
         """
         if not rows.any():
-            singles_s = np.fromiter(others_s, float)
-            return Distribution(singles_s, np.ones(len(singles_s)))
+            return Distribution.of(list(others_s))
         bucket, sums = self.bucket[rows], self.sums[rows]
         alone = (sums["operations"] == 1).nonzero()[0]
         exact = alone[np.argsort(sums["elapsed"][alone])[-MOST_EXACT:]]
@@ -88,13 +87,8 @@ class SensedLatency(MeasuredLatency):
         self.overdue_s: list[float] = []
         """The ages of running operations that are past the SLO. A pile-up shows before it ends."""
 
-    @property
-    def stuck(self) -> int:
-        return sum(age_s > STUCK_AFTER_S for age_s in self.overdue_s)
-
     def _filled(self) -> list[tuple[float, Distribution]]:
         filled = super()._filled()
         if self.overdue_s and self._intervals:
-            overdue = Distribution(np.array(self.overdue_s), np.ones(len(self.overdue_s)))
-            filled.append((self._intervals[-1].end_s, overdue))
+            filled.append((self._intervals[-1].end_s, Distribution.of(self.overdue_s)))
         return filled

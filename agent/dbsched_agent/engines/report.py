@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dbsched_agent.engines.distribution import Distribution
 from dbsched_agent.linux.threads import Thread
 from dbsched_api.classes import WorkClass
 from dbsched_api.live import Who
+from dbsched_api.periods import ShapeWork
 from dbsched_api.schedule_status import Problem
 from dbsched_control.plan import Work
 from dbsched_control.snapshot import (
@@ -121,33 +123,12 @@ class Caller(NamedTuple):
         return Who(**self._asdict() | {"tags": dict(self.tags)})
 
 
-class ShapeWork(NamedTuple):
-    """As `ShapeUse` in the API."""
-
-    work_class: WorkClass
-    pooled: bool
-    runs: int
-    cpu_s: float
-    late: int
-    late_s: float
-    regressed_from_s: float | None
-
-    def plus(self, later: "ShapeWork") -> "ShapeWork":
-        kind = max(self, later, key=lambda each: each.work_class.rank)
-        return kind._replace(
-            runs=self.runs + later.runs,
-            cpu_s=round(self.cpu_s + later.cpu_s, 4),
-            late=self.late + later.late,
-            late_s=round(self.late_s + later.late_s, 4),
-            regressed_from_s=later.regressed_from_s or self.regressed_from_s,
-        )
-
-
 class Counted(NamedTuple):
     """What the statement sensor counted in one tick."""
 
     times: dict[WorkClass, Times]
     shapes: dict[Caller, ShapeWork]
+    ended: dict[WorkClass, Distribution]
 
 
 class Regression(NamedTuple):
@@ -192,8 +173,8 @@ class EngineReport(NamedTuple):
     caller_of: Callable[[int], Caller | None] = lambda _: None
     counted: Counted | None = None
     """The same object until another tick is counted."""
-    stuck: Mapping[WorkClass, int] = {}
-    """How many operations have been running for over their SLO, and over a second."""
+    overdue_s: Mapping[WorkClass, Sequence[float]] = {}
+    """The ages of the operations that have been running for over their SLO."""
     waits: Sequence[str] = ()
     """The server's name for what each session waits for, other than a lock."""
 

@@ -75,7 +75,7 @@ class View:
             session_id=self.session_id,
             caller_of=self.caller_of,
             counted=self._counted,
-            stuck={each: window.stuck for each, window in self.measured.items() if window.stuck},
+            overdue_s={each: own.overdue_s for each, own in self.measured.items() if own.overdue_s},
             waits=self._server_waits(),
         )
 
@@ -99,10 +99,11 @@ class View:
     def count(self, operations: Operations) -> None:
         self._relabel()
         ranks = operations.ranks(self._counted_as)
-        self._counted = Counted({}, {})
+        self._counted = Counted({}, {}, {})
         for work_class, window in self.measured.items():
             rows = ranks == work_class.rank
-            window.add(operations.end_s, operations.span_s, operations.distribution(rows))
+            ended = self._counted.ended[work_class] = operations.distribution(rows)
+            window.add(operations.end_s, operations.span_s, ended)
             if rows.any():
                 late_s = late_after_s(work_class, self.slo_s)
                 self._counted.times[work_class] = operations.times(rows, late_s)

@@ -29,7 +29,8 @@ def render(
 
 
 def headline(incident: Incident) -> str:
-    if incident.p99_s is None:
+    """A few operations can be stuck while the p99 stays low."""
+    if incident.p99_s is None or incident.p99_s < (incident.slo_s or 0.0):
         return f"{incident.work_class} was held up"
     slo = f", against {duration(incident.slo_s)}" if incident.slo_s else ""
     late = f"; {count(incident.late, 'operation')} late" if incident.late else ""

@@ -9,8 +9,9 @@ import numpy as np
 
 from dbsched_agent.engines.clickhouse.queries import Finished, Running
 from dbsched_agent.engines.clickhouse.tracker import Query
+from dbsched_agent.engines.distribution import Distribution
 from dbsched_agent.engines.engine import RECHECK_S
-from dbsched_agent.engines.latency import Distribution, MeasuredLatency
+from dbsched_agent.engines.latency import MeasuredLatency
 from dbsched_agent.engines.report import Caller, EngineReport, Instance, Label, SlowStatement
 from dbsched_agent.engines.rules import Identity, Rules, why_classed
 from dbsched_agent.engines.view import Observer, View

@@ -14,7 +14,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dbsched_agent.engines.latency import Distribution, Doubles, Interval, LatencyWindow
+from dbsched_agent.engines.distribution import Distribution, Doubles
+from dbsched_agent.engines.latency import Interval, LatencyWindow
 from dbsched_agent.engines.report import Counts
 
 FRESH_FOR_S = 3.0

@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dbsched_agent.engines.latency import Distribution
 from dbsched_agent.engines.operations import Operations
-from dbsched_agent.engines.report import Caller, Counted, Regression, ShapeWork, SlowRun
+from dbsched_agent.engines.report import Caller, Counted, Regression, SlowRun
 from dbsched_agent.engines.statements.tracker import Running, Statements
 from dbsched_agent.engines.statements.verdicts import Client, Judge
 from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_api.periods import ShapeWork
 from dbsched_control.snapshot import Ints, Split
 
 MOST_REGRESSED = 8
@@ -27,14 +27,12 @@ class Totals:
         self.splits: dict[int, Split] = {}
         self.regressed: dict[str, Regression] = {}
         self.slow_runs: list[SlowRun] = []
-        self.counted = Counted({}, {})
+        self.counted = Counted({}, {}, {})
         self._charged_s: dict[Running, float] = {}
         """The CPU time of unfinished statements that earlier ticks have counted."""
         self._judge, self._client_of = judge, client_of
 
-    def add(
-        self, operations: Operations, ranks: Ints, statements: Statements
-    ) -> dict[WorkClass, Distribution]:
+    def add(self, operations: Operations, ranks: Ints, statements: Statements) -> None:
         """Join the histogram, whose rows have these ranks, with the transactions told of singly."""
         judge, sums, span_s = self._judge, operations.sums, operations.span_s
         brief = int(sums["operations"][_LATENCY_BOUND[ranks]].sum())
@@ -57,7 +55,7 @@ class Totals:
             regressed = after_s and statement.shape.seems_regressed(after_s)
             if not statement.sampled:
                 work = ShapeWork(
-                    work_class,
+                    work_class=work_class,
                     pooled=work_class.rank != client.work.rank,
                     runs=int(event is not None),
                     cpu_s=round(statement.cpu_s - charged_s.get(statement, 0.0), 4),
@@ -94,11 +92,11 @@ class Totals:
             for each, rows in rows_of.items()
             if ended[each] or rows.any()
         }
-        self.counted = Counted(times, shapes)
-        return {
+        distributions = {
             each: operations.distribution(rows, (ns / 1e9 for ns, *_ in ended[each]))
             for each, rows in rows_of.items()
         }
+        self.counted = Counted(times, shapes, distributions)
 
     def _follow_regression(self, statement: Running, after_s: float | None) -> None:
         name, shape = statement.text.shape, statement.shape

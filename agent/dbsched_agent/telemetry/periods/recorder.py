@@ -1,20 +1,23 @@
 """Sums ticks into slices of five seconds, and like slices into periods."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from heapq import nlargest
 
 import numpy as np
 
 from dbsched_agent.accounting.amounts import Amounts, Measure, Sample, Totals
+from dbsched_agent.engines.distribution import Distribution
 from dbsched_agent.engines.report import Caller, Counted
+from dbsched_agent.pods import PodInfo
 from dbsched_agent.registry import STOP, ManagedPod
 from dbsched_agent.result import RevisionResult, TickResult
 from dbsched_agent.sensors.counters import PodCounters, Waited
 from dbsched_agent.telemetry.periods.disk import Disk
 from dbsched_agent.telemetry.periods.holders import heads
 from dbsched_agent.telemetry.periods.store import Store
-from dbsched_agent.telemetry.periods.symptoms import Symptoms
+from dbsched_agent.telemetry.periods.symptoms import STALL_S, Symptoms
 from dbsched_agent.telemetry.periods.tally import SHOWN, Hold, Rival, Subject, Tally
 from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_api.periods import LONGEST_PERIOD_S, Period, Symptom
@@ -38,6 +41,10 @@ class _Slice:
     totals: Totals = field(default_factory=Totals)
     tallies: defaultdict[str, Tally] = field(default_factory=lambda: defaultdict(Tally))
     """By a pod's uid."""
+    durations: defaultdict[tuple[str, WorkClass], list[Distribution]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    """With the statement sensor: a pod's operations, tick by tick."""
 
 
 class PeriodRecorder:
@@ -75,8 +82,11 @@ class PeriodRecorder:
                 if counted is not before.get(uid):
                     self._slice.tallies[uid].add_times(counted.times)
                     self._slice.tallies[uid].add_shapes(counted.shapes)
-            for work_class, count in report.stuck.items():
-                self._slice.tallies[uid].stuck_s[work_class] += round(count * length_s)
+                    for work_class, ended in counted.ended.items():
+                        self._slice.durations[uid, work_class].append(ended)
+            for work_class, ages_s in report.overdue_s.items():
+                stuck = sum(age_s > STALL_S for age_s in ages_s)
+                self._slice.tallies[uid].stuck_s[work_class] += round(stuck * length_s)
             for name in report.waits:
                 self._slice.tallies[uid].waits_s[name] += round(length_s)
 
@@ -97,43 +107,19 @@ class PeriodRecorder:
 
     def _end_slice(self, result: TickResult, stable: RevisionResult) -> None:
         ended, self._slice = self._slice, _Slice()
-        length_s, pods = ended.totals.length_s, result.inputs.pods
-        amounts = ended.totals.by(lambda pod: pod.uid)
-        unwatched = (*result.switched_off, *result.unwatched)
-        managed = {**stable.pods, **{each.info.uid: each for each in unwatched}}
-        stopped = [
-            each.info
-            for each in result.switched_off
-            if each.off_switch == STOP and not each.entry.takes_other_pods
-        ]
-        used_s, waited = self._counters.read(pods, stopped)
-        amounts |= {
-            uid: _by_kernel(managed[uid], used_s[uid], each, length_s)
-            for uid, each in waited.items()
-        }
-        busy = (each for each in pods if used_s.get(each.uid, 0.0) > NOTABLE_CORES * length_s)
-        rivals = {
-            each.uid: Rival(
-                each.full_name,
-                each.request_cores,
-                managed[each.uid].entry.name if each.uid in managed else None,
-            )
-            for each in nlargest(2 * SHOWN, busy, key=lambda each: used_s[each.uid])
-        }
-        pods_core_s = sum(used_s.values())
         before, self._open, due = self._open, {}, []
-        for uid in amounts.keys() & managed.keys():
-            tally, pod, report = ended.tallies[uid], managed[uid], stable.reports.get(uid)
-            tally.amounts, tally.length_s = amounts[uid], length_s
-            tally.busy_core_s, tally.pods_core_s = ended.totals.busy_core_s, pods_core_s
-            tally.neighbours = Counter({r: used_s[key] for key, r in rivals.items() if key != uid})
-            last = before.pop(uid, None)
+        for pod, tally, watched in self._complete(ended, result, stable):
+            uid = pod.info.uid
+            last, report = before.pop(uid, None), stable.reports.get(uid)
             role: str | None = report.instance.role if report else None
             role = role or (last.subject.role if last else None)
             enforced = bool(result.in_force and uid in result.in_force.enforced)
-            subject = Subject(pod.info.full_name, pod.entry.name, role, uid not in waited, enforced)
+            subject = Subject(pod.info.full_name, pod.entry.name, role, watched, enforced)
             symptoms = last.symptoms if last else Symptoms()
-            now = _Open(subject, result.time_s - length_s, symptoms.judge(tally), tally, symptoms)
+            if (slow := symptoms.judge(tally)) and report:
+                overdue = Distribution.of(report.overdue_s.get(slow[0], ()))
+                tally.set_p99(slow[0], [*ended.durations[uid, slow[0]], overdue])
+            now = _Open(subject, result.time_s - tally.length_s, slow, tally, symptoms)
             if last and _goes_on(last, now):
                 last.tally.add(tally)
                 now = last
@@ -144,6 +130,31 @@ class PeriodRecorder:
             due += [now] if now.slow else []
         self._file([*due, *before.values()])
 
+    def _complete(
+        self, ended: _Slice, result: TickResult, stable: RevisionResult
+    ) -> Iterator[tuple[ManagedPod, Tally, bool]]:
+        """Add the kernel's counters to each pod's tally. Also gives whether it was watched."""
+        length_s, pods = ended.totals.length_s, result.inputs.pods
+        unwatched = (*result.switched_off, *result.unwatched)
+        managed = {**stable.pods, **{each.info.uid: each for each in unwatched}}
+        stopped = [
+            each.info
+            for each in result.switched_off
+            if each.off_switch == STOP and not each.entry.takes_other_pods
+        ]
+        used_s, waited = self._counters.read(pods, stopped)
+        amounts = ended.totals.by(lambda pod: pod.uid) | {
+            uid: _by_kernel(managed[uid], used_s[uid], each, length_s)
+            for uid, each in waited.items()
+        }
+        rivals, pods_core_s = _rivals(pods, managed, used_s, length_s), sum(used_s.values())
+        for uid in amounts.keys() & managed.keys():
+            tally = ended.tallies[uid]
+            tally.amounts, tally.length_s = amounts[uid], length_s
+            tally.busy_core_s, tally.pods_core_s = ended.totals.busy_core_s, pods_core_s
+            tally.neighbours = Counter({r: used_s[key] for key, r in rivals.items() if key != uid})
+            yield managed[uid], tally, uid not in waited
+
     def _file(self, opened: list[_Open]) -> None:
         if opened:
             periods: list[Period] = [
@@ -151,6 +162,24 @@ class PeriodRecorder:
                 for each in opened
             ]
             self._disk.write(periods)
+
+
+def _rivals(
+    pods: Iterable[PodInfo],
+    managed: Mapping[str, ManagedPod],
+    used_s: Mapping[str, float],
+    length_s: float,
+) -> dict[str, Rival]:
+    """The busiest few, by uid."""
+    busy = (each for each in pods if used_s.get(each.uid, 0.0) > NOTABLE_CORES * length_s)
+    return {
+        each.uid: Rival(
+            each.full_name,
+            each.request_cores,
+            managed[each.uid].entry.name if each.uid in managed else None,
+        )
+        for each in nlargest(2 * SHOWN, busy, key=lambda each: used_s[each.uid])
+    }
 
 
 def _goes_on(last: _Open, now: _Open) -> bool:

@@ -21,10 +21,13 @@ class Symptoms:
 
     def __init__(self) -> None:
         self._usual: dict[WorkClass, float] = {}
+        self._was_held = False
 
     def judge(self, tally: Tally) -> tuple[WorkClass, Symptom] | None:
         """The most urgent class that was slow."""
         found = None
+        # Those who waited for a lock are counted as they end, when its holder has gone.
+        held, self._was_held = self._was_held or bool(tally.holders), bool(tally.holders)
         for work_class, seen in tally.classes().items():
             if (
                 tally.holders
@@ -33,7 +36,7 @@ class Symptoms:
             ):
                 found = found or (work_class, Symptom.LOCK)
             elif self._was_slow(work_class, seen):
-                found = found or (work_class, _symptom(seen.late_time or seen.time, tally))
+                found = found or (work_class, _symptom(seen.late_time or seen.time, tally, held))
         return found
 
     def _was_slow(self, work_class: WorkClass, seen: ClassPeriod) -> bool:
@@ -54,13 +57,13 @@ class Symptoms:
         return slow
 
 
-def _symptom(time: Split, tally: Tally) -> Symptom:
+def _symptom(time: Split, tally: Tally, held: bool) -> Symptom:
     waited_s = time.run_queue_s + time.throttled_s
     waiting = Symptom.THROTTLED if tally.throttled_share >= THROTTLED_SHARE else Symptom.RUN_QUEUE
     # A client or a log writer that itself waits for a CPU looks like a sleep from here.
     other_s = time.other_s if time.other_s > SLEEP_OVER_WAIT * waited_s else 0.0
     parts = {waiting: waited_s, Symptom.CPU: time.cpu_s, Symptom.OTHER: other_s}
     # Transactions that wait for a CPU hold their rows for longer, and then queue for each other.
-    convoy = not tally.holders and waited_s > max(time.cpu_s, other_s)
+    convoy = not held and waited_s > max(time.cpu_s, other_s)
     parts[Symptom.LOCK] = 0.0 if convoy else time.lock_s
     return max(parts, key=parts.__getitem__)

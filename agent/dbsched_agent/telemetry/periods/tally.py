@@ -1,6 +1,7 @@
 """One pod's sums over some seconds. Tallies add up, and the sum becomes a `Period`."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from heapq import nlargest
@@ -9,9 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from dbsched_agent.accounting.amounts import Amounts, Measure, by_class, combine, known, whole
-from dbsched_agent.engines.report import Caller, ShapeWork, Times
+from dbsched_agent.engines.distribution import Distribution
+from dbsched_agent.engines.report import Caller, Times
 from dbsched_api.classes import WorkClass
-from dbsched_api.periods import ClassPeriod, Holder, Neighbour, Period, ShapeUse, Split, Symptom
+from dbsched_api.periods import (
+    ClassPeriod,
+    Holder,
+    Neighbour,
+    Period,
+    ShapeUse,
+    ShapeWork,
+    Split,
+    Symptom,
+)
 
 SHOWN = 3
 KEPT = 32
@@ -79,6 +90,11 @@ class Tally:
         if len(self.holders) > 2 * KEPT:
             self.holders = self._top_holders(KEPT)
 
+    def set_p99(self, work_class: WorkClass, seen: Sequence[Distribution]) -> None:
+        """Go by these operations alone. A tick's p99 looks back further, to the last incident."""
+        if any(len(each.weights) for each in seen):
+            self.amounts[work_class.rank, Measure.P99_S] = Distribution.joined(seen).p99_s
+
     def add(self, later: "Tally") -> None:
         limits = np.fmin(
             self.amounts[:, Measure.LIMIT_CORES], later.amounts[:, Measure.LIMIT_CORES]
@@ -125,7 +141,7 @@ class Tally:
                 for rival, used_s in self.neighbours.most_common(SHOWN)
             ],
             shapes=[
-                ShapeUse(who=who.record(), **work._asdict())
+                ShapeUse(who=who.record(), **dict(work))
                 for who, work in self._top_shapes(SHOWN).items()
             ],
             holders=[
