@@ -4,7 +4,7 @@ It needs root, and takes 25 minutes for all cases.
 """
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
@@ -32,6 +32,10 @@ TRACED_S = 60
 HALVINGS = 4
 POOL_SIZE = 30
 WAL_MIB = 320
+
+_Span = tuple[float, float]
+_Reader = Callable[[Sequence[_Span]], tuple[float, float]]
+"""Gives the share of late operations in some spans of time, and their mean latency."""
 
 
 @dataclass(frozen=True)
@@ -78,16 +82,7 @@ def try_gain(
     times. So the clients' runs stand on both sides of the switchback, under one unbroken load.
     """
     with pooled_shop() as shop:
-        port = _prepare(shop, scenario)
-        for number in range(0 if scenario.reports else 3):
-            shop.add_neighbour(f"batch-{number}")
-        policy = scenario.policy(shop, {"oltp": scenario.gain_slo_s})
-        policy["rollout"] = {"analysis": {"interval": f"{WINDOW_S}s"}}
-        clients = {
-            name: Pgbench(load, shop.db, shop.client, LONGEST_S, port)
-            for name, load in scenario.loads(0).items()
-        }
-        time.sleep(WARM_UP_S)
+        policy, seen = _loaded(shop, scenario)
         reported, spans = [], []
         for _ in range(rounds):
             kernel = [_span(duration_s)]
@@ -98,18 +93,52 @@ def try_gain(
                 enforced.append(_span(duration_s / 3))
             spans.append(([*kernel, _span(duration_s)], enforced))
         time.sleep(DRAIN_S)
-        for each in clients.values():
-            each.finish()
-
-        def seen(arm: list[tuple[float, float]]) -> tuple[float, float]:
-            parts = [clients["oltp"].operations(*span) for span in arm]
-            late = fmean(each.share_over(scenario.gain_slo_s) for each in parts)
-            return late, fmean(each.latency_s.mean() for each in parts)
-
         return {"real": [_gains(*map(seen, each)) for each in spans], "reported": reported}
 
 
-def _span(length_s: float) -> tuple[float, float]:
+def try_watching(
+    scenario: Scenario, arms: Sequence[str], rounds: int, duration_s: int
+) -> dict[str, list[Figures]]:
+    """What the agent costs in Shadow, as in a switchback's windows under the kernel alone."""
+    with pooled_shop() as shop:
+        policy, seen = _loaded(shop, scenario)
+        spans = []
+        for _ in range(rounds):
+            before = _span(duration_s / 2)
+            with shop.agent(policy | {"mode": "Shadow"}) as agent:
+                await_sensor(agent.start())
+                watched = _span(duration_s)
+            spans.append(([before, _span(duration_s / 2)], [watched]))
+        time.sleep(DRAIN_S)
+        return {
+            arm: [{"late": late, "ms": 1000 * mean_s} for late, mean_s in map(seen, own)]
+            for arm, own in zip(("no agent", "Shadow"), zip(*spans, strict=True), strict=True)
+        }
+
+
+def _loaded(shop: Shop, scenario: Scenario) -> tuple[dict[str, Any], _Reader]:
+    """Start the load. Gives the policy, and what ends the load and tells what its clients saw."""
+    port = _prepare(shop, scenario)
+    for number in range(0 if scenario.reports else 3):
+        shop.add_neighbour(f"batch-{number}")
+    clients = {
+        name: Pgbench(load, shop.db, shop.client, LONGEST_S, port)
+        for name, load in scenario.loads(0).items()
+    }
+    time.sleep(WARM_UP_S)
+
+    def seen(spans: Sequence[_Span]) -> tuple[float, float]:
+        for each in clients.values():
+            each.finish()
+        parts = [clients["oltp"].operations(*span) for span in spans]
+        late = fmean(each.share_over(scenario.gain_slo_s) for each in parts)
+        return late, fmean(each.latency_s.mean() for each in parts)
+
+    policy = scenario.policy(shop, {"oltp": scenario.gain_slo_s})
+    return policy | {"rollout": {"analysis": {"interval": f"{WINDOW_S}s"}}}, seen
+
+
+def _span(length_s: float) -> _Span:
     """Let a change settle, and then this much time pass."""
     time.sleep(SETTLE_S)
     start_s = time.time()
@@ -137,7 +166,7 @@ def _switchback(agent: Agent, policy: dict[str, Any]) -> Figures:
 
 
 def _gains(kernel: tuple[float, float], enforced: tuple[float, float]) -> Figures:
-    figures = {}
+    figures: Figures = {}
     for name, unit, before, after in zip(("late", "ms"), (1, 1000), kernel, enforced, strict=True):
         figures |= {
             f"{name}_kernel": unit * before,
@@ -197,9 +226,10 @@ def _prepare(shop: Shop, scenario: Scenario) -> int | None:
     return shop.db.pgbouncer(POOL_SIZE, shop.client) if scenario.pooled else None
 
 
+_KINDS = {"gain": (try_gain, 12), "watching": (try_watching, 6), "headroom": (try_headroom, 14)}
 TRIALS = {
     f"{what}-{name}": Trial(each.about, partial(play, each), seconds=seconds)
-    for what, play, seconds in (("gain", try_gain, 12), ("headroom", try_headroom, 14))
+    for what, (play, seconds) in _KINDS.items()
     for name, each in SCENARIOS.items()
 }
 

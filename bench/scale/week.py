@@ -8,15 +8,18 @@ import random
 import shutil
 import subprocess
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from dbsched_agent.state import StateDir
 from dbsched_agent.telemetry.periods.store import Store
-from dbsched_api.live import Interval
+from dbsched_api.live import Interval, Record
 from dbsched_api.periods import LONGEST_PERIOD_S, Period, Symptom
+from dbsched_api.trace import ClassLoad, Frame
 from testbed.agent import DBSCHED
 from testbed.cluster.kube import eventually
 from testbed.cluster.local import local_cluster
@@ -25,6 +28,7 @@ from testbed.harness import policy_entry
 
 PODS = 50
 WEEK_S = 7 * 24 * 3600
+SEGMENT_S = 3 * 3600
 SLOW_SHARE = 0.1
 """Of periods: about fourteen incidents a day in each pod."""
 COMMANDS = (
@@ -106,6 +110,35 @@ def minute(start_s: float, chance: random.Random) -> Interval:
     return Interval.model_validate({**span, "cores": 32, "busy_cores": 20, "databases": databases})
 
 
+def frame(start_s: float, chance: random.Random) -> Frame:
+    """Enforced and with room to spare, which gives the twin most to do."""
+
+    def work(cores: float, cpu_s: float, slo_s: float) -> ClassLoad:
+        cores = round(cores * chance.uniform(0.7, 1.3), 3)
+        return ClassLoad(
+            tasks=8,
+            usage_cores=cores,
+            wait_cores=cores / 20,
+            peak_demand_cores=2 * cores,
+            lock_waiters=0,
+            io_waiters=0,
+            operations_per_s=cores / cpu_s,
+            mean_s=cpu_s,
+            p99_s=4 * cpu_s,
+            slo_s=slo_s,
+        )
+
+    same = {"engine": "postgresql", "work_class": "oltp", "tier": "Burstable", "enforced": True}
+    sizes = {"request_cores": 0.5, "limit_cores": None, "throttled_share": 0}
+    pods = [
+        {"id": f"{number:08x}", "database": f"db-{number}", **same, **sizes}
+        | {"classes": {"oltp": work(0.25, 0.001, 0.05), "olap": work(0.1, 0.1, 5)}}
+        for number in range(PODS)
+    ]
+    span = {"time_s": start_s, "duration_s": 10}
+    return Frame.model_validate({**span, "cores": 32, "busy_cores": 0.35 * PODS, "pods": pods})
+
+
 def fill(state: StateDir) -> None:
     chance, store, now_s = random.Random(1), Store(state.periods), time.time()
     for number in range(PODS):
@@ -114,13 +147,20 @@ def fill(state: StateDir) -> None:
             periods.append(period(number, periods[-1].end_s, chance))
         store.write(periods)
     store.close()
-    state.history.mkdir()
-    for end_s in range(int(now_s) - WEEK_S + 10_800, int(now_s) + 1, 10_800):
+    archive(state.history, now_s - WEEK_S, now_s, 60, partial(minute, chance=chance))
+    archive(state.trace, now_s - SEGMENT_S, now_s, 10, partial(frame, chance=chance))
+
+
+def archive(
+    folder: Path, since_s: float, until_s: float, every_s: int, record: Callable[[int], Record]
+) -> None:
+    folder.mkdir()
+    for end_s in range(int(since_s) + SEGMENT_S, int(until_s) + 1, SEGMENT_S):
         lines = (
-            minute(each, chance).model_dump_json() for each in range(end_s - 10_800, end_s, 60)
+            record(each).model_dump_json() for each in range(end_s - SEGMENT_S, end_s, every_s)
         )
         segment = gzip.compress("".join(f"{each}\n" for each in lines).encode(), compresslevel=4)
-        (state.history / f"{end_s:012d}.jsonl.gz").write_bytes(segment)
+        (folder / f"{end_s:012d}.jsonl.gz").write_bytes(segment)
 
 
 def main() -> None:
