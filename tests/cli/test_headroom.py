@@ -36,10 +36,16 @@ def pod(name, kind, load, engine="postgresql", enforced=True, limit_cores=None):
 
 
 def trace(*pods, frames=12, cores=2):
-    busy = sum(load.usage_cores for each in pods for load in each.classes.values())
+    return trace_of([pods] * frames, cores)
+
+
+def trace_of(frames, cores=2):
+    def busy(pods):
+        return sum(load.usage_cores for each in pods for load in each.classes.values())
+
     made = (
-        Frame(time_s=10 * at, duration_s=10, cores=cores, busy_cores=busy, pods=list(pods))
-        for at in range(frames)
+        Frame(time_s=10 * at, duration_s=10, cores=cores, busy_cores=busy(pods), pods=list(pods))
+        for at, pods in enumerate(frames)
     )
     return gzip.compress("".join(f"{each.model_dump_json()}\n" for each in made).encode())
 
@@ -64,6 +70,14 @@ def test_a_tighter_slo_for_reports_leaves_less():
     )
     assert 0.1 < tight.more_cores < 0.8 * loose.more_cores < 1.4
     assert "report work, until olap work misses its SLO" in tight.sentence
+
+
+@pytest.mark.parametrize("since", [0, 12])
+def test_a_switchback_says_nothing_of_the_node_under_enforce(since):
+    late = work(0.45, 0.002, 0.03, 0.2)
+    turns = [[pod("orders", "oltp", late, enforced=each)] for each in (True, True, False, False)]
+    frames = [[ORDERS]] * 24 + turns * 12 + [[ORDERS]] * since
+    assert headroom("node", trace_of(frames), 0, 3600, "rules") == predicted(ORDERS)
 
 
 def test_a_cpu_limit_bounds_it():
@@ -111,6 +125,15 @@ def test_the_twin_is_stopped_when_its_time_is_up():
     ) as all_:
         assert all("--predict-for" in each.sentence for each in all_)
     assert time.monotonic() - began_s < 60
+
+
+@pytest.mark.full
+def test_the_twins_first_use_has_time_to_compile_it(tmp_path, monkeypatch, capfd):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    for said in (1, 0):
+        with predicting(nodes(only=trace(ORDERS)), [], 0, 3600, 8) as (answer,):
+            assert answer.more_cores > 1
+        assert capfd.readouterr().err.count("Compiling the twin") == said
 
 
 def test_an_agent_serves_no_more_of_its_trace_than_is_asked_for(tmp_path):

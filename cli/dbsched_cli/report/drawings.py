@@ -76,9 +76,10 @@ def _timeline(
             blocks.append(Block(x, 0, width, 1, "no data"))
         elif share_of_time([bins[start_s]], Amount.ENFORCED) >= 0.5:
             blocks.append(Block(x, 0, width, 1, "enforced"))
+        when = moment(start_s)
         for kind, value in stacks.get(start_s, {}).items():
             if value / top >= 0.002:
-                tip = f"{moment(start_s)} {kind}: {spell(value)}"
+                tip = f"{when} {kind}: {spell(value)}"
                 blocks.append(Block(x, height / top, width, value / top, kind, tip))
             height += value
     legend = list(dict.fromkeys(kind for stack in stacks.values() for kind in stack))

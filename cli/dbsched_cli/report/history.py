@@ -2,12 +2,14 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
+from itertools import count
 from operator import attrgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.live import Interval
@@ -37,10 +39,12 @@ class Amount(StrEnum):
 
 
 _OF_PODS, _OF_CLASSES = list(Amount)[:5], list(Amount)[5:]
+_pod_amounts = attrgetter("enforced_s", "would_change_s", "throttled_s", "limit_bound_s")
 _class_amounts = attrgetter(
     "running_s", "cpu_wait_s", "lock_wait_s", "io_wait_s", "operations", "violations"
 )
 
+_Series = tuple[str, WorkClass | None]
 Bin = dict[tuple[Amount, WorkClass | None], float]
 """One database's sums. The class is None for what concerns whole pods. Unknown is absent."""
 
@@ -89,37 +93,40 @@ class History:
 
 def of_intervals(intervals: Iterable[Interval], until_s: float) -> History:
     """One agent's. A week of a large node has a million rows, so they are summed as arrays."""
-    series: dict[tuple[str, WorkClass | None], int] = {}
+    series = defaultdict[_Series, int](count().__next__)
     spans, chunks = [], []
     for interval in intervals:
         if interval.duration_s > 0 and (begin_s := interval.start.timestamp()) < until_s:
-            rows = [(series.setdefault(key, len(series)), *each) for key, each in _rows(interval)]
+            chunks.append(rows := _rows(interval, series))
             spans.append((begin_s, min(interval.duration_s, _LONGEST_INTERVAL_S), len(rows)))
-            chunks.append(np.array(rows, float).reshape(-1, 1 + len(_OF_CLASSES)))
     if not series:
         return History(OWN_RECORDS, _MINUTE_S)
-    begins_s, lengths_s, counts = np.array(spans).T
+    begins_s, lengths_s, sizes = np.array(spans).T
     step_s = _doubled_step(max(begins_s + lengths_s) - min(begins_s), _MINUTE_S)
     first_s = int(min(begins_s) // step_s * step_s)
-    begins_s, lengths_s = (np.repeat(each, counts.astype(int)) for each in (begins_s, lengths_s))
-    table = np.concatenate(chunks)
-    sums, seen = np.zeros((2, len(series), 2 * _MOST_BINS, len(_OF_CLASSES)))
+    table, sizes, width = np.concatenate(chunks), sizes.astype(int), 2 * _MOST_BINS
+    sums, seen = np.zeros((2, len(_OF_CLASSES), len(series) * width))
     # Agents' minutes start at any second, so each is shared between the bins that it spans.
     for later in range(math.ceil(max(lengths_s) / step_s) + 1):
-        bins = (begins_s - first_s) // step_s + later
+        bins = ((begins_s - first_s) // step_s).astype(int) + later
         starts_s = first_s + bins * step_s
         overlaps_s = np.minimum(begins_s + lengths_s, starts_s + step_s) - np.maximum(
             begins_s, starts_s
         )
         within = overlaps_s > 0
-        where, values = (table[within, 0].astype(int), bins[within].astype(int)), table[within, 1:]
-        np.add.at(sums, where, np.nan_to_num(values) * (overlaps_s / lengths_s)[within, None])
-        np.add.at(seen, where, 1.0 - np.isnan(values))
+        numbers, *columns = table[np.repeat(within, sizes)].T
+        cells = numbers.astype(int) * width + np.repeat(bins[within], sizes[within])
+        shares = np.repeat((overlaps_s / lengths_s)[within], sizes[within])
+        for at, column in enumerate(columns):
+            missing = np.isnan(column)
+            sums[at] += np.bincount(cells, np.where(missing, 0, column * shares), len(sums[at]))
+            seen[at] += np.bincount(cells, ~missing, len(seen[at]))
+    sums, seen = (each.T.reshape(len(series), width, -1) for each in (sums, seen))
     history = History(OWN_RECORDS, step_s)
     for (name, kind), own, known in zip(series, sums.tolist(), seen.tolist(), strict=True):
         for index, (values, counted) in enumerate(zip(own, known, strict=True)):
             found = zip(_OF_CLASSES if kind else _OF_PODS, values, counted, strict=False)
-            if amounts := {(amount, kind): value for amount, value, count in found if count}:
+            if amounts := {(amount, kind): value for amount, value, times in found if times}:
                 history.add(name, first_s + index * step_s, amounts)
     return history
 
@@ -128,11 +135,13 @@ def _doubled_step(span_s: float, least_s: int) -> int:
     return least_s << max(math.ceil(math.log2(max(span_s, 1) / _MOST_BINS / least_s)), 0)
 
 
-def _rows(
-    interval: Interval,
-) -> Iterator[tuple[tuple[str, WorkClass | None], tuple[float | None, ...]]]:
+def _rows(interval: Interval, series: defaultdict[_Series, int]) -> NDArray[np.float64]:
+    """Each has the number of its series, and then its amounts."""
+    cells: list[float | None] = []
     for each in interval.databases:
-        shares = each.enforced_s, each.would_change_s, each.throttled_s, each.limit_bound_s
-        yield (each.database, None), (interval.duration_s, *shares, None)
+        name = each.database
+        cells += series[name, None], interval.duration_s, *_pod_amounts(each), None
         for kind, time in each.classes.items():
-            yield (each.database, kind), _class_amounts(time)
+            cells.append(series[name, kind])
+            cells += _class_amounts(time)
+    return np.array(cells, float).reshape(-1, 1 + len(_OF_CLASSES))

@@ -1,6 +1,7 @@
 """Fills in the one HTML page. It has no script, and loads nothing."""
 
 import re
+from functools import cache
 
 import jinja2
 
@@ -27,7 +28,7 @@ def render(evidence: Evidence, sections: list[Section]) -> str:
         "moment": units.moment,
         "headline": headline,
         "count": units.count,
-        "css": lambda kind: re.sub("[^a-z]+", "-", kind.lower()),
+        "css": cache(lambda kind: re.sub("[^a-z]+", "-", kind.lower())),
     }
     return environment.get_template("report.html.j2").render(
         evidence=evidence,
