@@ -1,4 +1,4 @@
--- Argo CD's health check for dbsched.io/SchedulingPolicy.
+-- Argo CD's health check for dbsched.io/SchedulingPolicy and dbsched.io/ScheduledDatabase.
 local status = obj.status or {}
 if status.phase == nil or status.observedGeneration ~= obj.metadata.generation then
   return { status = "Progressing", message = "Waiting for the operator" }
@@ -10,6 +10,14 @@ for _, condition in ipairs(status.conditions or {}) do
 end
 local function is(name, value)
   return conditions[name] ~= nil and conditions[name].status == value
+end
+
+-- With these reasons, what the spec asks for will not come about until someone acts.
+local refusals = { NotAdmitted = true, ClaimRefused = true, InvalidSpec = true }
+for _, condition in ipairs(status.conditions or {}) do
+  if refusals[condition.reason] then
+    return { status = "Degraded", message = condition.message }
+  end
 end
 
 if status.phase == "RolledBack" then

@@ -51,6 +51,12 @@ agent:
   podAnnotations: {}
   env: []
 
+# Lets those who may edit a namespace run `dbsched explain` and `top` on its pods, and on no others.
+gateway:
+  enabled: true
+  # Who may reach it through the API server. It still wants proof of rights in a namespace.
+  groups: [system:authenticated]
+
 prometheus:
   url: "" # where a rollout's PromQL checks are sent
 
@@ -70,7 +76,7 @@ dashboard:
 
 networkPolicy:
   enabled: false
-  # The peers that may reach our pods: Prometheus, and the API server for `dbsched top`.
+  # The peers that may reach our pods: Prometheus, and the API server for `dbsched top` and `explain`.
   ingressFrom: []
   # Egress rules. If you give any, allow DNS, the API server, Prometheus and the databases.
   egress: []

@@ -8,11 +8,11 @@ from urllib.parse import urlencode
 
 from dbsched_api import live, records
 from dbsched_api.gain import TURNS_PATH, Turn, read_turns
-from dbsched_api.kube.client import Json, Query
+from dbsched_api.kube import port_forward
+from dbsched_api.kube.client import ApiError, Json, Query
 from dbsched_api.labels import AGENT_LABELS, AGENT_PORT, PRIVATE_PORT
 from dbsched_api.periods import PERIODS_PATH, Period, read_periods
 from dbsched_api.trace import TRACE_PATH
-from dbsched_cli import port_forward
 from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, listed, unknown
 from dbsched_cli.installation import parse
@@ -118,7 +118,7 @@ class Agents:
         asked = self._pod_path(node), PRIVATE_PORT, f"{path}?{urlencode(query)}"
         try:
             return port_forward.get(self._cluster, *asked, timeout_s, records.MAX_BYTES)
-        except Failure as error:
+        except ApiError as error:
             raise Failure(f"cannot ask the agent on {node}: {error}") from None
 
     def _read(

@@ -9,27 +9,41 @@ import kopf
 from aiohttp import web
 
 from dbsched_api.kube.client import Client, Json
+from dbsched_operator.gateway import tls
+from dbsched_operator.gateway.agents import Agents
+from dbsched_operator.gateway.server import application as gateway_application
 from dbsched_operator.kube import watching
 from dbsched_operator.loop import Loop
 from dbsched_operator.reconciler import Reconciler
 from dbsched_operator.server import application
 from dbsched_operator.settings import Settings
 
+Address = tuple[str | None, int]
+"""The host None is every address, of IPv4 and IPv6."""
 
-def run(settings: Settings, client: Client, listen: tuple[str | None, int] | None) -> None:
-    """To listen on the host None is to listen on every address, of IPv4 and IPv6."""
+
+def run(
+    settings: Settings, client: Client, listen: Address | None, gateway_at: Address | None = None
+) -> None:
     reconciler = Reconciler(client, settings)
     loop, registry = Loop(reconciler), kopf.OperatorRegistry()
     server = web.AppRunner(application(loop.trouble, reconciler.policies.all), access_log=None)
+    agents = Agents(reconciler.cluster.pods, client)
+    gateway = web.AppRunner(
+        gateway_application(client, agents), access_log=None, shutdown_timeout=1
+    )
 
     @kopf.on.startup(registry=registry, errors=kopf.ErrorsMode.PERMANENT)
     async def start(**_: Any) -> None:
         await server.setup()
+        await gateway.setup()
         if listen:
             await web.TCPSite(server, *listen).start()
         loop.start()
         while not reconciler.synced_since_s:  # kopf looks for the CRDs only once.
             await asyncio.sleep(0.1)
+        if gateway_at:
+            await web.TCPSite(gateway, *gateway_at, ssl_context=tls.self_signed()).start()
 
     def wake(event: Json) -> None:
         if (changed := event["object"])["kind"] == "SchedulingPolicy":
@@ -41,6 +55,7 @@ def run(settings: Settings, client: Client, listen: tuple[str | None, int] | Non
     async def stop(**_: Any) -> None:
         loop.stop()
         await server.cleanup()
+        await gateway.cleanup()
 
     _quieten_kopf()
     # Otherwise kopf names itself after its user, who in a container need not have a name.

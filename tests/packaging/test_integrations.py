@@ -51,8 +51,11 @@ def lua(value):
     return json.dumps(value)
 
 
-def policy(phase, *true_conditions, observed=2):
-    conditions = [{"type": name, "status": "True", "message": name} for name in true_conditions]
+def policy(phase, *true_conditions, observed=2, reason="Reason"):
+    conditions = [
+        {"type": name, "status": "True", "reason": reason, "message": name}
+        for name in true_conditions
+    ]
     status = {"phase": phase, "observedGeneration": observed, "conditions": conditions}
     return {"metadata": {"generation": 2}, "status": status}
 
@@ -72,6 +75,9 @@ def policy(phase, *true_conditions, observed=2):
         (policy("Healthy", "Ready", "Stopped"), "Suspended"),
         (policy("RolledBack", "Ready"), "Degraded"),
         (policy("Healthy", "Ready", "Conflict"), "Degraded"),
+        (policy("Disabled", "Degraded", reason="NotAdmitted"), "Degraded"),
+        (policy("Paused", "Ready", "Degraded", reason="ClaimRefused"), "Degraded"),
+        (policy("Healthy", "Ready", "Degraded", reason="LimitBound"), "Healthy"),
     ],
 )
 def test_argo_cd_is_told_how_a_policy_stands(resource, health):

@@ -65,8 +65,9 @@ class Client:
         query: Query | None = None,
         timeout_s: float = TIMEOUT_S,
         most_bytes: int = MAX_BYTES,
+        headers: Mapping[str, str] | None = None,
     ) -> bytes:
-        with self._request("GET", path, query, timeout_s) as response:
+        with self._request("GET", path, query, timeout_s, headers=headers) as response:
             return answers.read(response, most_bytes, MAX_S)
 
     def get(self, path: str) -> Json | None:
@@ -157,11 +158,12 @@ class Client:
         timeout_s: float,
         body: object = None,
         kind: str = "json",
+        headers: Mapping[str, str] | None = None,
     ) -> Iterator[urllib3.HTTPResponse]:
         request = f"{method} {path}"
-        headers = {"User-Agent": self._user_agent, "Content-Type": f"application/{kind}"}
+        usual = {"User-Agent": self._user_agent, "Content-Type": f"application/{kind}"}
         try:
-            headers |= self.authorization()
+            headers = {**usual, **(headers or {}), **self.authorization()}
             response = self.pool.request(
                 method,
                 self.login.host + path + (f"?{urlencode(query)}" if query else ""),

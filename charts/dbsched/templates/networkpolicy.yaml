@@ -11,7 +11,7 @@ spec:
   policyTypes: [Ingress{{ if .Values.networkPolicy.egress }}, Egress{{ end }}]
   {{- with .Values.networkPolicy.ingressFrom }}
   ingress:
-    - ports: [{port: metrics}]
+    - ports: [{port: metrics}, {port: gateway}]
       from: {{- toYaml . | nindent 8 }}
   {{- end }}
   {{- with .Values.networkPolicy.egress }}

@@ -28,6 +28,11 @@ rules:
       - scheduleddatabases.dbsched.io
       - nodeschedules.dbsched.io
     verbs: [get]
+  {{- if .Values.gateway.enabled }}
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -56,3 +61,8 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
+  {{- if .Values.gateway.enabled }}
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
+  {{- end }}

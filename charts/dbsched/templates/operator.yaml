@@ -58,6 +58,9 @@ spec:
             - --deployment=dbsched-operator
             - --agent-template=/etc/dbsched/agent.yaml
             - --listen=:8080
+            {{- if .Values.gateway.enabled }}
+            - --gateway=:8443
+            {{- end }}
             {{- with .Values.prometheus.url }}
             - {{ printf "--prometheus=%s" . | quote }}
             {{- end }}
@@ -69,6 +72,9 @@ spec:
           {{- end }}
           ports:
             - {name: metrics, containerPort: 8080}
+            {{- if .Values.gateway.enabled }}
+            - {name: gateway, containerPort: 8443}
+            {{- end }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

@@ -29,6 +29,10 @@ def operator(
             metavar="HOST:PORT", help="Serve /healthz and /metrics. :PORT is every address."
         ),
     ] = None,
+    gateway: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Serve teams' explain and top, over TLS."),
+    ] = None,
 ) -> None:
     """Run the operator, in the cluster or outside it with KUBECONFIG. Run only one."""
     from dbsched_agent import logs
@@ -43,9 +47,7 @@ def operator(
         template = AgentTemplate.model_validate(fields)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint="--agent-template") from error
-    host, _, port = (listen or ":0").rpartition(":")
-    if not port.isdecimal() or int(port) > 65535:
-        raise typer.BadParameter(f"{listen!r} is not HOST:PORT", param_hint="--listen")
+    addresses = _address(listen, "--listen"), _address(gateway, "--gateway")
 
     logs.configure()
     try:
@@ -54,4 +56,13 @@ def operator(
         typer.echo(f"dbsched operator: cannot log in to a cluster: {error}", err=True)
         raise typer.Exit(1) from None
     settings = Settings(namespace, template, deployment, prometheus, shadow_only)
-    handlers.run(settings, client, (host.strip("[]") or None, int(port)) if listen else None)
+    handlers.run(settings, client, *addresses)
+
+
+def _address(text: str | None, option: str) -> tuple[str | None, int] | None:
+    if not text:
+        return None
+    host, _, port = text.rpartition(":")
+    if not port.isdecimal() or int(port) > 65535:
+        raise typer.BadParameter(f"{text!r} is not HOST:PORT", param_hint=option)
+    return host.strip("[]") or None, int(port)
