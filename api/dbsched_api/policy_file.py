@@ -19,6 +19,7 @@ MAX_BYTES = yaml_file.MAX_BYTES
 MAX_ERRORS = 20
 """Those that are spelt out: finding the line of one takes time in proportion to the file."""
 KIND = "SchedulingPolicy"
+TEAM_KIND = "ScheduledDatabase"
 
 R = TypeVar("R", SchedulingPolicy, ScheduledDatabase)
 
@@ -29,25 +30,48 @@ class PolicyError(ValueError):
 
 def read_policies(data: bytes | str) -> list[SchedulingPolicy]:
     """Every policy in a file, of which there is at least one. Other kinds are passed over."""
-    policies: dict[str, SchedulingPolicy] = {}
+    found = [each for each in _read(data, teams=False) if isinstance(each, SchedulingPolicy)]
+    if not found:
+        raise PolicyError(f"the file has no {KIND}")
+    return found
+
+
+def read_resources(data: bytes | str) -> list[SchedulingPolicy | ScheduledDatabase]:
+    """Likewise, with the ScheduledDatabases."""
+    if not (found := _read(data, teams=True)):
+        raise PolicyError(f"the file has no {KIND}, and no {TEAM_KIND}")
+    return found
+
+
+def _read(data: bytes | str, teams: bool) -> list[SchedulingPolicy | ScheduledDatabase]:
+    found: dict[tuple[str, str], SchedulingPolicy | ScheduledDatabase] = {}
     errors: list[str] = []
     try:
         for document, node in _objects(data):
             if len(errors) >= MAX_ERRORS:
                 errors.append(f"{_line(node, ())}not checked from here on, after so many errors")
                 break
+            of_team = document.get("kind") == TEAM_KIND
+            if of_team and not teams:
+                continue
             try:
-                policy = parse_policy(document, node)
+                each = (
+                    parse(ScheduledDatabase, document, node)
+                    if of_team
+                    else parse_policy(document, node)
+                )
             except PolicyError as error:
                 errors += str(error).splitlines()
                 continue
-            if policies.setdefault(policy.metadata.name, policy) is not policy:
-                errors.append(f"{_line(node, ())}a second policy is named {policy.metadata.name}")
+            kind = TEAM_KIND if of_team else "policy"
+            name = each.metadata.full_name if of_team else each.metadata.name
+            if found.setdefault((kind, name), each) is not each:
+                errors.append(f"{_line(node, ())}a second {kind} is named {name}")
     except (yaml_file.Refused, yaml_file.NotYaml) as error:
         raise PolicyError(str(error)) from None
-    if errors or not policies:
-        raise PolicyError("\n".join(errors) or f"the file has no {KIND}")
-    return list(policies.values())
+    if errors:
+        raise PolicyError("\n".join(errors))
+    return list(found.values())
 
 
 def parse_policy(document: Mapping[str, Any], node: yaml.Node | None = None) -> SchedulingPolicy:
@@ -108,7 +132,11 @@ def _objects(data: bytes | str) -> Iterator[tuple[Mapping[str, Any], yaml.Node]]
 
 def _meant_as_policy(item: Mapping[str, Any]) -> bool:
     kind, version = item.get("kind"), item.get("apiVersion")
-    return not kind or kind == KIND or (str(version).startswith(GROUP) and kind != "NodeSchedule")
+    return (
+        not kind
+        or kind in (KIND, TEAM_KIND)
+        or (str(version).startswith(GROUP) and kind != "NodeSchedule")
+    )
 
 
 def _without_nulls(value: Any) -> Any:

@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 from dbsched_api import live, records
 from dbsched_api.gain import TURNS_PATH, Turn, read_turns
+from dbsched_api.gateway import MOST_NODES_SEARCHED
 from dbsched_api.kube import port_forward
 from dbsched_api.kube.client import ApiError, Json, Query
 from dbsched_api.labels import AGENT_LABELS, AGENT_PORT, PRIVATE_PORT
@@ -90,6 +91,20 @@ class Agents:
         }
         with _parsing(node, "periods"):
             return read_periods(self._read_private(node, PERIODS_PATH, query, 60))
+
+    def search(
+        self, pod: str, since_s: float, until_s: float, node: str | None, elsewhere: bool
+    ) -> Sequence[Period]:
+        """A pod's periods on its own node, which has to answer, and perhaps on others."""
+        own = {node} if node and node in self.pods else set()
+        nodes = own.union(list(self.pods)[:MOST_NODES_SEARCHED] if elsewhere or not own else ())
+        periods: list[Period] = []
+        for each, answer in self.each(lambda at: self.periods(at, since_s, until_s, pod), nodes):
+            if not isinstance(answer, Failure):
+                periods += answer
+            elif each == node or len(nodes) == 1:
+                raise answer
+        return periods
 
     def each(
         self, read: Callable[[str], T], nodes: Iterable[str]

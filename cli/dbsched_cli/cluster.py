@@ -15,6 +15,7 @@ from dbsched_api.kube.client import ApiError, Client, Json, Timeout
 from dbsched_cli.errors import Failure, unknown
 from dbsched_cli.terminal import say
 
+_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _CURES = {
     401: "; your credentials were not accepted, so log in to the cluster again",
     403: "; docs/cli.md lists the rights that each command needs",
@@ -33,6 +34,19 @@ def segment(name: str) -> str:
 
 
 class Cluster(Client):
+    namespace = "default"
+    """That of the kubeconfig's context."""
+
+    def may(self, verb: str, resource: str, namespace: str = "", group: str = "") -> bool:
+        """Yes if the API server will not say, since trying then tells."""
+        kind, _, part = resource.partition("/")
+        asked = {"verb": verb, "group": group, "resource": kind, "subresource": part}
+        review = {"spec": {"resourceAttributes": asked | {"namespace": namespace}}}
+        try:
+            return bool(self.create(_REVIEWS, review)["status"]["allowed"])
+        except Refused:
+            return True
+
     def scan(self, path: str, **selectors: str) -> Iterator[Json]:
         """As `items`, holding one page at a time."""
         for page in self.pages(path, {**selectors, "limit": 500}, timeout_s=60):
@@ -62,12 +76,16 @@ def _log_in(context: str | None, kubeconfig: str | None) -> Cluster:
     if not any(os.path.exists(os.path.expanduser(file)) for file in files.split(os.pathsep)):
         raise Failure(f"there is no kubeconfig at {files}\n{cure}")
     try:
-        return Cluster(partial(login.from_kubeconfig, files, context), "dbsched")
+        cluster = Cluster(partial(login.from_kubeconfig, files, context), "dbsched")
     except login.LoginError as error:
         if context and str(error).endswith("/contexts list"):
             names = [each["name"] for each in KubeConfigMerger(files).config["contexts"]]
             raise unknown("context", context, names) from None
         raise Failure(f"{error}\n{cure}") from None
+    config = KubeConfigMerger(files).config
+    chosen = config["contexts"].get_with_name(context or config["current-context"])
+    cluster.namespace = chosen["context"].safe_get("namespace") or cluster.namespace
+    return cluster
 
 
 @contextmanager

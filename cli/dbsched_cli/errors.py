@@ -8,9 +8,10 @@ class Failure(Exception):
     """Its text names the cause and, where there is one, the cure."""
 
 
-def listed(names: Collection[str], most: int = 8) -> str:
-    shown = ", ".join(sorted(names)[:most])
-    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
+def listed(names: Collection[str], most: int = 8, of: int | None = None) -> str:
+    """`of` is how many there are, if `names` has only some."""
+    shown, more = ", ".join(sorted(names)[:most]), (of or len(names)) - most
+    return f"{shown} and {more} more" if more > 0 else shown
 
 
 def unknown(kind: str, name: str, known: Collection[str]) -> Failure:

@@ -6,6 +6,8 @@ from dbsched_api.database import WITH_STATEMENTS, Mode
 from dbsched_api.kube.client import Json
 from dbsched_api.live import IN_SHADOW, NodeState, PodState
 from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.policy_status import Phase
+from dbsched_api.scheduled_database import ScheduledDatabase
 from dbsched_cli.units import count, duration, percent
 
 REASONS = {
@@ -71,13 +73,33 @@ def against_rules(pod: PodState, node: NodeState) -> list[str]:
     return ["Rules decides just now. The model takes over when work has to wait for CPU."]
 
 
-def why_unmanaged(pod: Json, node: Json | None, policies: Sequence[SchedulingPolicy]) -> str | None:
-    """None if a policy should be managing the pod."""
-    metadata = pod["metadata"]
-    if node is None:
+def why_not_running(pod: Json) -> str | None:
+    if not pod["spec"].get("nodeName"):
         return "it is not on a node yet"
-    if (phase := pod.get("status", {}).get("phase")) != "Running":
-        return f"it is {phase}"
+    phase = pod.get("status", {}).get("phase")
+    return None if phase == "Running" else f"it is {phase}"
+
+
+def why_unclaimed(claims: Sequence[ScheduledDatabase]) -> str | None:
+    """Of those that select a pod, with any that is Disabled last."""
+    if not claims:
+        return "no ScheduledDatabase of its namespace selects it"
+    name, status = claims[0].metadata.name, claims[0].status
+    if status.phase is Phase.DISABLED:
+        return f"its ScheduledDatabase {name} is Disabled: {status.message}"
+    return None
+
+
+def why_unmanaged(
+    pod: Json,
+    node: Json | None,
+    policies: Sequence[SchedulingPolicy],
+    claims: Sequence[ScheduledDatabase] | None = (),
+) -> str | None:
+    """None if it should be managed, or if that depends on `claims` and they are not known."""
+    metadata = pod["metadata"]
+    if (why := why_not_running(pod)) or node is None:
+        return why or "its node has gone"
     governor = governor_of(node, policies)
     if governor is None:
         return f"no policy selects its node, {node['metadata']['name']}"
@@ -86,7 +108,11 @@ def why_unmanaged(pod: Json, node: Json | None, policies: Sequence[SchedulingPol
         each for each in governor.spec.databases if each.selects(metadata["namespace"], labels)
     )
     if (entry := next(entries, None)) is None:
-        return f"no entry of {name}, the policy that governs its node, selects it"
+        why = f"no entry of {name}, the policy that governs its node, selects it"
+        if not (governor.spec.teams or claims):
+            return why
+        unclaimed = None if claims is None else why_unclaimed(claims)
+        return unclaimed and f"{why}, and {unclaimed}"
     if governor.spec.mode.capped(entry.mode) is Mode.DISABLED:
         return f"the entry {entry.name} of {name} is Disabled"
     return None
@@ -102,7 +128,8 @@ def as_its_policy_has_it(pod: PodState, policy: SchedulingPolicy | None) -> PodS
         and pod.hands_off == IN_SHADOW
         and any(policy.spec.mode.capped(each.mode) is Mode.ENFORCE for each in entries)
     ):
-        why = f"its policy asks for Enforce, and is {policy.status.phase}; see dbsched status"
+        owner = "ScheduledDatabase" if policy.metadata.namespace else "policy"
+        why = f"its {owner} asks for Enforce, and is {policy.status.phase}; see dbsched status"
         return pod.model_copy(update={"hands_off": why})
     return pod
 

@@ -7,6 +7,8 @@ from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.database import team_of
+from dbsched_api.gateway import OTHER_NAMESPACES
 from dbsched_api.live import Who
 from dbsched_api.periods import Period, ShapeUse, Split, Symptom
 from dbsched_cli.units import count, duration, percent
@@ -20,6 +22,10 @@ BLIP_S = 7.0
 USUAL_WEIGHT = 0.8
 """How much of the CPU that a rival had before the incident is held in its favour."""
 OUTSIDE_PODS = ""
+_ASK_THE_OWNER = (
+    "The policy's owner can see which pods they were, and have them give way with otherPods. "
+    "A higher CPU request of its own helps too."
+)
 
 
 class Cause(StrEnum):
@@ -261,18 +267,33 @@ def _rival(span: _Span) -> _Finding:
         )
     if isinstance(rival, WorkClass):
         return _own_work(span, rival, used)
+    if rival == OTHER_NAMESPACES:
+        return _Finding(
+            Cause.NEIGHBOUR,
+            f"It waited for CPU while pods of other namespaces used {used}.",
+            _enforce(
+                last,
+                _ASK_THE_OWNER,
+                f"Under Enforce, less urgent pods that dbsched manages "
+                f"yield to it. {_ASK_THE_OWNER}",
+            ),
+        )
     entries = {each.pod: each.database for period in span.periods for each in period.neighbours}
     if (entry := entries[rival]) is None:
         namespace = rival.partition("/")[0]
+        cure = f"Add an entry for that pod in {namespace}"
+        if namespace == team_of(last.database):
+            cure = "Give that pod a ScheduledDatabase"
         return _Finding(
             Cause.NEIGHBOUR,
             f"It waited for CPU while the pod {rival}, which no entry selects, used {used}.",
-            f"Add an entry for that pod in {namespace}, with engine: generic and class: "
-            "background. dbsched doctor prints it.",
+            f"{cure}, with engine: generic and class: background."
+            + " dbsched doctor prints it." * (namespace != team_of(last.database)),
         )
+    kind = "ScheduledDatabase" if team_of(entry) else "entry"
     return _Finding(
         Cause.NEIGHBOUR,
-        f"It waited for CPU while the pod {rival}, of the entry {entry}, used {used}.",
+        f"It waited for CPU while the pod {rival}, of the {kind} {entry}, used {used}.",
         _enforce(last, f"Give {entry} a less urgent class or a lower floor, or move it."),
     )
 
@@ -297,10 +318,13 @@ def _own_work(span: _Span, rival: WorkClass, used: str) -> _Finding:
     )
 
 
-def _enforce(period: Period, otherwise: str) -> str:
+def _enforce(period: Period, otherwise: str, then: str = "Under Enforce that work yields.") -> str:
+    team = team_of(period.database)
     if not period.watched:
-        return "dbsched was stopped. End that with dbsched stop --clear."
-    return otherwise if period.enforced else "It was not enforced. Under Enforce that work yields."
+        who = "Its administrator ends" if team else "End"
+        return f"dbsched was stopped. {who} that with dbsched stop --clear."
+    subject = "Its ScheduledDatabase" if team else "It"
+    return otherwise if period.enforced else f"{subject} was not enforced. {then}"
 
 
 def _evidence(span: _Span) -> Iterator[str]:

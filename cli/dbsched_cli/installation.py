@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -18,6 +19,7 @@ M = TypeVar("M", bound=BaseModel)
 
 OPERATOR_NAME = "dbsched-operator"
 
+_BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
 _POLL_S = 0.5
 _NOT_INSTALLED = "dbsched is not installed in this cluster; helm install puts it there"
 
@@ -39,9 +41,9 @@ def find_home(cluster: Cluster, given: str | None) -> str:
             )
         }
     except Refused as error:
-        if given:
-            return given
-        raise Failure(f"cannot look for dbsched, so give --installed-in: {error}") from None
+        if not (home := _as_teams_are_told(cluster) or given):
+            raise Failure(f"cannot look for dbsched, so give --installed-in: {error}") from None
+        homes = {home} if given in (None, home) else set()
     if not homes and given:
         raise Failure(f"dbsched is not installed in the namespace {given}; leave the option out")
     if not homes:
@@ -49,6 +51,30 @@ def find_home(cluster: Cluster, given: str | None) -> str:
     if len(homes) > 1:
         raise Failure(f"dbsched seems to be in {listed(homes)}; choose with --installed-in")
     return str(homes.pop())
+
+
+def _as_teams_are_told(cluster: Cluster) -> str | None:
+    with suppress(Refused):
+        if binding := cluster.get(f"{_BINDINGS}/{labels.AGENT_NAME}"):
+            return str(binding["subjects"][0]["namespace"])
+    return None
+
+
+def team_and_home(
+    cluster: Cluster, namespace: str | None, home: str | None
+) -> tuple[str | None, str | None]:
+    """For commands whose -n is a team's namespace, unless dbsched is installed in it."""
+    if namespace is None or namespace == home:
+        return None, home
+    try:
+        is_home = find_home(cluster, None) == namespace
+    except NotInstalled:
+        is_home = True
+    except Failure:
+        is_home = False
+        with suppress(Failure):
+            is_home = bool(find_home(cluster, namespace))
+    return (None, namespace) if is_home else (namespace, home)
 
 
 def parse(model: type[M], data: Json | bytes, what: str) -> M:

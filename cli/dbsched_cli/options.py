@@ -34,10 +34,27 @@ def _home(*aliases: str) -> object:
 Home = Annotated[str | None, _home("--namespace", "-n")]
 HomeOnly = Annotated[str | None, _home()]
 """For commands whose `-n` is the namespace of a database."""
+TeamOrHome = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        metavar="NAMESPACE",
+        help="A team's, to see only what is its own; or the one that dbsched is installed in.",
+    ),
+]
+Team = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", metavar="NAMESPACE", help="A ScheduledDatabase's."),
+]
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="The format of the output.")]
 PolicyName = Annotated[
-    str | None, typer.Argument(metavar="POLICY", help="Needed only if there are several.")
+    str | None,
+    typer.Argument(
+        metavar="NAME",
+        help="A policy, or a ScheduledDatabase as NAMESPACE/NAME. By default the only one.",
+    ),
 ]
 Timeout = Annotated[
     str,

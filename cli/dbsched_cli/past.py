@@ -3,13 +3,10 @@
 from datetime import datetime
 
 from dbsched_api.periods import Period
-from dbsched_cli import installation, workloads
-from dbsched_cli.agents import Agents
+from dbsched_cli import installation, viewpoint, workloads
 from dbsched_cli.cluster import Cluster
 from dbsched_cli.errors import Failure
-from dbsched_cli.explanation import why_unmanaged
-
-MOST_NODES_SEARCHED = 64
+from dbsched_cli.owners import Owners
 
 
 def periods_of(
@@ -21,31 +18,23 @@ def periods_of(
     until_s: float,
 ) -> tuple[str, list[Period]]:
     """With its full name. One that has gone, or is younger than that, is sought on every node."""
-    agents = Agents(cluster, installation.find_home(cluster, home))
-    found, nodes = None, list(agents.pods)[:MOST_NODES_SEARCHED]
+    home, found = installation.find_home(cluster, home), None
     try:
         found = workloads.one_pod(cluster, pod, namespace)
         name = workloads.full_name(found)
     except Failure:
+        namespace = namespace or workloads.default_namespace(cluster)
         if "/" not in pod and not namespace:
             raise
         name = pod if "/" in pod else f"{namespace}/{pod}"
-    own = found["spec"].get("nodeName") if found else None
-    if found and own in agents.pods:
-        born_s = datetime.fromisoformat(found["metadata"]["creationTimestamp"]).timestamp()
-        nodes = list({own, *(nodes if born_s > since_s else ())})
-    periods: list[Period] = []
-    for node, answer in agents.each(
-        lambda node: agents.periods(node, since_s, until_s, name), nodes
-    ):
-        if not isinstance(answer, Failure):
-            periods += answer
-        elif node == own or len(nodes) == 1:
-            raise answer
+    born_s = found and datetime.fromisoformat(found["metadata"]["creationTimestamp"]).timestamp()
+    node = found["spec"].get("nodeName") if found else None
+    source = viewpoint.of_pod(cluster, home, name.partition("/")[0], past=True)
+    periods = source.search(
+        name, since_s, until_s, node, not (node and born_s and born_s <= since_s)
+    )
     if any(each.end_s > since_s for each in periods):
-        return name, periods
-    why = "no agent watched it then, or its node has gone"
-    if found:
-        policies = installation.policies(cluster)
-        why = why_unmanaged(found, workloads.node_of(cluster, found), policies) or why
+        return name, list(periods)
+    why = Owners(cluster, found).why_absent() if found else None
+    why = why or "no agent watched it then, or its node has gone"
     raise Failure(f"there is no record of {name} in that time: {why}")

@@ -17,22 +17,26 @@ class Edit(NamedTuple):
 
 
 def pause(policy: SchedulingPolicy) -> Edit:
-    return Edit("paused", True, f"Paused {policy.metadata.name}; its analysis goes on.")
+    return Edit("paused", True, f"Paused {policy.metadata.full_name}; its analysis goes on.")
 
 
 def resume(policy: SchedulingPolicy) -> Edit:
     if not policy.spec.rollout.paused and _at_pause_step(policy):
-        raise Failure(f"{policy.metadata.name} is at a pause step, which dbsched promote passes")
+        raise Failure(
+            f"{policy.metadata.full_name} is at a pause step, which dbsched promote passes"
+        )
     summary = "Resumed {}." if policy.spec.rollout.paused else "{} was not paused."
-    return Edit("paused", None, summary.format(policy.metadata.name))
+    return Edit("paused", None, summary.format(policy.metadata.full_name))
 
 
 def promote(policy: SchedulingPolicy) -> Edit:
     candidate = _candidate(policy, "promote")
     if policy.status.phase is Phase.ROLLED_BACK:
-        raise Failure(f"{candidate} was rolled back; change the policy, or run dbsched retry")
+        raise Failure(f"{candidate} was rolled back; change the spec, or run dbsched retry")
     if policy.spec.rollout.paused:
-        raise Failure(f"{policy.metadata.name} has rollout.paused set; run dbsched resume first")
+        raise Failure(
+            f"{policy.metadata.full_name} has rollout.paused set; run dbsched resume first"
+        )
     if not _at_pause_step(policy):
         raise Failure(f"{candidate} is not at a pause step: {policy.status.message}")
     request = next_request(candidate, policy.status.handled.promote)
@@ -59,24 +63,26 @@ def rollback(policy: SchedulingPolicy, target: str | None) -> Edit:
     if target is None and status.progress:
         target = stable
     if target is None and stable == KERNEL:
-        raise Failure(f"{policy.metadata.name} enforces nothing, so there is nothing to roll back")
+        raise Failure(
+            f"{policy.metadata.full_name} enforces nothing, so there is nothing to roll back"
+        )
     if target is None:
         older = promoted[promoted.index(stable) + 1 :] if stable in promoted else []
         target = next(iter(older), KERNEL)
     if target not in choices:
         raise Failure(f"{target!r} is not a promoted revision; choose from: {listed(choices)}")
     request = next_request(target, status.handled.rollback_to)
-    return Edit("rollbackTo", request, f"Rolled {policy.metadata.name} back to {target}.")
+    return Edit("rollbackTo", request, f"Rolled {policy.metadata.full_name} back to {target}.")
 
 
 def _candidate(policy: SchedulingPolicy, verb: str) -> str:
     if policy.status.observed_generation != policy.metadata.generation:
         raise Failure("the operator has not seen the latest edit; try again, or run dbsched doctor")
     if policy.status.candidate_revision is None:
-        raise Failure(f"{policy.metadata.name} has no candidate to {verb}")
+        raise Failure(f"{policy.metadata.full_name} has no candidate to {verb}")
     return policy.status.candidate_revision
 
 
 def _at_pause_step(policy: SchedulingPolicy) -> bool:
-    progress, steps = policy.status.progress, policy.spec.rollout.effective_steps
-    return bool(progress and progress.step < len(steps) and steps[progress.step].pause)
+    """By its status, since a team cannot read the steps."""
+    return any(each.reason == "PauseStep" for each in policy.status.conditions)

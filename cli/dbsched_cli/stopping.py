@@ -4,28 +4,39 @@ import getpass
 from datetime import UTC, datetime
 
 from dbsched_api import labels, stop_keys
-from dbsched_api.kube.client import POLICIES, SCHEDULES
+from dbsched_api.database import team_of
+from dbsched_api.kube.client import POLICIES, SCHEDULES, databases_in
 from dbsched_cli import installation
-from dbsched_cli.cluster import Cluster, Refused
+from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, unknown
 from dbsched_cli.installation import config_maps_path
 
 
 def subject(key: str) -> str:
-    return "the whole fleet" if key == stop_keys.FLEET else key.replace(".", " ", 1)
+    return "the whole fleet" if key == stop_keys.FLEET else f"database {_database(key)}"
 
 
 def clear_command(key: str) -> str:
-    return f"dbsched stop --clear {key.partition('.')[2]}".strip()
+    return f"dbsched stop --clear {_database(key)}".strip()
+
+
+def _database(key: str) -> str:
+    return key.partition(".")[2].replace(".", "/")
 
 
 def check_database(cluster: Cluster, database: str) -> None:
     """A misspelt name would stop nothing, and look as if it had."""
+    team = team_of(database)
     try:
-        found = installation.raw_resources(cluster, POLICIES)
+        found = installation.raw_resources(
+            cluster, databases_in(segment(team)) if team else POLICIES
+        )
     except Refused:
         return  # The right to set the off switch is all that stopping needs.
-    names = {entry["name"] for policy in found for entry in policy["spec"]["databases"]}
+    if team:
+        names = {f"{team}/{each['metadata']['name']}" for each in found}
+    else:
+        names = {entry["name"] for policy in found for entry in policy["spec"].get("databases", ())}
     if database not in names:
         raise Failure(
             f"{unknown('database', database, names)}\nWith no name, everything is stopped."

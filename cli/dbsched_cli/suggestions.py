@@ -4,18 +4,21 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, islice
 
 import yaml
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.database import Database, team_of
 from dbsched_api.kube.client import Json
 from dbsched_api.labels import APP_NAME
 from dbsched_api.periods import Period, Symptom
 from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.scheduled_database import ScheduledDatabase
 from dbsched_api.selector import Selector
 from dbsched_cli.starter.products import is_pooler, recognise
 from dbsched_cli.starter.survey import FLEETING, as_name
+from dbsched_cli.teams import MOST_NAMED, as_policy
 from dbsched_cli.units import duration
 
 BUSY_NEIGHBOUR_CORES = 0.25
@@ -33,9 +36,14 @@ _JOB = "batch.kubernetes.io/job-name"
 @dataclass(frozen=True, slots=True)
 class Suggestion:
     policy: str
+    """Or a ScheduledDatabase, as NAMESPACE/NAME."""
     why: str
     lines: str
     """YAML, or nothing where no lines can be given."""
+
+    @property
+    def owner(self) -> str:
+        return f"the {'ScheduledDatabase' if team_of(self.policy) else 'policy'} {self.policy}"
 
 
 @dataclass(slots=True)
@@ -72,23 +80,28 @@ def suggest(
     seen: Seen,
     find_pod: Callable[[str], Json | None],
     home: str,
+    databases: Sequence[ScheduledDatabase] = (),
 ) -> list[Suggestion]:
     """`find_pod` takes NAMESPACE/NAME, and gives None for a pod that has gone."""
-    return [
-        each
-        for policy in policies
-        for each in (
-            *_neighbours(policy, seen, find_pod, home),
-            *_slos(policy, seen),
-            *_rules(policy),
-        )
-    ]
+    found: list[Suggestion] = []
+    for policy in policies:
+        admitted = [each.entry for each in databases if each.status.policy == policy.metadata.name]
+        found += _neighbours(policy, admitted, seen, find_pod, home)
+        found += (*_slos(policy, seen), *_rules(policy))
+    of_teams = (
+        it for each in map(as_policy, databases) for it in (*_slos(each, seen), *_rules(each))
+    )
+    return [*found, *islice(of_teams, MOST_NAMED)]
 
 
 def _neighbours(
-    policy: SchedulingPolicy, seen: Seen, find_pod: Callable[[str], Json | None], home: str
+    policy: SchedulingPolicy,
+    admitted: Sequence[Database],
+    seen: Seen,
+    find_pod: Callable[[str], Json | None],
+    home: str,
 ) -> Iterator[Suggestion]:
-    entries, own = list(policy.spec.databases), policy.metadata.name
+    entries, own = [*policy.spec.databases, *admitted], policy.metadata.name
     names, selectors = {each.name for each in entries}, list[tuple[str, Selector]]()
     beside = (each for each in seen.neighbours.items() if each[0][0] in names)
     for (database, name), cores in sorted(beside, key=lambda each: -each[1])[:16]:
@@ -134,8 +147,9 @@ def _slos(policy: SchedulingPolicy, seen: Seen) -> Iterator[Suggestion]:
                 p99_s for (p99_s, *_), n in zip(calm, counts, strict=True) if n >= operations / 2
             )
             goals = {**entry.slo.wire(), kind.value: {"p99": _round_up(SLO_MARGIN * p99_s)}}
-            why = f"The usual {kind} p99 of {entry.name} is {duration(p99_s)}. Give that entry:"
-            yield Suggestion(policy.metadata.name, why, _yaml({"slo": goals}))
+            where = "its spec" if entry.team else "that entry"
+            why = f"The usual {kind} p99 of {entry.name} is {duration(p99_s)}. Give {where}:"
+            yield Suggestion(policy.metadata.full_name, why, _yaml({"slo": goals}))
 
 
 def _round_up(seconds: float) -> str:
@@ -155,7 +169,7 @@ def _rules(policy: SchedulingPolicy) -> Iterator[Suggestion]:
         ]
         if unused:
             why = f"These rules of {entry.name} have matched nothing. Correct or remove them:"
-            yield Suggestion(policy.metadata.name, why, _yaml(unused))
+            yield Suggestion(policy.metadata.full_name, why, _yaml(unused))
 
 
 def _yaml(value: object) -> str:

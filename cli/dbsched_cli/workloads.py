@@ -59,10 +59,15 @@ def dormant(cluster: Cluster, namespace: str) -> list[Dormant]:
     return found
 
 
+def default_namespace(cluster: Cluster) -> str | None:
+    """None, which is all of them, for someone who may look everywhere."""
+    return None if cluster.may("list", "pods") else cluster.namespace
+
+
 def one_pod(cluster: Cluster, name: str, namespace: str | None) -> Json:
     """`name` may also be NAMESPACE/NAME or, as kubectl prints it, pod/NAME."""
     prefix, _, name = name.removeprefix("pod/").rpartition("/")
-    namespace = prefix or namespace
+    namespace = prefix or namespace or default_namespace(cluster)
     found = list(cluster.scan(_path(namespace), fieldSelector=f"metadata.name={name}"))
     if not found:
         raise Failure(f"there is no pod {name!r} in {namespace or 'any namespace'}")

@@ -83,6 +83,12 @@ def test_a_change_to_the_agents_restarts_the_operator_that_builds_them():
     assert before != after
 
 
+def test_without_the_gateway_nothing_is_granted_to_all_users():
+    assert "system:authenticated" in str(render())
+    closed = str(render(gateway={"enabled": False}))
+    assert not any(word in closed for word in ("system:auth", "--gateway", "portforward"))
+
+
 def test_monitoring_is_optional_and_carries_the_tested_files():
     wanted = {("PodMonitor", "dbsched"), ("PrometheusRule", "dbsched")}
     assert not wanted & render().keys()
@@ -158,6 +164,9 @@ def test_the_operator_meets_the_restricted_standard_and_can_never_preempt(kube):
         (OPERATOR, "list secrets -n dbsched", False),
         (OPERATOR, "patch schedulingpolicies", False),
         (OPERATOR, "patch nodes", False),
+        (OPERATOR, "patch scheduleddatabases -n shop", False),
+        (OPERATOR, "create pods --subresource=portforward -n dbsched", True),
+        (OPERATOR, "create pods --subresource=portforward -n shop", False),
     ],
 )
 def test_each_account_may_do_its_own_job_only(kube, who, request_, allowed):

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from dbsched_agent.result import RevisionResult
 from dbsched_api.classes import CLASSES
+from dbsched_api.database import team_of
 from dbsched_control.allocation import Allocation
 from dbsched_control.compile.quotas import divide_cap
 from dbsched_control.constraints.budgets import grant_budgets, pod_shares
@@ -73,8 +74,12 @@ def _caps(decided: RevisionResult, cap_cores: Mapping[str, float]) -> Iterator[D
         caps = [sum(each.values()) or math.inf for each in (cap.quotas if cap else {}, quotas)]
         if _apart(*caps):
             ours, theirs = (f"a cap of {c:.3g} CPU" if c < math.inf else "no cap" for c in caps)
+            # The pod's owner reads this, and is not told the names of another owner's.
+            pod = next(iter(rival.groups.values())).pod
+            own = not pod.other and team_of(rival.victim) == pod.team
+            victim = rival.victim if own else "a database"
             sentence = (
-                f"With the SLO of {rival.victim} at risk, the model gives it {ours}, "
+                f"With the SLO of {victim} at risk, the model gives it {ours}, "
                 f"where rules would give it {theirs}."
             )
             yield Difference(uid, "cap", sentence)

@@ -13,11 +13,12 @@ from dbsched_api.labels import AGENT_NAME
 from dbsched_api.live import NodeState
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.schedule import NodeSchedule
-from dbsched_cli import installation, workloads
+from dbsched_cli import installation, teams, workloads
 from dbsched_cli.agents import Agents
 from dbsched_cli.cluster import Cluster, segment
 from dbsched_cli.errors import Failure
 from dbsched_cli.suggestions import Seen, Suggestion, suggest
+from dbsched_cli.teams import Listing
 from dbsched_cli.workloads import Dormant
 
 T = TypeVar("T")
@@ -55,6 +56,8 @@ class Facts:
     """The Events of failures to create an agent's pod."""
     stops: dict[str, str] | None = None
     policies: list[SchedulingPolicy] | None = None
+    teams: Listing | None = None
+    """None too if no policy admits any."""
     schedules: list[NodeSchedule] | None = None
     nodes: list[Json] | None = None
     pods: dict[str, list[Json]] = field(default_factory=dict)
@@ -94,6 +97,7 @@ def gather(cluster: Cluster, home: str | None) -> Facts:
     facts.daemon_sets = listing("DaemonSets", "/apis/apps/v1/daemonsets")
     if all(facts.crds.values()):
         facts.policies = attempt("policies", installation.policies, cluster)
+        facts.teams = attempt("teams", teams.admitted_by, cluster, facts.policies or ())
         facts.schedules = attempt("NodeSchedules", installation.schedules, cluster)
     for name in {entry.namespace for each in facts.policies or () for entry in each.spec.databases}:
         pods: list[Json] | None = attempt(f"pods in {name}", list, workloads.pods(cluster, name))
@@ -127,4 +131,5 @@ def _suggestions(cluster: Cluster, agents: Agents, facts: Facts) -> list[Suggest
     for _, periods in agents.each(read, hosts[:_NODES_SAMPLED]):
         seen.add(() if isinstance(periods, Failure) else periods)
     find_pod = partial(workloads.pod_if_known, cluster)
-    return suggest(facts.policies or (), seen, find_pod, facts.home or "")
+    databases = facts.teams.databases if facts.teams else ()
+    return suggest(facts.policies or (), seen, find_pod, facts.home or "", databases)

@@ -6,11 +6,14 @@ from datetime import datetime
 from importlib.metadata import version
 from typing import NamedTuple
 
+from dbsched_api.database import team_of
 from dbsched_api.kube.client import Json
 from dbsched_api.live import NodeState, PodState
 from dbsched_api.schedule import NodeSchedule
+from dbsched_api.schedule_status import TEAMS
 from dbsched_cli.checkup.facts import Facts, Level, Note
 from dbsched_cli.errors import Failure
+from dbsched_cli.teams import MOST_NAMED
 from dbsched_cli.units import duration
 from dbsched_operator.daemonset import STARTUP_S, trouble_of
 
@@ -45,7 +48,7 @@ class DatabaseSupport(NamedTuple):
     """The source for each class that has one."""
     role: str | None
     names: list[str]
-    """Of its pods."""
+    """Of its pods. The teams share a row, which names only some."""
 
 
 def examine(facts: Facts) -> Iterator[Note]:
@@ -131,11 +134,13 @@ def database_support(facts: Facts) -> list[DatabaseSupport]:
     states = (state for state in facts.states.values() if isinstance(state, NodeState))
     alike = defaultdict(list)
     for pod in (pod for state in states for pod in state.pods):
-        row = pod.database, pod.role or "", pod.engine, _SIGHTS[pod.sight], _sources(pod)
+        database = TEAMS if team_of(pod.database) else pod.database
+        row = database, pod.role or "", pod.engine, _SIGHTS[pod.sight], _sources(pod)
         alike[row].append(pod.pod)
     return [
-        DatabaseSupport(database, engine, len(names), sees, latency, role or None, sorted(names))
+        DatabaseSupport(database, engine, len(names), sees, latency, role or None, shown)
         for (database, role, engine, sees, latency), names in sorted(alike.items())
+        for shown in [sorted(names)[: MOST_NAMED if database == TEAMS else None]]
     ]
 
 

@@ -6,6 +6,7 @@ from dbsched_api.database import Database, Mode
 from dbsched_api.kube.client import Json
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.policy_status import Phase
+from dbsched_cli import teams
 from dbsched_cli.checkup import selectors
 from dbsched_cli.checkup.facts import Facts, Level, Note
 from dbsched_cli.errors import listed
@@ -36,6 +37,18 @@ def examine(facts: Facts) -> Iterator[Note]:
                 and policy.spec.mode.capped(entry.mode) != Mode.DISABLED
             ):
                 yield from _pods(policy, entry, facts, governed)
+    if facts.teams is not None:
+        yield from _teams(teams.summarise(facts.teams))
+
+
+def _teams(summary: teams.Summary) -> Iterator[Note]:
+    """A team's fault is no error of the installation's."""
+    yield Note(Level.OK, "Teams", "teams", summary.sentence)
+    for name, reason, message in summary.examples:
+        yield Note(Level.WARNING, reason, f"ScheduledDatabase {name}", message)
+    if more := summary.troubled - len(summary.examples):
+        message = f"{more} more are in trouble; kubectl get scheduleddatabases -A lists them"
+        yield Note(Level.WARNING, "Teams", "teams", message)
 
 
 def _obstacles(policy: SchedulingPolicy) -> Iterator[Note]:

@@ -11,7 +11,7 @@ def explain(
     pod: Annotated[str, typer.Argument(metavar="POD", help="A pod's name, or NAMESPACE/NAME.")],
     namespace: Annotated[
         str | None,
-        typer.Option("--namespace", "-n", help="The pod's; by default all are searched."),
+        typer.Option("--namespace", "-n", help="The pod's; by default all, or a team's own."),
     ] = None,
     since: Annotated[
         str | None,
@@ -40,37 +40,39 @@ def explain(
     if until:
         raise typer.BadParameter("needs --since", param_hint="--until")
 
-    from dbsched_cli import installation, workloads
-    from dbsched_cli.agents import Agents
+    from dbsched_api.database import team_of
+    from dbsched_cli import installation, viewpoint, workloads
     from dbsched_cli.cluster import connect
     from dbsched_cli.errors import Failure
-    from dbsched_cli.explanation import as_its_policy_has_it, why_slow, why_unmanaged
+    from dbsched_cli.explanation import as_its_policy_has_it, why_slow
+    from dbsched_cli.owners import Owners
     from dbsched_cli.terminal import show, show_json
     from dbsched_cli.views.pod import render
 
     with connect(context, kubeconfig) as cluster:
         found = workloads.one_pod(cluster, pod, namespace)
-        name, policies = workloads.full_name(found), installation.policies(cluster)
-        if why := why_unmanaged(found, workloads.node_of(cluster, found), policies):
+        name, owners = workloads.full_name(found), Owners(cluster, found)
+        if why := owners.why_unmanaged():
             raise Failure(f"dbsched leaves {name} to the kernel: {why}")
-        agents = Agents(cluster, installation.find_home(cluster, home))
+        home = installation.find_home(cluster, home)
+        agents = viewpoint.of_pod(cluster, home, found["metadata"]["namespace"])
         node = agents.named_state(found["spec"]["nodeName"])
         problems = [problem for problem in node.problems if problem.pod in (None, name)]
         state = next((each for each in node.pods if each.pod == name), None)
         if name in node.spared:
             raise Failure(f"dbsched leaves {name} to the kernel, because of {node.spared[name]}")
         if state is None:
-            why = "; ".join(problem.message for problem in problems) or "it may have just started"
+            causes = filter(None, (owners.why_absent(), *(each.message for each in problems)))
+            why = "; ".join(causes) or "it may have just started"
             raise Failure(f"the agent on {node.node} does not manage {name}: {why}")
-        governor = next((each for each in policies if each.metadata.name == node.policy), None)
-        state = as_its_policy_has_it(state, governor)
+        state = as_its_policy_has_it(state, owners.of(state.database, node.policy))
         changes = agents.changes(found["spec"]["nodeName"], name)
     if output is Format.TEXT:
         return show(render(state, node, changes))
     return show_json(
         {
             "node": node.node,
-            "revision": node.revision,
+            "revision": None if team_of(state.database) else node.revision,
             "diagnosis": list(why_slow(state, node)),
             "pod": state.model_dump(mode="json"),
             "changes": [change.model_dump(mode="json") for change in changes],

@@ -20,21 +20,28 @@ def init(
         typer.Option("--namespace", "-n", help="Look only here; may be repeated."),
     ] = None,
     name: Annotated[str, typer.Option(help="The policy's name.")] = "databases",
+    team: Annotated[
+        bool | None,
+        typer.Option(
+            "--team/--policy",
+            help="Print a team's ScheduledDatabases, or a policy. By default what you may apply.",
+        ),
+    ] = None,
     output: Annotated[
-        Spelling, typer.Option("--output", "-o", help="json is the policy without the comments.")
+        Spelling, typer.Option("--output", "-o", help="json is the same without the comments.")
     ] = Spelling.YAML,
     home: HomeOnly = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Print a Shadow policy for the databases in a cluster, and what each of them needs.
+    """Print a Shadow policy or ScheduledDatabases for the databases found, and what each needs.
 
     It knows the usual operators, charts and images of PostgreSQL, MySQL, MariaDB, ClickHouse and
     Milvus. It names each database-like pod that it leaves out, changes nothing, and exits with 1
     if it finds none.
     """
     from dbsched_api.policy import MAX_DATABASES
-    from dbsched_cli import installation, workloads
+    from dbsched_cli import installation, teams, workloads
     from dbsched_cli.cluster import connect
     from dbsched_cli.errors import Failure
     from dbsched_cli.starter import draft, survey
@@ -46,7 +53,10 @@ def init(
             message = "must be at most 63 lower-case letters, digits and '-'"
             raise typer.BadParameter(message, param_hint=option)
     with connect(context, kubeconfig) as cluster:
-        places = dict.fromkeys(namespaces) if namespaces else [None]
+        places: list[str | None] = list(dict.fromkeys(namespaces or ()))
+        places = places or [workloads.default_namespace(cluster)]
+        if team is None:
+            team = teams.may_only_claim(cluster, places)
         pods = (pod for place in places for pod in workloads.pods(cluster, place))
         surveyed = survey.survey(pods)
         found = surveyed.databases
@@ -54,10 +64,10 @@ def init(
             say(f"warning: {warning}", err=True)
         if not found:
             raise Failure(
-                f"found no database in {', '.join(namespaces or ['any namespace'])}; "
-                "for other pods, start from examples/generic.yaml"
+                f"found no database in {', '.join(filter(None, places)) or 'any namespace'}; "
+                f"for other pods, start from examples/{'teams/team' if team else 'generic'}.yaml"
             )
-        if len(found) > MAX_DATABASES:
+        if not team and len(found) > MAX_DATABASES:
             raise Failure(
                 f"found {len(found)} databases, and a policy holds {MAX_DATABASES}; "
                 "choose namespaces with -n, and make one policy for each pool of nodes"
@@ -66,8 +76,13 @@ def init(
             home = home or installation.find_home(cluster, None)
         except Failure as failure:
             home = "dbsched"
-            say(f"warning: {failure}. The comments assume the namespace {home}.", err=True)
-    if output is Spelling.JSON:
+            say(f"warning: {failure}. The lines below assume the namespace {home}.", err=True)
+    if team and output is Spelling.JSON:
+        items = [item for each in found for item in draft.team_resources(each, home)]
+        show_json({"apiVersion": "v1", "kind": "List", "items": items})
+    elif team:
+        typer.echo(draft.commented_for_team(surveyed, home), nl=False)
+    elif output is Spelling.JSON:
         show_json(draft.policy_for(name, found))
     else:
         typer.echo(draft.commented(name, surveyed, home), nl=False)

@@ -6,19 +6,20 @@ from typing import Annotated
 
 import typer
 
-from dbsched_cli.options import Context, Kubeconfig, PolicyName, Timeout
+from dbsched_cli.options import Context, Kubeconfig, PolicyName, Team, Timeout
 
 
 def _command(name: str, description: str) -> Callable[..., None]:
     def command(
         policy: PolicyName = None,
+        namespace: Team = None,
         timeout: Timeout = "15s",
         context: Context = None,
         kubeconfig: Kubeconfig = None,
     ) -> None:
         from dbsched_cli import editing, steering
 
-        editing.steer(getattr(steering, name), policy, timeout, context, kubeconfig)
+        editing.steer(getattr(steering, name), policy, namespace, timeout, context, kubeconfig)
 
     command.__doc__ = description
     return command
@@ -56,6 +57,7 @@ retry = _command(
 
 def rollback(
     policy: PolicyName = None,
+    namespace: Team = None,
     to: Annotated[
         str | None,
         typer.Option(
@@ -73,4 +75,5 @@ def rollback(
     """
     from dbsched_cli import editing, steering
 
-    editing.steer(partial(steering.rollback, target=to), policy, timeout, context, kubeconfig)
+    decide = partial(steering.rollback, target=to)
+    editing.steer(decide, policy, namespace, timeout, context, kubeconfig)

@@ -11,7 +11,9 @@ def stop(
     database: Annotated[
         str | None,
         typer.Argument(
-            metavar="DATABASE", help="An entry of a policy; by default the whole fleet."
+            metavar="DATABASE",
+            help="An entry of a policy, or a ScheduledDatabase as NAMESPACE/NAME; by default the "
+            "whole fleet.",
         ),
     ] = None,
     reason: Annotated[str | None, typer.Option(help="Shown in status while it lasts.")] = None,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dbsched_cli.options import Context, Format, Home, Kubeconfig, Output
+from dbsched_cli.options import Context, Format, HomeOnly, Kubeconfig, Output, TeamOrHome
 
 
 def top(
@@ -19,39 +19,27 @@ def top(
         ),
     ] = None,
     output: Output = Format.TEXT,
-    home: Home = None,
+    namespace: TeamOrHome = None,
+    home: HomeOnly = None,
     context: Context = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show one node live: budgets, use, wait and latency, slow statements and lock chains.
 
-    CPU and WAIT are in cores. WAIT is time spent runnable but not running.
+    CPU and WAIT are in cores. WAIT is time spent runnable but not running. A team sees only
+    its own pods.
     """
-    from dbsched_api.live import NodeState
-    from dbsched_cli.agents import Agents
+    from dbsched_cli import installation, viewpoint
     from dbsched_cli.cluster import connect
-    from dbsched_cli.errors import Failure
-    from dbsched_cli.installation import find_home
     from dbsched_cli.views.node import render
     from dbsched_cli.watching import present
 
     if watch is None:
         watch = output is Format.TEXT and sys.stdout.isatty()
     with connect(context, kubeconfig) as cluster:
-        namespace = find_home(cluster, home)
-        agents = Agents(cluster, namespace)
-        chosen = agents.choose(node)
-
-        def gather() -> NodeState:
-            nonlocal agents
-            try:
-                return agents.named_state(chosen)
-            except Failure:
-                agents = Agents(cluster, namespace)  # Its pod may have been replaced.
-                raise
-
+        team, home = installation.team_and_home(cluster, namespace, home)
         present(
-            gather,
+            viewpoint.of_node(cluster, installation.find_home(cluster, home), team, node),
             render,
             lambda state: state.model_dump(mode="json"),
             output,

@@ -8,25 +8,26 @@ import typer
 
 
 def validate(
-    files: Annotated[list[Path], typer.Argument(help="Policy files; - is standard input.")],
+    files: Annotated[list[Path], typer.Argument(help="YAML files; - is standard input.")],
 ) -> None:
-    """Check policy files as the API server would, with no cluster.
+    """Check policies and ScheduledDatabases as the API server would, with no cluster.
 
-    Exits with 1, naming each field and cause, if any policy would be refused.
+    Exits with 1, naming each field and cause, if any would be refused. The bounds that a
+    policy sets for teams are not checked.
     """
-    from dbsched_api.policy_file import MAX_BYTES, PolicyError, read_policies
+    from dbsched_api.policy_file import MAX_BYTES, PolicyError, read_resources
 
     failed = False
     for file in files:
         try:
             with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-                policies = read_policies(stream.read(MAX_BYTES + 1))
+                found = read_resources(stream.read(MAX_BYTES + 1))
         except (OSError, PolicyError) as error:
             failed = True
             cause = error.strerror if isinstance(error, OSError) else error
             for line in str(cause).splitlines():
                 typer.echo(f"{file}: {line}", err=True)
         else:
-            for policy in policies:
-                typer.echo(f"{file}: {policy.metadata.name} is valid")
+            for each in found:
+                typer.echo(f"{file}: {each.metadata.full_name} is valid")
     raise typer.Exit(int(failed))

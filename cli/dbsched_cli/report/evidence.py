@@ -7,7 +7,8 @@ from functools import partial
 from dbsched_api.live import NodeState
 from dbsched_api.periods import MOST_SLOW, Period
 from dbsched_api.policy import SchedulingPolicy
-from dbsched_cli import installation, workloads
+from dbsched_api.scheduled_database import ScheduledDatabase
+from dbsched_cli import installation, teams, workloads
 from dbsched_cli.agents import Agents
 from dbsched_cli.cluster import Cluster
 from dbsched_cli.errors import Failure, listed
@@ -28,6 +29,7 @@ class Evidence:
     until_s: float
     policies: list[SchedulingPolicy]
     history: History
+    databases: Sequence[ScheduledDatabase] = ()
     nodes: list[NodeSection] = field(default_factory=list)
     incidents: list[Incident] = field(default_factory=list)
     incidents_known: bool = False
@@ -87,10 +89,14 @@ def _measured(
         raise Failure(" ".join(["there is no history to report on; see dbsched doctor.", *gaps]))
 
     evidence = Evidence(since_s, until_s, policies, history, gaps=gaps)
+    try:
+        evidence.databases = (teams.admitted_by(cluster, policies) or teams.Listing()).databases
+    except Failure as failure:
+        gaps.append(f"The teams' ScheduledDatabases were not read: {failure}.")
     _add_nodes(evidence, agents, agents.pods.keys() - failures.keys())
     _add_switchbacks(evidence, agents, agents.pods.keys() - failures.keys())
     find_pod = partial(workloads.pod_if_known, cluster)
-    evidence.suggestions = suggest(policies, evidence.seen, find_pod, home)
+    evidence.suggestions = suggest(policies, evidence.seen, find_pod, home, evidence.databases)
     return evidence
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Mode
@@ -19,6 +20,7 @@ from dbsched_cli.report.advice import (
 from dbsched_cli.report.effects import Effect, Gain, Measure
 from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.history import Amount, Bin, total
+from dbsched_cli.teams import as_policy
 from dbsched_cli.units import count, duration, moment
 
 _NOUNS = {
@@ -49,15 +51,32 @@ class Section:
     gaps: list[str]
 
 
+class _Owner(NamedTuple):
+    entry: Database
+    policy: SchedulingPolicy
+
+
 def sections(evidence: Evidence) -> list[Section]:
     """Those that Enforce would help come first."""
-    entries = {entry.name: entry for each in evidence.policies for entry in each.spec.databases}
-    names = sorted(entries.keys() | evidence.history.databases.keys())
-    made = [_section(name, entries.get(name), evidence) for name in names]
+    measured = evidence.history.databases.keys()
+    admitting = {each.metadata.name: each for each in evidence.policies}
+    claims = (
+        as_policy(each, admitting.get(each.status.policy or ""))
+        for each in evidence.databases
+        if each.metadata.full_name in measured
+    )
+    owners = {
+        entry.name: _Owner(entry, each)
+        for each in (*evidence.policies, *claims)
+        for entry in each.spec.databases
+    }
+    names = sorted(owners.keys() | measured)
+    made = [_section(name, owners.get(name), evidence) for name in names]
     return sorted(made, key=lambda section: list(Outlook).index(section.advice.outlook))
 
 
-def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
+def _section(name: str, owner: _Owner | None, evidence: Evidence) -> Section:
+    entry, policy = owner or (None, None)
     databases = evidence.history.databases
     timeline = dict(sorted(databases.get(name, {}).items()))
     bins = list(timeline.values())
@@ -66,9 +85,9 @@ def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
     time = Time.of(bins, classes)
     unlisted = {pod for database, pod in evidence.seen.neighbours if database == name}
     unseen = Advice(Outlook.UNKNOWN, "No agent has measured it. dbsched doctor says why.")
-    policy = next((each for each in evidence.policies if entry in each.spec.databases), None)
     gain = evidence.switchbacks.gain(name, evidence.since_s, evidence.until_s)
     taking_turns = bool(policy and policy.spec.measure_gain)
+    analysis = policy.status.analysis if policy else None
     return Section(
         database=name,
         about=f"{entry.engine} in {entry.namespace}" if entry else "no longer in any policy",
@@ -83,9 +102,7 @@ def _section(name: str, entry: Database | None, evidence: Evidence) -> Section:
         effects=gain.effects if gain else [],
         canary=[
             finding.message
-            for policy in evidence.policies
-            if policy.status.analysis
-            for finding in policy.status.analysis.findings
+            for finding in (analysis.findings if analysis else ())
             if finding.database == name and finding.effect is not None
         ],
         gaps=_gaps(timeline, time, classes, evidence) if bins else [],
@@ -119,7 +136,8 @@ def _unmeasured(gain: Gain | None, entry: Database | None, policy: SchedulingPol
     if not (entry and policy):
         return f"{why}."
     if policy.spec.mode.capped(entry.mode) is not Mode.ENFORCE:
-        return f"{why}. Set mode: Enforce, and the canary of the first rollout measures it."
+        where = " in its ScheduledDatabase" * bool(entry.team)
+        return f"{why}. Set mode: Enforce{where}, and the canary of the first rollout measures it."
     if not (asked := policy.spec.measure_gain):
         return (
             f"{why}. With measureGain: {{}} in the policy's spec, nodes take turns with the "

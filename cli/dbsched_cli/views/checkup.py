@@ -38,13 +38,14 @@ def render(
         parts += [heading("Nodes"), table(("NAME", "AGENT", "SUPPORTS"), rows)]
     if databases:
         seen = (
-            (row.database, row.engine, listed(row.names, _NAMED), row.role, row.sees, row.latency)
+            (row.database, row.engine, pods, row.role, row.sees, row.latency)
             for row in databases
+            for pods in [listed(row.names, _NAMED, row.pods)]
         )
         columns = ("NAME", "ENGINE", "PODS", "ROLE", "SEES", "LATENCY")
         parts += [heading("Databases"), table(columns, seen)]
-    for policy, own in groupby(suggestions, lambda each: each.policy):
-        parts.append(heading(f"Suggestions for the policy {policy}"))
+    for owner, own in groupby(suggestions, lambda each: each.owner):
+        parts.append(heading(f"Suggestions for {owner}"))
         parts += (text(f"{each.why}\n{indent(each.lines, '    ')}".rstrip()) for each in own)
 
     alike: dict[tuple[Level, str, str, str], list[str]] = defaultdict(list)

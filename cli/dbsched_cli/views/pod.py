@@ -6,6 +6,7 @@ from itertools import chain
 
 from rich.console import Group, RenderableType
 
+from dbsched_api.database import team_of
 from dbsched_api.live import Change, NodeState, PodState
 from dbsched_cli.explanation import REASONS, against_rules, why_slow
 from dbsched_cli.terminal import facts, heading, table, text
@@ -17,11 +18,15 @@ _CHANGES_SHOWN = 8
 
 def render(pod: PodState, node: NodeState, changes: Sequence[Change]) -> RenderableType:
     state = f"enforced by {node.revision}" if pod.enforced else "only watched"
+    entry = f"{pod.database} of policy {node.policy}"
+    if team_of(pod.database):
+        state = "enforced" if pod.enforced else state  # The node's revision is the policy's.
+        entry = f"the ScheduledDatabase {pod.database}, under policy {node.policy}"
     return Group(
         facts(
             [
                 ("Pod", f"{pod.pod} on {node.node}"),
-                ("Database", f"{pod.database} of policy {node.policy}: {pod.engine}"),
+                ("Database", f"{entry}: {pod.engine}"),
                 ("Role", pod.role),
                 ("QoS", pod.tier),
                 ("CPU limit", f"{pod.limit_cores:g} cores" if pod.limit_cores else "none"),

@@ -1,7 +1,7 @@
 """What `dbsched status` prints."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -12,8 +12,11 @@ from dbsched_api.policy_status import Phase
 from dbsched_api.revision import KERNEL
 from dbsched_api.rollout import Step
 from dbsched_api.schedule_status import AgainstRules, ShadowReport
-from dbsched_cli import stopping
-from dbsched_cli.terminal import facts, heading, table, text
+from dbsched_api.teams import Teams
+from dbsched_cli import stopping, teams
+from dbsched_cli.overview import Overview, TeamOverview
+from dbsched_cli.teams import Summary
+from dbsched_cli.terminal import Cell, facts, heading, table, text
 from dbsched_cli.units import count, duration, percent
 
 _STYLES: dict[Phase | Verdict | None, str] = {
@@ -26,44 +29,74 @@ _STYLES: dict[Phase | Verdict | None, str] = {
 }
 _FALLBACK = "Fallback"
 """The guard at work, which needs no cure."""
-_BAD_WHEN = {"Ready": "False", "Degraded": "True", "Conflict": "True", "Stopped": "True"}
+_TROUBLE = ("DATABASE", "REASON", "MESSAGE")
 
 
-def render(
-    policies: Sequence[SchedulingPolicy], stops: Mapping[str, str], now: datetime
-) -> RenderableType:
+def render(found: Overview) -> RenderableType:
     parts: list[RenderableType] = [
         text(
             f"STOPPED: {stopping.subject(key)}, {why}. To lift it: {stopping.clear_command(key)}\n",
             "bold red",
         )
-        for key, why in sorted(stops.items())
+        for key, why in sorted(found.stops.items())
     ]
-    for index, policy in enumerate(policies):
-        parts += [""] * bool(index) + list(_policy(policy, now))
-    if not policies:
+    for index, policy in enumerate(found.policies):
+        model = policy.spec.model
+        rows = [
+            ("Model", model.config_map.name if model.config_map else model.builtin),
+            ("Teams", _bounds(policy.spec.teams) if policy.spec.teams else None),
+        ]
+        parts += (*[""] * bool(index), *_policy(policy, rows))
+    if not found.policies:
         parts.append(text("There is no SchedulingPolicy yet; dbsched init writes one."))
-    return Group(*parts)
+    return Group(*parts, *(_teams(found.teams) if found.teams else ()))
+
+
+def render_team(own: TeamOverview) -> RenderableType:
+    parts: list[RenderableType] = []
+    for each in own.found.databases:
+        rows = [("Admitted by", each.status.policy)]
+        parts += (*[""] * bool(parts), *_policy(teams.as_policy(each), rows))
+    if own.found.unreadable:
+        parts += [heading("Unreadable"), table(_TROUBLE, own.found.unreadable)]
+    return Group(*parts) if parts else text(f"The namespace {teams.none_in(own.namespace)}.")
+
+
+def _bounds(admits: Teams) -> str:
+    classes = ", ".join(admits.classes) if admits.classes else "any class"
+    limit = f"limits up to {admits.max_raise_limit}" if admits.max_raise_limit else "no raiseLimit"
+    return f"may claim {classes}; floors up to {admits.max_floor}; {limit}"
+
+
+def _teams(summary: Summary) -> Iterator[RenderableType]:
+    yield heading("Teams")
+    yield text(summary.sentence)
+    if summary.examples:
+        yield table(_TROUBLE, summary.examples)
+    if more := summary.troubled - len(summary.examples):
+        yield text(f"and {more} more; kubectl get scheduleddatabases -A lists them", "dim")
 
 
 def _styled(state: Phase | Verdict | None) -> Text:
     return text(state or "Unknown", _STYLES.get(state, "yellow"))
 
 
-def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]:
+def _policy(policy: SchedulingPolicy, rows: Sequence[tuple[str, Cell]]) -> Iterator[RenderableType]:
+    """`rows` are the facts that only its kind has."""
+    team, now = policy.metadata.namespace, datetime.now(UTC)
     spec, status, nodes = policy.spec, policy.status, policy.status.nodes
     behind = status.observed_generation != policy.metadata.generation
     stable = status.stable_revision or KERNEL
     yield facts(
         [
-            ("Policy", policy.metadata.name),
+            ("ScheduledDatabase" if team else "Policy", policy.metadata.full_name),
             ("Mode", spec.mode),
             ("Phase", _styled(status.phase)),
             ("Message", status.message),
             ("Warning", text("the operator has not seen the latest edit" * behind, "yellow")),
             ("Stable", "none: the kernel alone" if stable == KERNEL else stable),
             ("Candidate", status.candidate_revision),
-            ("Model", spec.model.config_map.name if spec.model.config_map else spec.model.builtin),
+            *rows,
             ("Fallback", next((p.message for p in status.problems if p.reason == _FALLBACK), None)),
             (
                 "Nodes",
@@ -73,8 +106,9 @@ def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]
             ),
         ]
     )
-    yield heading("Databases")
-    yield _databases(policy)
+    if spec.databases:
+        yield heading("Databases")
+        yield _databases(policy)
     if status.progress:
         yield heading("Rollout")
         yield _steps(policy, now)
@@ -87,8 +121,7 @@ def _policy(policy: SchedulingPolicy, now: datetime) -> Iterator[RenderableType]
     problems = [
         (condition.reason, None, condition.message)
         for condition in status.conditions
-        if _BAD_WHEN.get(condition.type) == condition.status
-        and condition.reason != "Updating"
+        if teams.is_bad(condition)
         and not any(condition.reason == problem.reason for problem in status.problems)
     ] + [
         (each.reason, each.pod or each.database, each.message)
@@ -126,10 +159,13 @@ def _databases(policy: SchedulingPolicy) -> RenderableType:
 def _steps(policy: SchedulingPolicy, now: datetime) -> RenderableType:
     progress = policy.status.progress
     assert progress
+    running = f"running for {_age(progress.step_started_at, now)}"
+    if policy.metadata.namespace:  # The steps are in the policy, which a team cannot read.
+        return text(f"Step {progress.step + 1} of {progress.steps}, {running}")
     rows = []
     for index, step in enumerate(policy.spec.rollout.possible_steps[: progress.steps]):
         if index == progress.step:
-            state = text(f"running for {_age(progress.step_started_at, now)}", "yellow")
+            state = text(running, "yellow")
         else:
             state = text("passed", "green") if index < progress.step else text("to come", "dim")
         rows.append((str(index + 1), _step(step), state))

@@ -38,6 +38,7 @@ def node_state(state: NodeState, namespace: str) -> NodeState:
         classes=state.classes if pods else {},
         pods=pods,
         spared={pod: why for pod, why in state.spared.items() if is_in(namespace, pod)},
+        within_requests=[pod for pod in state.within_requests if is_in(namespace, pod)],
         tasks=sum(work.tasks for pod in pods for work in pod.classes.values()),
         processes=processes,
         edges=[each for each in state.edges if {each.source, each.target} <= tids],
