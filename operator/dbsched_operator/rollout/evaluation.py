@@ -74,8 +74,6 @@ def as_canary(
     fleet, policy, changed = diff.fleet, diff.candidate, diff.changed
     if not changed:
         return Result(Verdict.PASSED, "the candidate changes nothing for this step's databases")
-    if fleet.now_s - since_s >= step.duration.seconds and diff.takes_nothing:
-        return Result(Verdict.PASSED, "no other pod uses more than its request, so none is changed")
     if step.databases:
         changed = [name for name in changed if name in step.databases] or changed
 

@@ -109,6 +109,9 @@ def _evaluate(state: State, progress: Progress, rollout: Rollout, diff: Diff) ->
         if step.shadow:
             return in_shadow(step.shadow, diff, progress.trial, since_s, rollout.analysis)
         if step.canary:
+            waited_s = diff.fleet.now_s - progress.step_started_at.timestamp()
+            if waited_s >= step.canary.duration.seconds and diff.takes_nothing:
+                return Result(Verdict.PASSED, "no other pod uses more CPU than it requests")
             return as_canary(
                 step.canary, diff, progress.trial, since_s, state.analysis, rollout.analysis
             )
