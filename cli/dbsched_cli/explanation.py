@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from dbsched_api.database import WITH_STATEMENTS, Mode
 from dbsched_api.kube.client import Json
 from dbsched_api.live import IN_SHADOW, NodeState, PodState
+from dbsched_api.other_pods import is_exempt
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.policy_status import Phase
+from dbsched_api.revision import entries_of
 from dbsched_api.scheduled_database import ScheduledDatabase
 from dbsched_cli.units import count, duration, percent
 
@@ -109,6 +111,10 @@ def why_unmanaged(
     )
     if (entry := next(entries, None)) is None:
         why = f"no entry of {name}, the policy that governs its node, selects it"
+        if governor.spec.other_pods and not is_exempt(pod):
+            return None  # Its agent knows whether the selectors of otherPods match.
+        if governor.spec.other_pods:
+            why += ", and otherPods never takes system pods or dbsched's own"
         if not (governor.spec.teams or claims):
             return why
         unclaimed = None if claims is None else why_unclaimed(claims)
@@ -118,10 +124,25 @@ def why_unmanaged(
     return None
 
 
+def why_not_other(pod: Json, node: Json, policies: Sequence[SchedulingPolicy]) -> str | None:
+    """For a pod that its agent does not have, and that only `otherPods` could have taken."""
+    governor, metadata = governor_of(node, policies), pod["metadata"]
+    if governor is None or (others := governor.spec.other_pods) is None:
+        return None
+    labels = metadata.get("labels", {})
+    if any(each.selects(metadata["namespace"], labels) for each in governor.spec.databases):
+        return None
+    if not others.pod_selector.matches(labels):
+        return "no entry selects it, nor does the podSelector of otherPods"
+    if others.namespace_selector.keys:
+        return "no entry selects it, and the namespaceSelector of otherPods may leave it out"
+    return None
+
+
 def as_its_policy_has_it(pod: PodState, policy: SchedulingPolicy | None) -> PodState:
     """An agent also only watches while a first rollout is under way, or has been rolled back."""
     entries = (
-        (each for each in policy.spec.databases if each.name == pod.database) if policy else ()
+        (each for each in entries_of(policy.spec) if each.name == pod.database) if policy else ()
     )
     if (
         policy

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
 from dbsched_api.classes import WorkClass
-from dbsched_api.database import team_of
+from dbsched_api.database import OTHER_PODS, team_of
 from dbsched_api.gateway import OTHER_NAMESPACES
 from dbsched_api.live import Who
 from dbsched_api.periods import Period, ShapeUse, Split, Symptom
@@ -284,11 +284,18 @@ def _rival(span: _Span) -> _Finding:
         cure = f"Add an entry for that pod in {namespace}"
         if namespace == team_of(last.database):
             cure = "Give that pod a ScheduledDatabase"
+        cure += ", with engine: generic and class: background."
+        if namespace != team_of(last.database):
+            cure += " dbsched doctor prints it."
+        if namespace not in (last.pod.partition("/")[0], "kube-system"):
+            cure += " Or give the policy otherPods, which covers every such pod, now or later."
+        sentence = f"It waited for CPU while the pod {rival}, which no entry selects, used {used}."
+        return _Finding(Cause.NEIGHBOUR, sentence, cure)
+    if entry == OTHER_PODS:
         return _Finding(
             Cause.NEIGHBOUR,
-            f"It waited for CPU while the pod {rival}, which no entry selects, used {used}.",
-            f"{cure}, with engine: generic and class: background."
-            + " dbsched doctor prints it." * (namespace != team_of(last.database)),
+            f"It waited for CPU while the pod {rival}, which is under otherPods, used {used}.",
+            _enforce(last, "Other pods keep their CPU requests, so raise this pod's, or move one."),
         )
     kind = "ScheduledDatabase" if team_of(entry) else "entry"
     return _Finding(

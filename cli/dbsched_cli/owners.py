@@ -10,7 +10,7 @@ from dbsched_api.scheduled_database import ScheduledDatabase
 from dbsched_cli import installation, teams, workloads
 from dbsched_cli.cluster import Cluster
 from dbsched_cli.errors import Failure
-from dbsched_cli.explanation import why_not_running, why_unclaimed, why_unmanaged
+from dbsched_cli.explanation import why_not_other, why_not_running, why_unclaimed, why_unmanaged
 
 
 class Owners:
@@ -35,7 +35,10 @@ class Owners:
         """Once its agent is known not to have it."""
         if self._policies is None and self._claims is not None:
             return self.why_unmanaged() or why_unclaimed(self._claims)
-        return self.why_unmanaged()
+        if (why := self.why_unmanaged()) or self._claims or not self._policies:
+            return why
+        node = workloads.node_of(self._cluster, self._pod)
+        return why_not_other(self._pod, node, self._policies) if node else None
 
     def of(self, entry: str, policy: str | None) -> SchedulingPolicy | None:
         """Whose rollout the entry follows, on a node of this policy."""

@@ -4,7 +4,7 @@ import getpass
 from datetime import UTC, datetime
 
 from dbsched_api import labels, stop_keys
-from dbsched_api.database import team_of
+from dbsched_api.database import OTHER_PODS, team_of
 from dbsched_api.kube.client import POLICIES, SCHEDULES, databases_in
 from dbsched_cli import installation
 from dbsched_cli.cluster import Cluster, Refused, segment
@@ -37,6 +37,7 @@ def check_database(cluster: Cluster, database: str) -> None:
         names = {f"{team}/{each['metadata']['name']}" for each in found}
     else:
         names = {entry["name"] for policy in found for entry in policy["spec"].get("databases", ())}
+        names |= {OTHER_PODS for policy in found if OTHER_PODS in policy["spec"]}
     if database not in names:
         raise Failure(
             f"{unknown('database', database, names)}\nWith no name, everything is stopped."

@@ -9,13 +9,15 @@ from itertools import accumulate, islice
 import yaml
 
 from dbsched_api.classes import WorkClass
-from dbsched_api.database import Database, team_of
+from dbsched_api.database import OTHER_PODS, Database, team_of
 from dbsched_api.kube.client import Json
 from dbsched_api.labels import APP_NAME
+from dbsched_api.other_pods import is_exempt
 from dbsched_api.periods import Period, Symptom
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.scheduled_database import ScheduledDatabase
 from dbsched_api.selector import Selector
+from dbsched_cli.errors import listed
 from dbsched_cli.starter.products import is_pooler, recognise
 from dbsched_cli.starter.survey import FLEETING, as_name
 from dbsched_cli.teams import MOST_NAMED, as_policy
@@ -103,6 +105,7 @@ def _neighbours(
 ) -> Iterator[Suggestion]:
     entries, own = [*policy.spec.databases, *admitted], policy.metadata.name
     names, selectors = {each.name for each in entries}, list[tuple[str, Selector]]()
+    strangers: list[str] = []
     beside = (each for each in seen.neighbours.items() if each[0][0] in names)
     for (database, name), cores in sorted(beside, key=lambda each: -each[1])[:16]:
         namespace, _, short = name.partition("/")
@@ -113,6 +116,9 @@ def _neighbours(
         if is_pooler(pod) or any(at == namespace and it.matches(labels) for at, it in covered):
             continue
         why = f"{name} took {cores:.1f} CPUs beside {database} while CPU was short."
+        own_namespace = any(each.namespace == namespace for each in policy.spec.databases)
+        if not (recognise(pod) or is_exempt(pod) or (own_namespace and _selector(labels))):
+            strangers.append(name)
         if recognise(pod):
             yield Suggestion(own, f"{why} It is a database: dbsched init writes its entry.", "")
         elif not (selector := _selector(labels)):
@@ -125,6 +131,12 @@ def _neighbours(
             entry = {"name": new, "namespace": namespace, "podSelector": selector}
             lines = _yaml([entry | {"engine": "generic", "class": "background"}])
             yield Suggestion(own, f"{why} If it can wait, add to spec.databases:", lines)
+    if strangers and not policy.spec.other_pods:
+        why = (
+            f"Or cover {listed(strangers)} and every pod to come, each of which keeps its CPU "
+            "request. Add to spec:"
+        )
+        yield Suggestion(own, why, _yaml({OTHER_PODS: {"class": "background"}}))
 
 
 def _selector(labels: dict[str, str]) -> Json:

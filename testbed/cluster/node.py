@@ -24,10 +24,14 @@ class Node:
         self.name = f"node{number}"
         folder = plane.scratch / self.name
         daemons.write_etc(folder / "etc", plane, number, "cgroupfs")
+        self.cgroup_name = f"{plane.scratch.name}-{self.name}"
+        """Below the caller's own."""
+        self.enter = lan.attach(number).enter
+        """Goes before a command that is to run in its network."""
         boot = {
             "name": self.name,
             "shared": [str(tools.cache_dir()), str(plane.authority.folder)],
-            "cgroups": _make_cgroups(janitor, f"{plane.scratch.name}-{self.name}"),
+            "cgroups": _make_cgroups(janitor, self.cgroup_name),
             "runtime_socket": daemons.RUNTIME_SOCKET,
             "daemons": {
                 str(plane.logs / f"{self.name}-{Path(command[0]).name}"): command
@@ -38,7 +42,7 @@ class Node:
         self._log = plane.logs / self.name
         self._process = janitor.spawn(
             [
-                *lan.attach(number).enter,
+                *self.enter,
                 *("unshare", "--pid", "--fork", "--kill-child", "--mount", "--uts", "--ipc"),
                 *(sys.executable, "-P", Path(__file__).with_name("boot.py"), folder),
             ],

@@ -212,6 +212,12 @@ def test_a_database_without_an_engine_is_a_comment_that_is_right_once_uncommente
     assert [each["metadata"]["name"] for each in selected] == ["own-mysql-cache"]
 
 
+def test_other_pods_are_offered_in_a_comment_that_is_right_once_uncommented():
+    text = draft.commented("all", survey(PODS), "dbsched").replace("# otherPods:", "otherPods:")
+    others = SchedulingPolicy.model_validate(yaml.safe_load(text)).spec.other_pods
+    assert others.work_class == "background"
+
+
 def test_databases_of_one_name_get_names_of_their_own():
     pods = [pod("db", {"app": "My_DB"}, "postgres", namespace) for namespace in ("a", "b")]
     assert list(entries(pods)) == ["my-db", "b-my-db"]

@@ -19,9 +19,13 @@ LABELS = {
 }
 
 
-def policy(*entries, **status):
+def policy(*entries, spec=(), **status):
     metadata = {"name": "shop", "creationTimestamp": "2027-01-01T00:00:00Z", "generation": 1}
-    fields = {"metadata": metadata | {"uid": "u"}, "spec": {"databases": entries}, "status": status}
+    fields = {
+        "metadata": metadata | {"uid": "u"},
+        "spec": {"databases": entries, **dict(spec)},
+        "status": status,
+    }
     kind = {"apiVersion": "dbsched.io/v1alpha1", "kind": "SchedulingPolicy"}
     return SchedulingPolicy.model_validate(kind | fields)
 
@@ -40,12 +44,17 @@ def suggested(periods, *entries, **status):
 def test_each_busy_workload_gets_one_entry_that_its_next_pod_will_match():
     cores = dict.fromkeys((*LABELS, "team/gone"), 1.0) | {"team/small": 0.15}
     periods = [period(0, 10, "runQueue", neighbours=[neighbour(*each) for each in cores.items()])]
-    etl, job, bare = suggested(periods, ORDERS)
+    etl, job, bare, others = suggested(periods, ORDERS)
     assert "Give it a label" in bare.why
     added = yaml.safe_load(f"{etl.lines}\n{job.lines}")
     assert [each["name"] for each in added] == ["orders-2", "once"]
     assert added[0]["podSelector"] == {"matchLabels": {"app": "orders"}}
-    assert suggested(periods, ORDERS, *added) == [bare]
+    assert suggested(periods, ORDERS, *added)[0] == bare
+
+    assert "team/etl-1" in others.why
+    assert "kube-system" not in others.why
+    again = suggested(periods, ORDERS, spec=yaml.safe_load(others.lines))
+    assert again == [etl, job, bare]
 
 
 def test_a_neighbour_on_a_node_with_room_is_left_alone():

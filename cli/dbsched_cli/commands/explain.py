@@ -61,6 +61,11 @@ def explain(
         state = next((each for each in node.pods if each.pod == name), None)
         if name in node.spared:
             raise Failure(f"dbsched leaves {name} to the kernel, because of {node.spared[name]}")
+        if name in node.within_requests:
+            raise Failure(
+                f"dbsched leaves {name} to the kernel: it is under otherPods, which acts only on "
+                "the busiest pods that use more CPU than they request"
+            )
         if state is None:
             causes = filter(None, (owners.why_absent(), *(each.message for each in problems)))
             why = "; ".join(causes) or "it may have just started"

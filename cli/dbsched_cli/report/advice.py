@@ -121,7 +121,7 @@ def advise(
     if contended and rivals and not total([*bins, *others], Amount.WOULD_CHANGE):
         why = (
             "dbsched found nothing to change, so the CPU goes to work that the policy "
-            "does not select. dbsched doctor prints the entries to add."
+            "does not select. Set otherPods, or add the entries that dbsched doctor prints."
         )
         return Advice(Outlook.INCOMPLETE, f"{waits} {why}")
     if contended and rivals:
@@ -143,10 +143,11 @@ def advise(
     if contended and unlisted:
         why = f"The CPU went to {listed(unlisted)}, which the policy does not select."
         return Advice(
-            Outlook.INCOMPLETE, f"{waits} {why} dbsched doctor prints the entries to add."
+            Outlook.INCOMPLETE,
+            f"{waits} {why} Set otherPods, or add the entries that dbsched doctor prints.",
         )
     if contended:
-        why = "No other work in the policy could give way. Add its neighbours to it, or add CPUs."
+        why = "No other work in the policy could give way. Set otherPods, or add CPUs."
         return Advice(Outlook.NO_HELP, f"{waits} {why}")
     if max(locks, io) >= _NOTABLE:
         cause = "locks" if locks > io else "I/O"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Mode
 from dbsched_api.policy import SchedulingPolicy
+from dbsched_api.revision import entries_of
 from dbsched_cli.report.advice import (
     Advice,
     Outlook,
@@ -68,11 +69,20 @@ def sections(evidence: Evidence) -> list[Section]:
     owners = {
         entry.name: _Owner(entry, each)
         for each in (*evidence.policies, *claims)
-        for entry in each.spec.databases
+        for entry in entries_of(each.spec)
+        if entry.name in measured or not entry.takes_other_pods
     }
     names = sorted(owners.keys() | measured)
     made = [_section(name, owners.get(name), evidence) for name in names]
     return sorted(made, key=lambda section: list(Outlook).index(section.advice.outlook))
+
+
+def _about(entry: Database | None) -> str:
+    if entry is None:
+        return "no longer in any policy"
+    if entry.takes_other_pods:
+        return "pods of no entry, while they use more than they request"
+    return f"{entry.engine} in {entry.namespace}"
 
 
 def _section(name: str, owner: _Owner | None, evidence: Evidence) -> Section:
@@ -90,7 +100,7 @@ def _section(name: str, owner: _Owner | None, evidence: Evidence) -> Section:
     analysis = policy.status.analysis if policy else None
     return Section(
         database=name,
-        about=f"{entry.engine} in {entry.namespace}" if entry else "no longer in any policy",
+        about=_about(entry),
         advice=advise(bins, others, unlisted, taking_turns) if bins else unseen,
         classes=classes,
         time=time,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from rich.console import Group, RenderableType
 from rich.text import Text
@@ -19,11 +20,13 @@ from dbsched_cli.units import cores, duration, percent
 _WAITERS_SHOWN = 8
 _STATEMENTS_SHOWN = 16
 _DEPTH_SHOWN = 12
+_SPARED_SHOWN = 16
 _DIGEST_SHOWN = len("sha256:") + 12
 
 
 def render(state: NodeState) -> RenderableType:
     busy = f"{cores(state.busy_cores)} of {state.cores:g} cores" if state.cores else None
+    more = len(state.spared) - _SPARED_SHOWN
     parts = [
         facts(
             [
@@ -52,8 +55,9 @@ def render(state: NodeState) -> RenderableType:
         pods(state.pods),
         *(
             text(f"{pod} is left alone, because of {why}", "yellow")
-            for pod, why in state.spared.items()
+            for pod, why in islice(state.spared.items(), _SPARED_SHOWN)
         ),
+        *([text(f"and {more} more", "yellow")] if more > 0 else []),
         *statements(state.pods, state.statement_sensor),
         *lock_chains(state),
         *problems(state.problems),

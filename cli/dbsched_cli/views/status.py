@@ -9,7 +9,7 @@ from rich.text import Text
 from dbsched_api.analysis import AnalysisStatus, Verdict
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.policy_status import Phase
-from dbsched_api.revision import KERNEL
+from dbsched_api.revision import KERNEL, entries_of
 from dbsched_api.rollout import Step
 from dbsched_api.schedule_status import AgainstRules, ShadowReport
 from dbsched_api.teams import Teams
@@ -106,7 +106,7 @@ def _policy(policy: SchedulingPolicy, rows: Sequence[tuple[str, Cell]]) -> Itera
             ),
         ]
     )
-    if spec.databases:
+    if entries_of(spec):
         yield heading("Databases")
         yield _databases(policy)
     if status.progress:
@@ -146,7 +146,7 @@ def _age(time: datetime, now: datetime) -> str:
 def _databases(policy: SchedulingPolicy) -> RenderableType:
     reported = {entry.name: entry for entry in policy.status.databases}
     rows = []
-    for entry in policy.spec.databases:
+    for entry in entries_of(policy.spec):
         seen = reported.get(entry.name)
         slo = ", ".join(f"{kind} {duration(p99_s)}" for kind, p99_s in entry.slo.p99_s().items())
         pods = (str(seen.pods), str(seen.enforced)) if seen else (None, None)

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from dbsched_api.classes import WorkClass
+from dbsched_api.database import OTHER_PODS, team_of
 from dbsched_api.trace import WAVE_S, ClassLoad, Frame, PodLoad
 from dbsched_control.shapes import MAX_SHAPES
 from dbsched_training.twin.families import Family
@@ -155,6 +156,8 @@ def _pod(stretch: Sequence[Frame], pod: PodLoad, most_tasks: float) -> dict[str,
         "like": _PODS.get(pod.engine, "batch"),
         "work_class": pod.work_class,
         "tier": pod.tier,
+        "team": team_of(pod.database),
+        "other": pod.database == OTHER_PODS,
         "request": min(pod.request_cores / cores, 1),
         "limit": max(pod.limit_cores / cores, 0.001) if pod.limit_cores else None,
         "workloads": list(workloads.values()),
@@ -198,7 +201,9 @@ def _workload(
         "workers": 0,
         **_varying(stretch, shares),
     }
-    fields["sessions_per_core"] = min(max(max(load.tasks for load in loads), 1) / cores, 12)
+    # The threads of a pod under otherPods are not counted.
+    tasks = max(load.tasks or math.ceil(load.peak_demand_cores) for load in loads)
+    fields["sessions_per_core"] = min(max(tasks, 1) / cores, 12)
     costs = [load.usage_cores / load.operations_per_s for load in loads if load.operations_per_s]
     if shaped := _statements(stretch, _loads(stretch, pod.id, work_class)):
         costs = [shaped["cpu_s"]]
