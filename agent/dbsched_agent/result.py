@@ -11,6 +11,7 @@ from dbsched_agent.engines.report import EngineReport
 from dbsched_agent.inputs.source import Inputs
 from dbsched_agent.registry import ManagedPod
 from dbsched_api.bundle import builtin_digest
+from dbsched_api.revision import KERNEL
 from dbsched_api.schedule import Candidate
 from dbsched_api.schedule_status import Abandoned, Arm, Problem
 from dbsched_control.allocation import Allocation
@@ -124,6 +125,14 @@ class TickResult:
     problems: Sequence[Problem] = ()
     statement_sensor: str = "unused"
     """As the node's capability `statements` has it."""
+
+    @property
+    def against_kernel(self) -> str | None:
+        """The revision that takes turns with the kernel alone, if one does."""
+        if not (self.stable and self.trial and self.trial.switchback):
+            return None
+        arms = {self.stable.revision, self.trial.policy.revision}
+        return (arms - {KERNEL}).pop() if KERNEL in arms and len(arms) > 1 else None
 
     @property
     def in_force(self) -> RevisionResult | None:

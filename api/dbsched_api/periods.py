@@ -127,6 +127,9 @@ class Period(Record):
     watched: bool
     """False during `dbsched stop`, when only the kernel's counters are read."""
     enforced: bool
+    """For all of the period."""
+    kernels_turn: bool = False
+    """It was not, because a switchback left some of it to the kernel alone."""
     slow: WorkClass | None
     """The most urgent class that was."""
     symptom: Symptom | None

@@ -330,6 +330,8 @@ def _enforce(period: Period, otherwise: str, then: str = "Under Enforce that wor
     if not period.watched:
         who = "Its administrator ends" if team else "End"
         return f"dbsched was stopped. {who} that with dbsched stop --clear."
+    if period.kernels_turn:
+        return "The kernel alone had its turn, for a first rollout's canary or for measureGain."
     subject = "Its ScheduledDatabase" if team else "It"
     return otherwise if period.enforced else f"{subject} was not enforced. {then}"
 

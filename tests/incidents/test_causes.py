@@ -33,6 +33,12 @@ def test_a_stop_begins_another_incident_of_which_less_is_known():
     assert ["stop --clear" in each.cure for each in found] == [False, True]
 
 
+def test_an_incident_in_the_kernels_turn_is_put_down_to_the_switchback():
+    etl = neighbour("team/etl", 3, "etl")
+    (incident,) = find_incidents([period(0, 20, "runQueue", neighbours=[etl], kernels_turn=True)])
+    assert "measureGain" in incident.cure
+
+
 def test_the_newcomer_is_blamed_and_not_the_neighbour_that_was_always_busy():
     steady = neighbour("team/indexer", 2.2)
     calm = period(0, 600, neighbours=[steady])

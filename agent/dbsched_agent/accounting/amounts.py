@@ -124,6 +124,10 @@ def whole(amounts: Amounts, measure: Measure) -> float:
     return (max if _IS_PEAK[measure] else sum)(values) if values else nan
 
 
+def enforced_throughout(amounts: Amounts) -> bool:
+    return whole(amounts, Measure.ENFORCED_S) >= whole(amounts, Measure.WATCHED_S) > 0
+
+
 class Totals:
     """Samples added up."""
 

@@ -13,6 +13,7 @@ from dbsched_agent.accounting.amounts import (
     Sample,
     Totals,
     by_class,
+    enforced_throughout,
     known,
     whole,
 )
@@ -152,7 +153,7 @@ def _pod_load(pod: PodKey, qos_class: QosClass, amounts: Amounts, length_s: floa
         request_cores=pod.request_cores,
         limit_cores=known(whole(amounts, Measure.LIMIT_CORES)),
         throttled_share=min(known(whole(amounts, Measure.THROTTLED_S), length_s) or 0.0, 1.0),
-        enforced=whole(amounts, Measure.ENFORCED_S) >= whole(amounts, Measure.WATCHED_S) > 0,
+        enforced=enforced_throughout(amounts),
         classes={
             work_class: ClassLoad(
                 tasks=known(row[Measure.TASK_S], length_s) or 0.0,

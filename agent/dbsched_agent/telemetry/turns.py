@@ -6,7 +6,6 @@ from dbsched_agent.result import TickResult
 from dbsched_agent.state import StateDir
 from dbsched_agent.telemetry.archive import Archive
 from dbsched_api.gain import Turn
-from dbsched_api.revision import KERNEL
 from dbsched_api.schedule_status import Window
 
 log = logging.getLogger(__name__)
@@ -22,12 +21,10 @@ class Turns:
 
     def add(self, window: Window, last: TickResult) -> None:
         """`last` is the window's last tick."""
-        if not (last.stable and last.trial and (switchback := last.trial.switchback)):
+        switchback = last.trial and last.trial.switchback
+        if not (switchback and (revision := last.against_kernel)):
             return
-        arms = {last.stable.revision, last.trial.policy.revision}
-        if KERNEL not in arms or len(arms) == 1:
-            return
-        turn = Turn(revision=(arms - {KERNEL}).pop(), period_s=switchback.period_s, window=window)
+        turn = Turn(revision=revision, period_s=switchback.period_s, window=window)
         line = turn.model_dump_json(by_alias=True, exclude_none=True)
         try:
             self.archive.append(f"{line}\n".encode(), last.time_s)

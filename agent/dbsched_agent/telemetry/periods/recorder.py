@@ -7,7 +7,7 @@ from heapq import nlargest
 
 import numpy as np
 
-from dbsched_agent.accounting.amounts import Amounts, Measure, Sample, Totals
+from dbsched_agent.accounting.amounts import Amounts, Measure, Sample, Totals, enforced_throughout
 from dbsched_agent.engines.distribution import Distribution
 from dbsched_agent.engines.report import Caller, Counted
 from dbsched_agent.pods import PodInfo
@@ -45,6 +45,8 @@ class _Slice:
         default_factory=lambda: defaultdict(list)
     )
     """With the statement sensor: a pod's operations, tick by tick."""
+    taking_turns: set[str] = field(default_factory=set)
+    """The pods that were in a switchback with the kernel alone."""
 
 
 class PeriodRecorder:
@@ -61,6 +63,8 @@ class PeriodRecorder:
             return
         self._slice.totals.add(sample)
         self._cores = sample.cores
+        if result.against_kernel and result.candidate:
+            self._slice.taking_turns.update(result.stable.enforced, result.candidate.enforced)
         self._add_reports(result.stable, sample.length_s)
         self._add_holders(result.stable, sample.length_s)
         if self._slice.totals.length_s >= SLICE_S - 0.5:
@@ -113,8 +117,9 @@ class PeriodRecorder:
             last, report = before.pop(uid, None), stable.reports.get(uid)
             role: str | None = report.instance.role if report else None
             role = role or (last.subject.role if last else None)
-            enforced = bool(result.in_force and uid in result.in_force.enforced)
-            subject = Subject(pod.info.full_name, pod.entry.name, role, watched, enforced)
+            enforced = enforced_throughout(tally.amounts)
+            turn = uid in ended.taking_turns and not enforced
+            subject = Subject(pod.info.full_name, pod.entry.name, role, watched, enforced, turn)
             symptoms = last.symptoms if last else Symptoms()
             if (slow := symptoms.judge(tally)) and report:
                 overdue = Distribution.of(report.overdue_s.get(slow[0], ()))

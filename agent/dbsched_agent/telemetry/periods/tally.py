@@ -37,6 +37,7 @@ class Subject(NamedTuple):
     role: str | None
     watched: bool
     enforced: bool
+    kernels_turn: bool
 
 
 class Rival(NamedTuple):
