@@ -3,12 +3,14 @@
 import random
 import time
 from dataclasses import replace
+from math import inf
 
 import pytest
 
 from dbsched_agent.inputs.last_stable import LastStable
 from dbsched_agent.telemetry.live import node_state
 from dbsched_api.gain import MeasureGain, read_turns
+from dbsched_api.periods import read_periods
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.schedule import Switchback
 from dbsched_cli.report import page
@@ -57,6 +59,7 @@ async def reported(harness, since_s=0, **spec):
     evidence = replace(evidence, switchbacks=switchbacks)
     made = sections(evidence)
     orders = next(each for each in made if each.database == "orders")
+    assert "no gain of its own" in next(each.gain for each in made if each.database == "etl")
     assert orders.gain in page.render(evidence, made).replace("&#39;", "'")
     return orders
 
@@ -85,6 +88,15 @@ async def test_the_opt_in_takes_turns_for_its_duration_and_finds_the_true_gain(h
     when = time.strftime("%Y-%m-%d %H:%M", time.gmtime(EPOCH_S + 3600))
     assert f"in 6 pairs of windows from {when}" in section.gain
     assert "no clear change" not in section.gain
+
+
+async def test_periods_tell_the_kernels_turns_from_those_under_enforce(harness):
+    await opt_in(harness)
+    await play(harness, 200)
+    periods = read_periods(await harness.reporter.periods.read(0, inf, "default/orders"))
+    during = [each for each in periods if 0 < each.end_s - EPOCH_S - 3600 <= 125]
+    assert {(each.enforced, each.kernels_turn) for each in during} == {(True, False), (False, True)}
+    assert not any(each.kernels_turn for each in periods if each not in during)
 
 
 async def test_no_gain_is_claimed_where_there_is_none(harness):

@@ -25,7 +25,9 @@ def minute(start_s, name="orders"):
 
 
 def test_a_minute_is_shared_between_its_bins_and_what_was_not_measured_stays_unknown():
-    bins = of_intervals([minute(15), minute(600)], START_S + 300).databases["orders"]
+    bins = of_intervals([minute(-90), minute(15), minute(600)], START_S, START_S + 300).databases[
+        "orders"
+    ]
     assert {start_s - START_S: each[Amount.RUNNING, "oltp"] for start_s, each in bins.items()} == {
         0: 22.5,
         60: 7.5,
@@ -36,8 +38,8 @@ def test_a_minute_is_shared_between_its_bins_and_what_was_not_measured_stays_unk
 
 
 def test_nodes_with_long_and_short_histories_add_up_in_few_bins():
-    old = of_intervals([minute(60 * n + 7) for n in range(2000)], 2 * START_S)
-    new = of_intervals([minute(60 * n) for n in range(3000, 3010)], 2 * START_S)
+    old = of_intervals([minute(60 * n + 7) for n in range(2000)], 0, 2 * START_S)
+    new = of_intervals([minute(60 * n) for n in range(3000, 3010)], 0, 2 * START_S)
     bins = old.merged(new).databases["orders"]
     assert 50 < len(bins) <= 181
     assert total(bins.values(), Amount.OPERATIONS, ["oltp"]) == pytest.approx(600 * 2010)

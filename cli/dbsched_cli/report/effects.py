@@ -57,11 +57,15 @@ class Effect:
         return duration(value) if self.measure is Measure.LATENCY else percent(value)
 
     @property
+    def is_clear(self) -> bool:
+        return not self.low <= 0 <= self.high
+
+    @property
     def interval(self) -> str:
         ends = (self.low, self.high)
         if self.measure is Measure.LATENCY:
             return " to ".join(f"{'+' * (end > 0)}{duration(end)}" for end in ends)
-        return " to ".join(f"{100 * end:+.2f}" for end in ends) + " points"
+        return " to ".join(f"{100 * end:+.3g}" for end in ends) + " points"
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +76,12 @@ class Gain:
     until_s: int
     effects: list[Effect]
     """The most urgent class first. Empty with too few pairs."""
+
+
+def telling(effects: Sequence[Effect]) -> list[Effect]:
+    """Of the most urgent class. CPU wait only stands in for what its clients feel."""
+    own = [each for each in effects if each.work_class is effects[0].work_class]
+    return [each for each in own if each.measure is not Measure.WAIT][:2] or own
 
 
 class _Subject(NamedTuple):

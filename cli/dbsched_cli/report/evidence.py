@@ -73,9 +73,9 @@ def _measured(
 
     failures: dict[str, Failure] = {}
     if history is None:
-        history = of_intervals((), until_s)
+        history = of_intervals((), since_s, until_s)
         for node, found in agents.each(
-            lambda node: of_intervals(agents.history(node, since_s), until_s), agents.pods
+            lambda node: of_intervals(agents.history(node, since_s), since_s, until_s), agents.pods
         ):
             if isinstance(found, Failure):
                 failures[node] = found

@@ -91,12 +91,13 @@ class History:
         return both
 
 
-def of_intervals(intervals: Iterable[Interval], until_s: float) -> History:
+def of_intervals(intervals: Iterable[Interval], since_s: float, until_s: float) -> History:
     """One agent's. A week of a large node has a million rows, so they are summed as arrays."""
     series = defaultdict[_Series, int](count().__next__)
     spans, chunks = [], []
     for interval in intervals:
-        if interval.duration_s > 0 and (begin_s := interval.start.timestamp()) < until_s:
+        begin_s = interval.start.timestamp()
+        if interval.duration_s > 0 and since_s - interval.duration_s < begin_s < until_s:
             chunks.append(rows := _rows(interval, series))
             spans.append((begin_s, min(interval.duration_s, _LONGEST_INTERVAL_S), len(rows)))
     if not series:

@@ -8,6 +8,7 @@ import jinja2
 from dbsched_cli import units
 from dbsched_cli.report import drawings
 from dbsched_cli.report.causes import by_cause
+from dbsched_cli.report.effects import telling
 from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.sections import Section
 from dbsched_cli.views.incidents import headline
@@ -27,6 +28,7 @@ def render(evidence: Evidence, sections: list[Section]) -> str:
         "cores": units.cores,
         "moment": units.moment,
         "headline": headline,
+        "telling": telling,
         "count": units.count,
         "css": cache(lambda kind: re.sub("[^a-z]+", "-", kind.lower())),
     }

@@ -18,7 +18,7 @@ from dbsched_cli.report.advice import (
     share_of_time,
     violation_share,
 )
-from dbsched_cli.report.effects import Effect, Gain, Measure
+from dbsched_cli.report.effects import Effect, Gain, Measure, telling
 from dbsched_cli.report.evidence import Evidence
 from dbsched_cli.report.history import Amount, Bin, total
 from dbsched_cli.teams import as_policy
@@ -120,20 +120,18 @@ def _section(name: str, owner: _Owner | None, evidence: Evidence) -> Section:
 
 
 def _measured(gain: Gain, policy: SchedulingPolicy | None) -> str:
-    """Of the most urgent class. CPU wait only stands in for what its clients feel."""
-    own = [each for each in gain.effects if each.work_class is gain.effects[0].work_class]
-    told = [each for each in own if each.measure is not Measure.WAIT][:2] or own
+    told = telling(gain.effects)
     changes = " and ".join(
         f"{_NOUNS[each.measure]} from {each.level(each.watched)} to "
         f"{each.level(each.enforced)} ({each.interval}"
-        f"{', so no clear change' * (each.low <= 0 <= each.high)})"
+        f"{', so no clear change' * (not each.is_clear)})"
         for each in told
     )
     status = policy.status if policy else None
     aside = "" if status and gain.revision == status.stable_revision else ", not the stable one"
     return (
         f"Against the kernel alone under the same load, Enforce changed "
-        f"its {own[0].work_class} work's {changes}, in {gain.pairs} pairs of windows "
+        f"its {told[0].work_class} work's {changes}, in {gain.pairs} pairs of windows "
         f"from {moment(gain.since_s)} to {moment(gain.until_s)} UTC, "
         f"with revision {gain.revision}{aside}."
     )
@@ -145,6 +143,8 @@ def _unmeasured(gain: Gain | None, entry: Database | None, policy: SchedulingPol
         why += f": {count(gain.pairs, 'pair')} of windows, with this much work, cannot show it"
     if not (entry and policy):
         return f"{why}."
+    if not (gain or entry.work_class.latency_bound or entry.slo.p99_s()):
+        return "It has no gain of its own to measure: it has no SLO, and is not latency-bound."
     if policy.spec.mode.capped(entry.mode) is not Mode.ENFORCE:
         where = " in its ScheduledDatabase" * bool(entry.team)
         return f"{why}. Set mode: Enforce{where}, and the canary of the first rollout measures it."
