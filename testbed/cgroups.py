@@ -261,6 +261,7 @@ class Node:
         labels: Mapping[str, str] | None = None,
         container: str = "main",
         ip: str = "127.0.0.1",
+        uid: str | None = None,
     ) -> Pod:
         """Make a pod of one container, labelled `app: <name>` unless labels are given.
 
@@ -269,7 +270,7 @@ class Node:
         if qos is None and request_cores == limit_cores:
             qos = "Guaranteed"
         qos = qos or ("Burstable" if request_cores or limit_cores else "BestEffort")
-        uid = str(uuid.uuid4())
+        uid = uid or str(uuid.uuid4())
         cgroup = self.qos_cgroups[qos].child(f"pod{uid}").make()
         labels = {"app": name} if labels is None else labels
         pod = Pod(name, namespace, uid, qos, ip, dict(labels), {}, cgroup)

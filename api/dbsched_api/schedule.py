@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import AwareDatetime, Field
 
 from dbsched_api.base import Model, Spec
-from dbsched_api.database import OTHER_PODS, Mode
+from dbsched_api.database import Mode
 from dbsched_api.gain import MeasureGain
 from dbsched_api.policy import Metadata
 from dbsched_api.revision import Resolved
@@ -115,7 +115,7 @@ class ScheduleSpec(Spec):
             )
             (entry,) = revision.databases
             entries.append(entry.model_copy(update={"mode": self.teams.mode.capped(entry.mode)}))
-        entries.sort(key=lambda entry: entry.name == OTHER_PODS)
+        entries.sort(key=lambda entry: entry.takes_other_pods)
         return policy.model_copy(update={"databases": tuple(entries)})
 
 
