@@ -11,6 +11,11 @@ from dbsched_cli.cluster import Cluster, Refused, segment
 from dbsched_cli.errors import Failure, unknown
 from dbsched_cli.installation import config_maps_path
 
+FOR_TEAMS = (
+    "\nA team switches its own database off with mode: Disabled in its ScheduledDatabase, or with"
+    f"\nkubectl annotate pod NAME {labels.OFF}=true"
+)
+
 
 def subject(key: str) -> str:
     return "the whole fleet" if key == stop_keys.FLEET else f"database {_database(key)}"

@@ -9,7 +9,7 @@ import kopf
 from aiohttp import web
 
 from dbsched_api.kube.client import Client, Json
-from dbsched_operator.gateway import tls
+from dbsched_operator.gateway import listener
 from dbsched_operator.gateway.agents import Agents
 from dbsched_operator.gateway.server import application as gateway_application
 from dbsched_operator.kube import watching
@@ -28,22 +28,19 @@ def run(
     reconciler = Reconciler(client, settings)
     loop, registry = Loop(reconciler), kopf.OperatorRegistry()
     server = web.AppRunner(application(loop.trouble, reconciler.policies.all), access_log=None)
-    agents = Agents(reconciler.cluster.pods, client)
-    gateway = web.AppRunner(
-        gateway_application(client, agents), access_log=None, shutdown_timeout=1
-    )
+    gateway = gateway_application(client, Agents(reconciler.cluster.pods, client))
+    tasks: list[asyncio.Task[None]] = []
 
     @kopf.on.startup(registry=registry, errors=kopf.ErrorsMode.PERMANENT)
     async def start(**_: Any) -> None:
         await server.setup()
-        await gateway.setup()
         if listen:
             await web.TCPSite(server, *listen).start()
         loop.start()
         while not reconciler.synced_since_s:  # kopf looks for the CRDs only once.
             await asyncio.sleep(0.1)
         if gateway_at:
-            await web.TCPSite(gateway, *gateway_at, ssl_context=tls.self_signed()).start()
+            tasks.append(asyncio.create_task(listener.serve(gateway, listener.bind(*gateway_at))))
 
     def wake(event: Json) -> None:
         if (changed := event["object"])["kind"] == "SchedulingPolicy":
@@ -55,7 +52,8 @@ def run(
     async def stop(**_: Any) -> None:
         loop.stop()
         await server.cleanup()
-        await gateway.cleanup()
+        for task in tasks:
+            task.cancel()
 
     _quieten_kopf()
     # Otherwise kopf names itself after its user, who in a container need not have a name.

@@ -1,13 +1,15 @@
 """The operator's gateway, with real tokens. tests/cluster/test_team_access.py adds a real agent."""
 
 import asyncio
+import ssl
 import time
 
 import pytest
 import requests
+from aiohttp import web
 
 from dbsched_api.gateway import AUDIENCE, TOKEN_HEADER, TOKEN_S
-from dbsched_operator.gateway import tokens
+from dbsched_operator.gateway import listener, tokens
 from dbsched_operator.gateway.throttle import REST_FACTOR, Busy, Throttle
 from testbed.cluster.kube import CommandFailed, eventually
 from tests.access.conftest import HOME
@@ -66,11 +68,30 @@ def test_the_commands_say_which_right_or_part_is_missing(company):
         "takes the role edit or admin"
         in company.dbsched("bo", "explain", "shop/orders-1", "--since=1h", exits=1).stderr
     )
+    assert "mode: Disabled in its Sch" in company.dbsched("ed", "stop", exits=1).stderr
     assert "its operator must run" in refusal("ed")
     assert "not on a node yet" in company.dbsched("ed", "explain", "orders-1", exits=1).stderr
     other_port = f"/api/v1/namespaces/{HOME}/services/dbsched-gateway:8080/proxy/metrics"
     with pytest.raises(CommandFailed, match="Forbidden"):
         company.kubectl("ed", "get", "--raw", other_port)
+
+
+async def test_connections_beyond_the_limit_wait_until_a_stale_one_is_dropped(monkeypatch):
+    for name, value in {"MOST_OPEN": 2, "LONGEST_S": 1.0}.items():
+        monkeypatch.setattr(listener, name, value)
+    context = ssl.create_default_context()
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with listener.bind("127.0.0.1", 0) as bound:
+        serving = asyncio.create_task(listener.serve(web.Application(), bound))
+        began_s = time.monotonic()
+        stale, _, last = [
+            await asyncio.open_connection(*bound.getsockname(), ssl=context) for _ in range(3)
+        ]
+        assert time.monotonic() - began_s > listener.LONGEST_S
+        assert await stale[0].read() == b""
+        last[1].write(b"GET / HTTP/1.1\r\nHost: gateway\r\n\r\n" * 2)
+        assert (await last[0].read()).count(b"HTTP/1.1 404") == 1
+        serving.cancel()
 
 
 async def test_a_caller_that_asks_too_much_waits_and_is_refused_while_another_is_served():

@@ -13,7 +13,8 @@ def doctor(
 ) -> None:
     """Say what each node and database supports, what is wrong, and how to cure it.
 
-    It changes nothing. Exits with 1 if it finds an error, or may not read what it must check.
+    It changes nothing. Exits with 1 if it finds an error, or may not read what it must check. It
+    needs an administrator's rights: a team runs dbsched status.
     """
     from dataclasses import asdict
 

@@ -30,7 +30,7 @@ def stop(
     """
     from dbsched_api import stop_keys
     from dbsched_cli import installation, stopping
-    from dbsched_cli.cluster import connect
+    from dbsched_cli.cluster import Refused, connect
     from dbsched_cli.errors import Failure, listed
     from dbsched_cli.terminal import say
     from dbsched_cli.units import parse_duration_s
@@ -54,7 +54,10 @@ def stop(
         else:
             if database is not None:
                 stopping.check_database(cluster, database)
-            stopping.set_stop(cluster, home, key, reason)
+            try:
+                stopping.set_stop(cluster, home, key, reason)
+            except Refused as error:
+                raise Failure(f"{error}{stopping.FOR_TEAMS * (error.status == 403)}") from None
             say(f"Set the stop for {stopping.subject(key)}.")
             say(f"To lift it: {stopping.clear_command(key)}")
         if not timeout_s:
