@@ -12,18 +12,19 @@ from dataclasses import replace
 
 from dbsched_agent.accounting.meter import Meter
 from dbsched_agent.actuators.enforcer import Enforcer
-from dbsched_agent.canary import Canary
+from dbsched_agent.canary.subjects import AllEvidence, Subjects
 from dbsched_agent.engines.pool import EnginePool
 from dbsched_agent.inputs.source import Inputs, Source
 from dbsched_agent.registry import ManagedPod, select_pods
 from dbsched_agent.responder import Responder
-from dbsched_agent.result import RevisionResult, TickResult, turn_of
+from dbsched_agent.result import RevisionResult, TeamsResult, TickResult, turn_of
 from dbsched_agent.revisions.models import Models
 from dbsched_agent.revisions.runner import Runner
 from dbsched_agent.revisions.selector import Selector
 from dbsched_agent.sensors.sensor import Sensor
 from dbsched_agent.state import StateDir
 from dbsched_agent.telemetry.reporter import Reporter
+from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import Problem
 from dbsched_control.plan import Limit, Plan
 from dbsched_control.signals.groups import IDLE_NODE
@@ -69,7 +70,7 @@ class Loop:
             sensor.threads, source.secret, self.wake, self._responder.respond
         )
         self._revisions = Selector(sensor, self._engines, self.models, state)
-        self._meter, self._canary = Meter(), Canary()
+        self._meter, self._subjects = Meter(), Subjects()
         self._inputs, self._off_switches = Inputs(), frozenset[str]()
         self._selected: list[ManagedPod] = []
         self._writing = asyncio.Lock()
@@ -90,9 +91,8 @@ class Loop:
             result = await self.tick(now_s, time_s)
             await _serve_events()
             sample = self._meter.read(result)
-            evidence = self._canary.update(result, sample)
-            if evidence.harm and result.trial:
-                self._revisions.abandon(result.trial.trial, evidence.harm)
+            evidence = self._subjects.update(result, sample)
+            self._abandon_harmful(result, evidence)
             self._reporter.update(result, sample, evidence, now_s, whole=not self._failure)
         except Exception as error:
             self._stand_down(error, now_s)
@@ -125,7 +125,7 @@ class Loop:
 
         # What is not in force decides only now, so that it never delays a write.
         results: dict[Runner | None, RevisionResult] = {}
-        for runner in filter(None, (revisions.stable, revisions.candidate)):
+        for runner in revisions.runners:
             await _serve_events()
             own = decided if decided and runner is in_force else await runner.decide()
             results[runner] = await runner.with_preview(own)
@@ -143,10 +143,17 @@ class Loop:
             trial=revisions.trial,
             arm=revisions.arm,
             revision_with_model=revisions.revision_with_model,
-            abandoned=revisions.abandoned,
+            abandoned=revisions.abandoned.of_policy,
             written=enforcer.end_tick(sensor.targets, pods.keys(), now_s),
             problems=list(self._problems(pods, decided)),
             statement_sensor=self._engines.sensor.state,
+            teams=TeamsResult(
+                revisions.team_trials,
+                revisions.teams_in_force,
+                results.get(revisions.team_runners.get(Role.CANARY)),
+                results.get(revisions.team_runners.get(Role.SHADOW)),
+                revisions.abandoned.of_teams,
+            ),
         )
 
     async def react(self, now_s: float) -> None:
@@ -182,7 +189,7 @@ class Loop:
 
     def idle(self) -> bool:
         """Whether nothing is changed or on trial, and nothing has happened since the last tick."""
-        stable, unsettled = self._revisions.stable, self._revisions.candidate or self._failure
+        stable, unsettled = self._revisions.stable, self._revisions.runners[1:] or self._failure
         if not (stable and stable.idle) or unsettled:
             return False
         return self._source.inputs() == self._inputs and self._sensor.busy_share() < IDLE_NODE
@@ -200,7 +207,7 @@ class Loop:
         off_switches = inputs.stops.union(name for name, on in local.items() if on)
         if (inputs, off_switches) != (self._inputs, self._off_switches):
             self._inputs, self._off_switches = inputs, off_switches
-            policy = inputs.spec.stable if inputs.spec else None
+            policy = inputs.spec.whole_stable if inputs.spec else None
             self._selected = select_pods(policy, inputs.pods, off_switches)
             self._enforcer.audit.know({pod.uid: pod.full_name for pod in inputs.pods})
             self.models.want(inputs.model_digests)
@@ -210,6 +217,14 @@ class Loop:
         plan, enforced = self._responder.adopt(decided), self._responder.enforced
         self._engines.watch(self._responder.demoted)
         return plan, enforced.revision if enforced else None
+
+    def _abandon_harmful(self, result: TickResult, evidence: AllEvidence) -> None:
+        """The stable revision is back in force from the next tick."""
+        if evidence.policy.harm and result.trial:
+            self._revisions.abandoned.add(result.trial.trial, evidence.policy.harm)
+        for name, own in evidence.teams.items():
+            if own.harm and (trial := result.teams.trials.get(name)):
+                self._revisions.abandoned.add(trial.trial, own.harm, name)
 
     def _stand_down(self, error: Exception, now_s: float) -> None:
         """After a fault of our own, restore, and start again from nothing after a pause."""

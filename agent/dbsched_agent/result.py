@@ -102,6 +102,20 @@ class RevisionResult:
 
 
 @dataclass(frozen=True, slots=True)
+class TeamsResult:
+    """The teams' trials, which run side by side. Each goes by the name of its entry."""
+
+    trials: Mapping[str, Candidate] = field(default_factory=dict)
+    in_force: frozenset[str] = frozenset()
+    """The canaries whose turn it is."""
+    canary: RevisionResult | None = None
+    """The node with those candidates in place, or with all canaries' if it is nobody's turn."""
+    shadow: RevisionResult | None = None
+    """The node with all the candidates in shadow in place."""
+    abandoned: Mapping[str, Abandoned] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
 class TickResult:
     time_s: float
     """Unix time."""
@@ -125,6 +139,12 @@ class TickResult:
     problems: Sequence[Problem] = ()
     statement_sensor: str = "unused"
     """As the node's capability `statements` has it."""
+    teams: TeamsResult = field(default_factory=TeamsResult)
+
+    @property
+    def decisions(self) -> list[RevisionResult]:
+        every = self.stable, self.candidate, self.teams.canary, self.teams.shadow
+        return [each for each in every if each]
 
     @property
     def against_kernel(self) -> str | None:
@@ -136,6 +156,8 @@ class TickResult:
 
     @property
     def in_force(self) -> RevisionResult | None:
+        if self.teams.in_force:
+            return self.teams.canary
         return self.candidate if self.arm is Arm.CANDIDATE else self.stable
 
     @property

@@ -343,6 +343,12 @@ class Database(DatabaseSpec, _Place):
     def takes_other_pods(self) -> bool:
         return False
 
+    @property
+    def secret(self) -> str | None:
+        """Its Secret. A team's is NAMESPACE/NAME, so that it can name none but its own."""
+        name = self.connection.secret_name if self.connection else None
+        return f"{self.team}/{name}" if name and self.team else name
+
     def selects(self, namespace: str, labels: dict[str, str]) -> bool:
         return namespace == self.namespace and self.pod_selector.matches(labels)
 

@@ -101,6 +101,11 @@ class ScheduleSpec(Spec):
     def team_databases(self) -> tuple[TeamDatabase, ...]:
         return self.teams.databases if self.teams else ()
 
+    @property
+    def whole_stable(self) -> Resolved:
+        """What selects the node's pods."""
+        return self.with_teams(self.stable)
+
     def with_teams(self, policy: Resolved, tried: Collection[str] = ()) -> Resolved:
         """A revision of the policy, with the teams' entries: of those in `tried` the candidate's.
 

@@ -5,7 +5,7 @@ of them one array operation, however many pods there are. NaN is unmeasured.
 """
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum, auto
 from math import isnan, nan
 from typing import NamedTuple, TypeVar
@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dbsched_api.classes import CLASSES, WorkClass
+from dbsched_api.schedule_status import ESTIMATE
 from dbsched_control.snapshot import QosClass
 
 Amounts = NDArray[np.float64]
@@ -99,6 +100,23 @@ class Sample:
     """By database and class: where its latency comes from."""
     cores: float
     busy_cores: float
+
+    def renamed(self, name_of: Callable[[str], str | None]) -> "Sample":
+        """With each pod under a new name for its database, and without those that get none."""
+        keys = {
+            pod: pod._replace(database=new) for pod in self.pods if (new := name_of(pod.database))
+        }
+        sources: dict[tuple[str, WorkClass], str] = {}
+        for (database, work_class), source in self.sources.items():
+            if (new := name_of(database)) and sources.get((new, work_class)) != ESTIMATE:
+                sources[new, work_class] = source
+        return replace(
+            self,
+            pods=list(keys.values()),
+            amounts=self.amounts[[row for row, pod in enumerate(self.pods) if pod in keys]],
+            discarded={keys[pod]: why for pod, why in self.discarded.items() if pod in keys},
+            sources=sources,
+        )
 
 
 def combine(a: Amounts, b: Amounts) -> Amounts:

@@ -1,10 +1,11 @@
 """Which rules have matched on this node. It outlasts pods and revisions, which views do not."""
 
 from collections import Counter
+from collections.abc import Mapping
 from math import inf
 
 from dbsched_agent.result import TickResult
-from dbsched_api.revision import Resolved
+from dbsched_api.database import Database
 from dbsched_api.schedule_status import UNMATCHED_AFTER_S, RuleMatches
 
 PERIOD_S = 2.0
@@ -16,25 +17,27 @@ class RuleTracker:
         self._matched: set[tuple[str, str]] = set()
         """Each as its entry's name and its key."""
         self._watched_s = Counter[tuple[str, str]]()
-        self._candidate: Resolved | None = None
-        """The last one. Its canaries are chosen by what it matched while it was in shadow."""
+        self._tried: Mapping[str, Database] = {}
+        """Each entry as last tried. Canaries are chosen by what it matched while in shadow."""
         self._updated_s = inf
 
     def update(self, result: TickResult, now_s: float) -> None:
         if 0 <= (gap_s := now_s - self._updated_s) < PERIOD_S or not result.inputs.spec:
             return
         self._updated_s = now_s
-        self._candidate = result.trial.policy if result.trial else self._candidate
+        stable = result.inputs.spec.whole_stable.databases
+        trials = filter(None, (result.trial, *result.teams.trials.values()))
+        tried = {**self._tried, **{e.name: e for trial in trials for e in trial.policy.databases}}
+        self._tried = {entry.name: tried[entry.name] for entry in stable if entry.name in tried}
         watched = set()
-        for decided in filter(None, (result.stable, result.candidate)):
+        for decided in result.decisions:
             for uid, report in decided.reports.items():
                 if (entry := decided.pods[uid].entry).rules:
                     keys = [(entry.name, rule.key) for rule in entry.rules]
                     watched.update(keys)
                     self._matched.update(keys[index] for index in report.matched_rules)
         self._watched_s.update(dict.fromkeys(watched, round(min(max(gap_s, 0), LONGEST_GAP_S))))
-        policies = filter(None, (result.inputs.spec.stable, self._candidate))
-        known = {(e.name, rule.key) for p in policies for e in p.databases for rule in e.rules}
+        known = {(e.name, rule.key) for e in (*stable, *self._tried.values()) for rule in e.rules}
         self._matched &= known
         for gone in self._watched_s.keys() - known:
             del self._watched_s[gone]

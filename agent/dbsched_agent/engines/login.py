@@ -16,6 +16,17 @@ QUERY_TIMEOUT = (
     "A monitoring query ran into its timeout: the server is overloaded or hung. "
     "The agent keeps trying.",
 )
+_CREATE_IT = (
+    "does not exist. Create it in dbsched's own namespace, with the keys username and password."
+)
+_GRANT_IT = (
+    "does not exist, or the agent may not get it. Create it with the keys username and password, "
+    "and apply the Role and RoleBinding that dbsched init prints."
+)
+
+
+class NotYetRead(Exception):
+    """The Secret has been asked for, and the answer is on its way."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +42,8 @@ def read_credentials(
     read_secret: Callable[[str], Mapping[str, bytes] | None], name: str
 ) -> Credentials:
     if (keys := read_secret(name)) is None:
-        raise ProblemError(
-            "SecretMissing",
-            f"The Secret {name} does not exist. Create it in dbsched's own namespace, with the "
-            "keys username and password.",
-        )
+        cure = _GRANT_IT if "/" in name else _CREATE_IT
+        raise ProblemError("SecretMissing", f"The Secret {name} {cure}")
     if sum(map(len, keys.values())) > MAX_SECRET_BYTES:
         raise ProblemError("SecretInvalid", f"The Secret {name} is over the limit of 1 MiB.")
     needed = ("username", "tls.key" if "tls.crt" in keys else "password")

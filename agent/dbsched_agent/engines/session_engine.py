@@ -10,7 +10,7 @@ from math import inf
 from typing import Generic, Protocol, TypeVar
 
 from dbsched_agent.engines.engine import Engine, Target
-from dbsched_agent.engines.login import Backoff, Credentials, read_credentials
+from dbsched_agent.engines.login import Backoff, Credentials, NotYetRead, read_credentials
 from dbsched_agent.engines.report import Instance, ProblemError
 from dbsched_agent.engines.view import AnyView
 from dbsched_agent.linux.threads import PodThreads, Thread
@@ -70,6 +70,8 @@ class SessionEngine(Engine[AnyView], ABC, Generic[AnyView, Link]):
     async def _poll(self) -> float:
         try:
             return await self._poll_sessions()
+        except NotYetRead:
+            return POLL_S
         except Exception:
             self._answered_s = -inf
             raise
@@ -78,7 +80,7 @@ class SessionEngine(Engine[AnyView], ABC, Generic[AnyView, Link]):
 
     async def _connect(self) -> Link:
         """The one connection, made anew when the Secret has changed."""
-        credentials = read_credentials(self.target.read_secret, self._spec.secret_name or "")
+        credentials = read_credentials(self.target.read_secret, self.target.entry.secret or "")
         if self._link and self._link.credentials != credentials:
             await self._disconnect()
         self._backoff.check(credentials, time.monotonic())

@@ -22,6 +22,7 @@ from dbsched_agent.inputs.source import (
     read_pod,
     split_pods,
 )
+from dbsched_agent.inputs.team_secrets import TeamSecrets, decoded
 from dbsched_agent.inputs.threads import in_thread
 from dbsched_agent.state import StateDir
 from dbsched_api import labels, stop_keys
@@ -56,6 +57,7 @@ class ClusterSource:
         self._on_change: Callable[[], None] = lambda: None
         self._config_maps = f"/api/v1/namespaces/{namespace}/configmaps"
         self._outbox, self._last_stable = Outbox(client, node), LastStable(state)
+        self._team_secrets = TeamSecrets(client)
         self._inputs: Inputs | None = None
         self._stale = False
 
@@ -70,7 +72,7 @@ class ClusterSource:
         secrets = f"/api/v1/namespaces/{namespace}/secrets"
         unhurried = replace(patience, watch_s=SECRETS_WATCH_S, silence_s=SECRETS_WATCH_S / 5)
         self._secrets = Informer(
-            client, secrets, "type!=helm.sh/release.v1", _decoded, self._changed, unhurried
+            client, secrets, "type!=helm.sh/release.v1", decoded, self._changed, unhurried
         )
         self._namespaces = Informer(
             client, "/api/v1/namespaces", "", _labels, self._changed, unhurried
@@ -95,6 +97,8 @@ class ClusterSource:
         return self._inputs
 
     def secret(self, name: str) -> Mapping[str, bytes] | None:
+        if "/" in name:
+            return self._team_secrets.get(name)
         return (self._secrets.items or {}).get(name)
 
     async def bundle(self, digest: str) -> bytes:
@@ -127,6 +131,7 @@ class ClusterSource:
                 group.create_task(watch.run())
             group.create_task(self._outbox.send_statuses())
             group.create_task(self._outbox.send_events())
+            group.create_task(self._team_secrets.run())
             await self._namespaces_needed.wait()
             group.create_task(self._namespaces.run())
 
@@ -204,10 +209,6 @@ def _labels(namespace: Json) -> dict[str, str]:
 
 def _keys(config_map: Json) -> frozenset[str]:
     return frozenset(config_map.get("data") or ())
-
-
-def _decoded(secret: Json) -> dict[str, bytes]:
-    return {key: b64decode(value) for key, value in (secret.get("data") or {}).items()}
 
 
 def _skew(error: ValidationError) -> Problem:

@@ -17,7 +17,7 @@ from dbsched_agent.registry import entry_for
 from dbsched_agent.state import StateDir, write_whole
 from dbsched_api import labels
 from dbsched_api.bundle import digest_of
-from dbsched_api.schedule import ScheduleSpec
+from dbsched_api.schedule import ScheduleSpec, TeamDatabase
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,7 @@ class LastStable:
 
     def remember(self, inputs: Inputs) -> None:
         spec = inputs.spec
+        stable = spec.whole_stable if spec else None
         # Annotations can hold a pod's whole manifest, passwords included.
         pods = tuple(
             replace(
@@ -50,10 +51,10 @@ class LastStable:
                 annotations={labels.OFF: "true"} if labels.is_off(dict(pod.annotations)) else {},
             )
             for pod in inputs.pods
-            if spec and entry_for(spec.stable, pod)
+            if stable and entry_for(stable, pod)
         )
         remembered = Remembered(
-            spec=spec and spec.model_copy(update={"candidate": None, "measure_gain": None}),
+            spec=spec and _without_trials(spec),
             pods=pods,
             latches=inputs.stops,
             node_off=inputs.node_off,
@@ -84,3 +85,9 @@ class LastStable:
             write_whole(self._models / digest_of(content), content)
         except OSError as error:
             log.warning("cannot write to %s: %s", self._models, error.strerror)
+
+
+def _without_trials(spec: ScheduleSpec) -> ScheduleSpec:
+    stable = tuple(TeamDatabase(stable=each.stable) for each in spec.team_databases)
+    teams = spec.teams and spec.teams.model_copy(update={"databases": stable})
+    return spec.model_copy(update={"candidate": None, "measure_gain": None, "teams": teams})

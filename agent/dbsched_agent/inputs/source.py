@@ -50,7 +50,8 @@ class Source(Protocol):
     def inputs(self) -> Inputs | None:
         """The same object for as long as nothing changes; None until anything is known."""
 
-    def secret(self, name: str) -> Mapping[str, bytes] | None: ...
+    def secret(self, name: str) -> Mapping[str, bytes] | None:
+        """A team's is NAMESPACE/NAME, and may raise `NotYetRead`."""
 
     async def bundle(self, digest: str) -> bytes:
         """What is stored under this digest, unchecked. Raises `Unavailable`."""

@@ -1,35 +1,34 @@
 """Which revisions the node holds, and which of them is in force.
 
 The stable revision is in force unless all of this is true of the candidate: it is a canary, its
-lease runs, its model has loaded, this node has not abandoned its trial, and it is its turn.
+lease runs, its model has loaded, this node has not abandoned its trial, and it is its turn. The
+same goes for each ScheduledDatabase, entry by entry.
 """
 
-import logging
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
-
-from pydantic import BaseModel, ValidationError
+from typing import NamedTuple
 
 from dbsched_agent.engines.pool import EnginePool
 from dbsched_agent.registry import ManagedPod
 from dbsched_agent.result import RevisionResult
+from dbsched_agent.revisions.abandoned import AbandonedTrials
 from dbsched_agent.revisions.kernel_trial import kernel_trial
 from dbsched_agent.revisions.models import RULES, Loaded, Models, Outdated, Pending, Refused
 from dbsched_agent.revisions.runner import Runner
 from dbsched_agent.sensors.sensor import Sensor
-from dbsched_agent.state import StateDir, write_whole
+from dbsched_agent.state import StateDir
 from dbsched_api.revision import Resolved
 from dbsched_api.schedule import Candidate, Role, ScheduleSpec
-from dbsched_api.schedule_status import Abandoned, Arm, Problem
-
-log = logging.getLogger(__name__)
+from dbsched_api.schedule_status import Arm, Problem
 
 ERROR_SHOWN_S = 60.0
 
 
-class _Stored(BaseModel):
-    version: Literal[1] = 1
-    abandoned: Abandoned
+class _Terms(NamedTuple):
+    policy: Resolved
+    tried: frozenset[str]
+    """The teams' entries that it takes from their candidates."""
+    may_write: bool
 
 
 class _ModelError(NamedTuple):
@@ -49,21 +48,26 @@ class Selector:
         self.arm = Arm.STABLE
         self.revision_with_model: str | None = None
         """The last stable revision that ran with its own model, or `rules` for an outdated one."""
-        self.abandoned: Abandoned | None = None
+        self.team_trials: Mapping[str, Candidate] = {}
+        self.teams_in_force = frozenset[str]()
+        self.team_runners: Mapping[Role, Runner] = {}
+        """One serves all the teams' candidates of a role."""
+        self.abandoned = AbandonedTrials(state.abandoned)
         self.problems: list[Problem] = []
         self._sensor, self._engines, self._models = sensor, engines, models
-        self._file = state.abandoned
         self._configured: object = None
         self._model_error: _ModelError | None = None
-        try:
-            self.abandoned = _Stored.model_validate_json(self._file.read_bytes()).abandoned
-        except FileNotFoundError:
-            pass
-        except (OSError, ValidationError):
-            log.warning("%s is unreadable, so an abandoned trial may be taken up again", self._file)
+
+    @property
+    def runners(self) -> list[Runner]:
+        return list(filter(None, (self.stable, self.candidate, *self.team_runners.values())))
 
     @property
     def in_force(self) -> Runner | None:
+        return self.team_runners[Role.CANARY] if self.teams_in_force else self._policy_in_force
+
+    @property
+    def _policy_in_force(self) -> Runner | None:
         return self.candidate if self.arm is Arm.CANDIDATE else self.stable
 
     def update(
@@ -77,26 +81,18 @@ class Selector:
     ) -> None:
         """Settle what is to run at this Unix time. `stopped` is whether any off switch is set."""
         self.problems = []
-        last_good = self.stable.model if self.stable else RULES
-        # A canary that is promoted keeps its controller, so promotion moves no setting.
-        spare = {each.revision.revision: each for each in (self.candidate, self.stable) if each}
-        self.stable, self.candidate, self.trial, self.arm = None, None, None, Arm.STABLE
-        if spec is None:
-            self.revision_with_model = None
-            return
-        self.stable = self._runner(spec.stable, self._stable_model(spec.stable, last_good), spare)
-        writing = {self.stable: writes}
-        offered = spec.candidate or (kernel_trial(spec, time_s) if writes and not stopped else None)
-        if offered and (model := self._admit(offered, spec.stable, time_s)):
-            self.trial = offered
-            self.candidate = self._runner(self.trial.policy, model, spare)
-            writing[self.candidate] = writes and self.trial.role is not Role.SHADOW
-            self.arm = self.trial.arm_at(time_s) if writes else Arm.STABLE
-        if (wanted := (spec, writing, pods, held_off)) != self._configured:
+        terms = self._settle_policy(spec, writes, stopped, time_s)
+        terms |= self._settle_teams(spec, terms, writes, time_s)
+        if spec and (wanted := (spec, terms, pods, held_off)) != self._configured:
             self._configured = wanted
-            for runner, may_write in writing.items():
+            for runner, (policy, tried, may_write) in terms.items():
+                runner.revision = spec.with_teams(policy, tried)
                 runner.configure(pods, held_off, may_write)
-            self._engines.keep_views([each for r in writing for each in r.revision.databases])
+            # A canary's view outlasts the turns of others, in which no runner has its entry.
+            entries = [
+                each for trial in self.team_trials.values() for each in trial.policy.databases
+            ]
+            self._engines.keep_views(entries + [e for r in terms for e in r.revision.databases])
 
     def note_model_error(self, stable: RevisionResult | None, time_s: float) -> None:
         """Add a problem for as long as the stable revision's model has failed lately."""
@@ -112,17 +108,70 @@ class Selector:
             cure = "rules decides in its place; roll back, or name another model"
             self._model_problem("ModelFailed", f"the model fails: {error.cause}; {cure}")
 
-    def abandon(self, trial: str, message: str) -> None:
-        """Give up a trial for good. The stable revision is back in force from the next tick."""
-        self.abandoned = Abandoned(trial=trial, message=message)
-        try:
-            write_whole(self._file, _Stored(abandoned=self.abandoned).model_dump_json().encode())
-        except OSError as error:
-            log.warning("cannot write %s: %s", self._file, error.strerror)
+    def _settle_policy(
+        self, spec: ScheduleSpec | None, writes: bool, stopped: bool, time_s: float
+    ) -> dict[Runner, _Terms]:
+        last_good = self.stable.model if self.stable else RULES
+        # A canary that is promoted keeps its controller, so promotion moves no setting.
+        spare = {each.revision.revision: each for each in (self.candidate, self.stable) if each}
+        self.stable, self.candidate, self.trial, self.arm = None, None, None, Arm.STABLE
+        if spec is None:
+            self.revision_with_model = None
+            return {}
+        model = self._stable_model(spec.stable, last_good)
+        self.stable = self._runner(spec.stable, model, spare.pop(spec.stable.revision, None))
+        terms = {self.stable: _Terms(spec.stable, frozenset(), writes)}
+        offered = spec.candidate or (kernel_trial(spec, time_s) if writes and not stopped else None)
+        if (
+            offered
+            and self._holds(offered, time_s)
+            and (own := self._model_of(offered, spec.stable))
+        ):
+            self.trial, policy = offered, offered.policy
+            self.candidate = self._runner(policy, own, spare.pop(policy.revision, None))
+            terms[self.candidate] = _Terms(
+                policy, frozenset(), writes and offered.role is Role.CANARY
+            )
+            self.arm = offered.arm_at(time_s) if writes else Arm.STABLE
+        return terms
 
-    def _runner(self, revision: Resolved, model: Loaded, spare: dict[str, Runner]) -> Runner:
-        runner = spare.pop(revision.revision, None) or Runner(revision, self._sensor, self._engines)
-        runner.revision = revision
+    def _settle_teams(
+        self,
+        spec: ScheduleSpec | None,
+        policys: Mapping[Runner, _Terms],
+        writes: bool,
+        time_s: float,
+    ) -> dict[Runner, _Terms]:
+        """Their candidates are laid over whichever revision of the policy is in force."""
+        teams = spec.team_databases if spec else ()
+        if teams:
+            self.abandoned.keep_teams({each.name for each in teams})
+        self.team_trials = trials = {
+            each.name: each.candidate
+            for each in teams
+            if each.candidate and self._holds(each.candidate, time_s, each.name)
+        }
+        self.teams_in_force = frozenset(
+            name
+            for name, trial in trials.items()
+            if writes and trial.arm_at(time_s) is Arm.CANDIDATE
+        )
+        base, runners, terms = self._policy_in_force, {}, {}
+        for role in Role:
+            tried = frozenset(name for name, trial in trials.items() if trial.role is role)
+            if base and tried:
+                policy, canary = policys[base].policy, role is Role.CANARY
+                runner = runners[role] = self._runner(
+                    policy, base.model, self.team_runners.get(role)
+                )
+                terms[runner] = _Terms(
+                    policy, tried & self.teams_in_force or tried, writes and canary
+                )
+        self.team_runners = runners
+        return terms
+
+    def _runner(self, revision: Resolved, model: Loaded, spare: Runner | None) -> Runner:
+        runner = spare or Runner(revision, self._sensor, self._engines)
         runner.use(model)
         return runner
 
@@ -143,23 +192,25 @@ class Selector:
                 self._model_problem("ModelUnavailable", f"{delay}; {last_good.name} keeps running")
         return last_good
 
-    def _admit(self, candidate: Candidate, stable: Resolved, time_s: float) -> Loaded | None:
-        if self.abandoned and self.abandoned.trial == candidate.trial:
-            return None
-        if not candidate.held_at(time_s):
+    def _holds(self, candidate: Candidate, time_s: float, entry: str | None = None) -> bool:
+        if candidate.trial in self.abandoned:
+            return False
+        if not (held := candidate.held_at(time_s)):
             message = (
                 f"the lease on {candidate.policy.revision} ran out, so the node is back on its "
                 "stable revision; check that the operator runs, and the node's clock"
             )
-            self.problems.append(Problem(reason="LeaseExpired", message=message))
-            return None
+            self.problems.append(Problem(reason="LeaseExpired", message=message, database=entry))
+        return held
+
+    def _model_of(self, candidate: Candidate, stable: Resolved) -> Loaded | None:
         match self._models.get(candidate.policy.model_digest):
             case Loaded() as loaded:
                 return loaded
             case Outdated() if candidate.policy.model_digest == stable.model_digest:
                 return RULES
             case Outdated(cause=cause) | Refused(cause):
-                self.abandon(candidate.trial, f"its model was refused: {cause}")
+                self.abandoned.add(candidate.trial, f"its model was refused: {cause}")
             case Pending(str(delay)):
                 self._model_problem("ModelUnavailable", f"{delay}; the candidate waits for it")
         return None

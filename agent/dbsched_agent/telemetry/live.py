@@ -26,7 +26,7 @@ def node_state(node: str, result: TickResult, named: bool = False) -> live.NodeS
     decided, spec = result.in_force, result.inputs.spec
     snapshot, decision = (decided.snapshot, decided.decision) if decided else (None, None)
     processes, edges = _graph(decided, named) if decided else ([], [])
-    modes = {entry.mode for entry in spec.stable.databases} if spec else set()
+    modes = {entry.mode for entry in spec.whole_stable.databases} if spec else set()
     enforcing = decided is not None and bool(decided.enforced)
     return live.NodeState(
         node=node,

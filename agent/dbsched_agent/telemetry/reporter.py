@@ -8,6 +8,7 @@ from prometheus_client import Histogram
 from dbsched_agent.accounting.amounts import Sample, Totals
 from dbsched_agent.actuators.audit import Audit
 from dbsched_agent.canary import Evidence
+from dbsched_agent.canary.subjects import AllEvidence
 from dbsched_agent.inputs.source import Inputs, Source
 from dbsched_agent.result import TickResult
 from dbsched_agent.sensors.counters import PodCounters
@@ -66,12 +67,12 @@ class Reporter:
         self,
         result: TickResult,
         sample: Sample | None,
-        evidence: Evidence,
+        evidence: AllEvidence,
         now_s: float,
         whole: bool,
     ) -> None:
         """A tick is not `whole` while the agent stands down after a fault."""
-        before, self.result, self.evidence = self.result, result, evidence
+        before, self.result, self.evidence = self.result, result, evidence.policy
         if sample:
             self.counters.add(sample)
         if result.inputs != before.inputs or not sample:
@@ -82,8 +83,8 @@ class Reporter:
         self.history.add(sample, revision, result.time_s)
         self.trace.add(sample, revision, result.time_s)
         self.periods.add(result, sample)
-        if evidence.window_closed:
-            self.turns.add(evidence.windows[-1], before)
+        if self.evidence.window_closed:
+            self.turns.add(self.evidence.windows[-1], before)
         if result.in_force:
             self.fallbacks[result.fallback] += 1
             self.contended_ticks[result.in_force.by_model] += result.in_force.contended

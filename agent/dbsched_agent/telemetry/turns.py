@@ -6,7 +6,7 @@ from dbsched_agent.result import TickResult
 from dbsched_agent.state import StateDir
 from dbsched_agent.telemetry.archive import Archive
 from dbsched_api.gain import Turn
-from dbsched_api.schedule_status import Window
+from dbsched_api.schedule_status import TEAMS, Window
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +24,9 @@ class Turns:
         switchback = last.trial and last.trial.switchback
         if not (switchback and (revision := last.against_kernel)):
             return
+        # The teams are enforced in both arms, so their row shows no gain.
+        rows = tuple(row for row in window.databases if row.database != TEAMS)
+        window = window.model_copy(update={"databases": rows})
         turn = Turn(revision=revision, period_s=switchback.period_s, window=window)
         line = turn.model_dump_json(by_alias=True, exclude_none=True)
         try:
