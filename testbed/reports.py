@@ -9,9 +9,11 @@ import numpy as np
 
 from dbsched_api.classes import WorkClass
 from dbsched_api.database import Database, Mode, Rule
-from dbsched_api.schedule import Role, ScheduleSpec
+from dbsched_api.revision import Resolved
+from dbsched_api.schedule import Role, ScheduleSpec, TeamDatabase
 from dbsched_api.schedule_status import (
     MAX_WINDOWS,
+    TEAMS,
     AgainstRules,
     Arm,
     ClassCounts,
@@ -20,6 +22,7 @@ from dbsched_api.schedule_status import (
     RuleMatches,
     ScheduleStatus,
     ShadowReport,
+    TeamReport,
     Window,
 )
 from dbsched_operator.fleet import RELEASE
@@ -53,6 +56,8 @@ class SimulatedAgent:
         self.release = RELEASE
         self.capabilities = {"cgroups": "v2", "statements": "measured", "slices": "yes"}
         self.role = "primary"
+        self.teams: dict[str, SimulatedAgent] = {}
+        """The ScheduledDatabases that have a pod here, each with an agent to make up its report."""
         self._failed_over = False
         self._harm, self._random = harm, np.random.default_rng(seed)
         self._windows: deque[Window] = deque(maxlen=MAX_WINDOWS)
@@ -96,7 +101,24 @@ class SimulatedAgent:
             windows=tuple(self._windows),
             shadow=shadow,
             capabilities=self.capabilities,
+            namespaces=tuple({name.partition("/")[0] for name in self.teams}) if spec.teams else (),
+            teams=tuple(
+                self.teams[each.name].team_report(spec, each, now_s)
+                for each in spec.team_databases
+                if each.name in self.teams
+            ),
         )
+
+    def team_report(self, spec: ScheduleSpec, team: TeamDatabase, now_s: float) -> TeamReport:
+        stable = spec.with_teams(Resolved(revision=team.stable.revision, databases=()))
+        entries = tuple(each for each in stable.databases if each.name == team.name)
+        terms = {"stable": stable.model_copy(update={"databases": entries}), "teams": None}
+        alone = spec.model_copy(update=terms | {"candidate": team.candidate})
+        fields = dict(self.report(alone, 0, now_s))
+        if not team.counted:
+            self._windows.clear()
+            fields["windows"] = ()
+        return TeamReport(name=team.name, **fields)
 
     def _pods(self, spec: ScheduleSpec) -> list[tuple[Database, Instance]]:
         entries, instances = spec.stable.databases, self.instances
@@ -123,6 +145,10 @@ class SimulatedAgent:
         arm, policy = Arm.STABLE, spec.stable
         if spec.candidate and spec.candidate.arm_at(start_s) is Arm.CANDIDATE:
             arm, policy = Arm.CANDIDATE, spec.candidate.policy
+        pods = self._pods(spec)
+        if spec.team_databases and self.teams:
+            pooled = spec.team_databases[0].stable.databases[0].model_copy(update={"name": TEAMS})
+            pods.append((pooled, Instance(self.role, self.operations_per_s)))
         databases = tuple(
             DatabaseCounts(
                 database=entry.name,
@@ -134,7 +160,7 @@ class SimulatedAgent:
                     for work_class in sorted({entry.work_class, *entry.slo.p99_s()})
                 ),
             )
-            for entry, pod in self._pods(spec)
+            for entry, pod in pods
         )
         return Window(
             start_s=start_s,

@@ -136,6 +136,8 @@ class PolicyStatus(Model):
     """The nodes that the policy selects."""
     databases: tuple[DatabaseStatus, ...] = ()
     """Each entry's pods."""
+    teams: DatabaseStatus | None = None
+    """The pods of all the ScheduledDatabases that it admits."""
     problems: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)
     """One example of each kind of problem that agents report."""
     warnings: tuple[Problem, ...] = Field((), max_length=MAX_PROBLEMS)

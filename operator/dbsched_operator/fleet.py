@@ -1,9 +1,14 @@
 """The nodes as one pass sees them, and which policy governs each."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from importlib.metadata import version
+from typing import Any, NamedTuple, Self
 
+from dbsched_api.database import Mode
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.rollout import Analysis
 from dbsched_api.schedule import Role
@@ -11,6 +16,10 @@ from dbsched_api.schedule_status import ScheduleStatus
 from dbsched_api.stop_keys import FLEET, key
 
 RELEASE = version("dbsched")
+REVOKED_S = 0.0
+"""A lease that ends at this time marks a canary as lost."""
+
+Json = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,12 +27,64 @@ class Given:
     """What a node's NodeSchedule asks of it, in brief."""
 
     generation: int
+    """The first in which it asked this."""
     owner_uid: str
     fingerprint: str
-    """Of the whole spec but the lease."""
+    """Of the whole spec but the lease and the teams."""
     trial: str | None = None
     role: Role | None = None
     lease_until_s: float = 0.0
+
+    @classmethod
+    def of(cls, spec: Json, generation: int = 0, owner_uid: str = "") -> Self:
+        brief, candidate = (generation, owner_uid, fingerprint(spec)), spec.get("candidate")
+        if not candidate:
+            return cls(*brief)
+        until_s = datetime.fromisoformat(candidate["leaseUntil"].upper()).timestamp()
+        return cls(*brief, candidate["trial"], Role(candidate["role"]), until_s)
+
+    def differs_from(self, other: "Given | None") -> bool:
+        """By more than a renewal."""
+        return (
+            other is None
+            or (other.owner_uid, other.fingerprint) != (self.owner_uid, self.fingerprint)
+            or (other.lease_until_s == REVOKED_S) != (self.lease_until_s == REVOKED_S)
+        )
+
+
+def fingerprint(spec: Json) -> str:
+    spec = {key: value for key, value in spec.items() if key != "teams"}
+    if "candidate" in spec:
+        spec["candidate"] = spec["candidate"] | {"leaseUntil": None}
+    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()
+
+
+class Part(NamedTuple):
+    """One ScheduledDatabase in a NodeSchedule, or as it should be there."""
+
+    spec: Json
+    given: Given
+    size: int
+    renew_before_s: float
+
+    @classmethod
+    def of(cls, spec: Json, renew_before_s: float = REVOKED_S) -> "Part":
+        return cls(spec, Given.of(spec), len(json.dumps(spec)), renew_before_s)
+
+
+class NodeTeams(NamedTuple):
+    mode: Mode
+    parts: Mapping[str, Part]
+    """By entry."""
+
+    @classmethod
+    def of(cls, wire: Json) -> "NodeTeams":
+        parts = wire.get("databases", ())
+        by_name = {each["stable"]["databases"][0]["name"]: Part.of(each) for each in parts}
+        return cls(Mode(wire["mode"]), by_name)
+
+    def wire(self) -> Json:
+        return {"mode": self.mode, "databases": [part.spec for part in self.parts.values()]}
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +98,8 @@ class Node:
     """What is wrong with its agent's pod."""
     refusal: str | None = None
     """Why the last write of its NodeSchedule failed."""
+    teams: NodeTeams | None = None
+    """As its NodeSchedule has them."""
 
 
 @dataclass(frozen=True, slots=True)

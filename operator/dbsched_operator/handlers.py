@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import threading
 from typing import Any
 
 import kopf
@@ -39,6 +40,7 @@ def run(
         loop.start()
         while not reconciler.synced_since_s:  # kopf looks for the CRDs only once.
             await asyncio.sleep(0.1)
+        threading.Thread(target=_watch_teams, args=(client, reconciler), daemon=True).start()
         if gateway_at:
             tasks.append(asyncio.create_task(listener.serve(gateway, listener.bind(*gateway_at))))
 
@@ -66,6 +68,13 @@ def run(
         standalone=True,
         namespaces=[settings.namespace],
     )
+
+
+def _watch_teams(client: Client, reconciler: Reconciler) -> None:
+    """A kopf operator has one scope, and only these may be watched in every namespace."""
+    registry = kopf.OperatorRegistry()
+    settings = watching.register(registry, client, reconciler.team_informers, lambda _: None)
+    kopf.run(registry=registry, settings=settings, standalone=True, clusterwide=True)
 
 
 def _quieten_kopf() -> None:

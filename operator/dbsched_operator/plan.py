@@ -24,8 +24,8 @@ class Inputs:
     fleet: Fleet
     stored: Mapping[str, Revision] = field(default_factory=dict)
     model_digest: str | None = None
-    model_problem: Problem | None = None
-    """Why the spec's model cannot be had."""
+    refusal: Problem | None = None
+    """Why the spec's model cannot be had, or a team's claim is refused. It makes no candidate."""
     restriction: Problem | None = None
     """Why this installation may not enforce anything."""
     promql: Mapping[str, QueryResult] = field(default_factory=dict)
@@ -43,7 +43,7 @@ class Plan:
 def plan(inputs: Inputs) -> Plan:
     policy, obstacle = _restricted(inputs)
     spec, fleet = policy.spec, inputs.fleet
-    wanted = None if inputs.model_problem else Revision.of(spec, inputs.model_digest)
+    wanted = None if inputs.refusal else Revision.of(spec, inputs.model_digest)
     stored = {KERNEL: Revision(), **inputs.stored, **({wanted.name: wanted} if wanted else {})}
 
     state = State.of(policy.status)
@@ -65,11 +65,7 @@ def plan(inputs: Inputs) -> Plan:
     stable = stored[state.stable].within(spec)
     if wanted and _only_watches(spec, wanted):
         stable = resolve(spec, inputs.model_digest)
-    measure_gain = None if state.candidate and not state.failure else spec.measure_gain
-    window_s = spec.rollout.analysis.window_s
-    orders = schedules.orders(
-        policy.metadata, stable, transition.assignment, window_s, fleet, measure_gain
-    )
+    orders = schedules.orders(policy, stable, transition.assignment, fleet, not state.progress)
     in_shadow = transition.assignment.policy if transition.assignment else stable
     summary = summarise(spec, fleet, orders, in_shadow.revision)
     new = status.describe(policy, transition, summary, fleet, obstacle)
@@ -87,20 +83,17 @@ def retreat(inputs: Inputs) -> Mapping[str, schedules.Order]:
     policy, _ = _restricted(inputs)
     state = keep_exclusions(State.of(policy.status), policy.spec, inputs.stored, inputs.fleet.now_s)
     stable = inputs.stored.get(state.stable, Revision())
-    length_s = policy.spec.rollout.analysis.window_s
-    return schedules.orders(
-        policy.metadata, stable.within(policy.spec), None, length_s, inputs.fleet
-    )
+    return schedules.orders(policy, stable.within(policy.spec), None, inputs.fleet, settled=False)
 
 
 def _restricted(inputs: Inputs) -> tuple[SchedulingPolicy, Problem | None]:
     policy = inputs.policy
     if not (inputs.restriction and policy.spec.mode is Mode.ENFORCE):
-        return policy, inputs.model_problem
+        return policy, inputs.refusal
     spec = policy.spec.model_copy(update={"mode": Mode.SHADOW})
     return policy.model_copy(update={"spec": spec}), inputs.restriction
 
 
 def _only_watches(spec: PolicySpec, wanted: Revision) -> bool:
     """Then the nodes are given the spec as it stands, since it can do no harm."""
-    return spec.mode is not Mode.ENFORCE or not wanted.databases
+    return spec.mode is not Mode.ENFORCE or not (wanted.databases or spec.teams)

@@ -6,7 +6,6 @@ from http import HTTPStatus
 
 from dbsched_api.kube.client import ApiError, Client
 from dbsched_api.policy import Metadata, SchedulingPolicy
-from dbsched_api.policy_status import PolicyStatus
 from dbsched_api.revision import KERNEL
 from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import Problem
@@ -15,18 +14,14 @@ from dbsched_operator.analysis import QueryResult
 from dbsched_operator.fleet import Fleet
 from dbsched_operator.kube.cluster import Cluster
 from dbsched_operator.kube.models import Models
-from dbsched_operator.kube.policies import Policies, Stored
+from dbsched_operator.kube.resources import Policies, StoredPolicy
 from dbsched_operator.kube.revisions import Revisions
 from dbsched_operator.plan import Inputs, plan, retreat
 from dbsched_operator.prometheus import Poller
-from dbsched_operator.rollout.state import Event
 from dbsched_operator.schedules import Order
 from dbsched_operator.settings import Settings
 
 log = logging.getLogger(__name__)
-
-SHADOW_EVERY_S = 10
-"""The shadow's figures move with every report, and are not worth a write each."""
 
 
 class PolicyReconciler:
@@ -37,10 +32,13 @@ class PolicyReconciler:
         self._revisions = Revisions(client, settings.namespace)
         self._models = Models(client, settings.namespace, cluster.config_maps)
         self._poller = Poller(settings.prometheus_url)
-        self._written_at_s: dict[str, float] = {}
 
     def reconcile(
-        self, stored: Stored, policy: SchedulingPolicy, fleet: Fleet, restriction: Problem | None
+        self,
+        stored: StoredPolicy,
+        policy: SchedulingPolicy,
+        fleet: Fleet,
+        restriction: Problem | None,
     ) -> Mapping[str, Order]:
         """Returns the orders for its nodes, which follow from a status that is on record."""
         revisions = self._revisions.of(policy.metadata, fleet.now_s)
@@ -61,7 +59,7 @@ class PolicyReconciler:
             )
             self._models.keep(model, policy.metadata)
             self._revisions.record(policy.metadata, planned.revisions)
-            self._publish(stored, planned.status, planned.events, fleet.now_s)
+            self._policies.publish(stored, planned.status, planned.events, fleet.now_s)
         except Exception as error:
             if isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT:
                 return {}  # It was edited meanwhile, which has woken the next pass.
@@ -70,12 +68,14 @@ class PolicyReconciler:
             return retreat(Inputs(policy, fleet, revisions, restriction=restriction))
         return planned.orders
 
-    def refuse(self, stored: Stored, now_s: float) -> None:
-        cause, generation = str(stored.policy), stored.metadata.generation
-        new = status.describe_invalid(stored.status, generation, cause, now_s)
-        self._publish(stored, new, status.changes(stored.status, new), now_s)
+    def refuse(self, stored: StoredPolicy, now_s: float) -> None:
+        cause = str(stored.resource)[:1000]
+        message = f"this release cannot use the policy, so it governs no node: {cause}"
+        why = Problem(reason="InvalidSpec", message=message)
+        new = status.describe_refused(stored.status, stored.metadata.generation, why, now_s)
+        self._policies.publish(stored, new, status.changes(stored.status, new), now_s)
 
-    def prune(self, policies: Iterable[Stored], now_s: float) -> None:
+    def prune(self, policies: Iterable[StoredPolicy], now_s: float) -> None:
         """Drop the revisions and models that nothing names. It goes by statuses as they were read,
         so it comes before `reconcile` adds any."""
         users: dict[str, list[Metadata]] = {}
@@ -85,13 +85,12 @@ class PolicyReconciler:
             revisions = self._revisions.of(stored.metadata, now_s)
             self._revisions.prune(stored.metadata, stored.status.revisions)
             digests = {revision.model_digest for revision in revisions.values()}
-            if isinstance(stored.policy, SchedulingPolicy):
-                digests.add(self._models.find(stored.policy.spec.model).digest)
+            if isinstance(stored.resource, SchedulingPolicy):
+                digests.add(self._models.find(stored.resource.spec.model).digest)
             for digest in filter(None, digests):
                 users.setdefault(digest, []).append(stored.metadata)
         self._models.prune(users)
         self._revisions.forget_all_but(uids)
-        self._written_at_s = {uid: self._written_at_s.get(uid, 0.0) for uid in uids}
 
     def _read_checks(self, policy: SchedulingPolicy, fleet: Fleet) -> Mapping[str, QueryResult]:
         progress, analysis = policy.status.progress, policy.spec.rollout.analysis
@@ -99,16 +98,3 @@ class PolicyReconciler:
             return {}
         canaries = [n.name for n in fleet.nodes if n.given and n.given.role is Role.CANARY]
         return self._poller.latest(progress.trial, analysis, canaries, fleet.now_s)
-
-    def _publish(
-        self, stored: Stored, new: PolicyStatus, events: Iterable[Event], now_s: float
-    ) -> None:
-        old, uid = stored.status, stored.metadata.uid
-        recent = now_s - self._written_at_s.get(uid, 0.0) < SHADOW_EVERY_S
-        if recent and old.shadow and new.shadow:
-            old = old.model_copy(update={"shadow": new.shadow})
-        if new != old:
-            self._policies.write_status(stored, new)
-            self._written_at_s[uid] = now_s
-            for event in events:
-                self._policies.announce(stored.metadata, event)

@@ -1,8 +1,8 @@
-"""One pass over the cluster: the agents, each policy, and then the nodes' schedules."""
+"""One pass over the cluster: the agents, each policy, the nodes' schedules, and then the teams."""
 
 import logging
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
@@ -12,14 +12,16 @@ from dbsched_api.kube.client import ApiError, Client
 from dbsched_api.policy import SchedulingPolicy
 from dbsched_api.schedule_status import Problem
 from dbsched_operator import schedules
-from dbsched_operator.fleet import Fleet, Node, share_out, silence_s
+from dbsched_operator.fleet import Fleet, share_out, silence_s
+from dbsched_operator.kube import resources
 from dbsched_operator.kube.agents import Agents
 from dbsched_operator.kube.cluster import Cluster
 from dbsched_operator.kube.informer import Informer
-from dbsched_operator.kube.policies import Policies
 from dbsched_operator.kube.skew import find_skew
 from dbsched_operator.policy_reconciler import PolicyReconciler
 from dbsched_operator.settings import Settings
+from dbsched_operator.teams.admission import Admission
+from dbsched_operator.teams.reconciler import TeamsReconciler
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +42,7 @@ SHADOW_ONLY = Problem(
 class Reconciler:
     def __init__(self, client: Client, settings: Settings) -> None:
         self.cluster = Cluster(client, settings.namespace)
-        self.policies = Policies(client)
+        self.policies, self.databases = resources.policies(client), resources.databases(client)
         self._client, self._shadow_only = client, settings.shadow_only
         self._policy = PolicyReconciler(client, settings, self.cluster, self.policies)
         self._agents = Agents(client, settings)
@@ -49,6 +51,12 @@ class Reconciler:
         self.synced_since_s: float | None = None
         """None while the API server is out of reach."""
         self._writers = ThreadPoolExecutor(WRITERS, "writer")
+        self._teams = TeamsReconciler(self.databases, self._writers)
+        self.team_informers: list[Informer[Any]] = [
+            self.databases.informer,
+            self.cluster.namespaces,
+        ]
+        """These span the cluster, and the policies carry on without them."""
         self._skew: Problem | None = None
         self._skew_checked: tuple[float, object] = (0.0, None)
 
@@ -59,11 +67,7 @@ class Reconciler:
             informer.sync()
         stored, now_s = self.policies.all(), time.time()
         since_s = self.synced_since_s = since_s or now_s
-        usable = {
-            entry.metadata.name: entry.policy
-            for entry in stored
-            if isinstance(entry.policy, SchedulingPolicy)
-        }
+        usable = _usable(stored)
         with _isolated("prune revisions and models"):
             self._policy.prune(stored, now_s)
         nodes = self.cluster.nodes(self._keep_agents(usable.values(), now_s))
@@ -81,15 +85,31 @@ class Reconciler:
                     orders |= self._policy.reconcile(entry, policy, fleet, restriction)
                 else:
                     self._policy.refuse(entry, now_s)
-        names = {node.name for governed, _ in shares.values() for node in governed}
-        return self._write(nodes, orders, names)
 
-    def _write(
-        self, nodes: Mapping[str, Node], orders: Mapping[str, schedules.Order], governed: set[str]
-    ) -> bool:
+        by_policy = {name: governed for name, (governed, _) in shares.items()}
+        readable, namespaces = self._read_teams(), self.cluster.namespaces.items
+        admission = Admission(_usable(self.policies.all()).values(), namespaces, restriction)
+        teams = self._teams.orders(admission, by_policy)
+        names = {node.name for governed in by_policy.values() for node in governed}
+        if self._write(schedules.due(nodes, orders, teams), names):
+            return True  # No team's plan comes before a policy's order to the fleet.
+        if readable:
+            now = Fleet((), now_s, 0.0, since_s, self.cluster.stops())
+            with _isolated("reconcile the teams"):
+                self._teams.reconcile(admission, by_policy, now)
+        return False
+
+    def _read_teams(self) -> bool:
+        with _isolated("read the ScheduledDatabases"):
+            for informer in self.team_informers:
+                informer.sync()
+            return True
+        return False
+
+    def _write(self, due: Iterable[schedules.Write], governed: set[str]) -> bool:
         strays = sorted(self.cluster.schedules.items.keys() - governed)
         writes = [partial(self.cluster.release, name) for name in strays]
-        writes += (partial(self.cluster.give, *due) for due in schedules.due(nodes, orders))
+        writes += (partial(self.cluster.give, write) for write in due)
         errors = [error for error in self._writers.map(_attempt, writes[:BATCH]) if error]
         if errors:
             log.warning("cannot write %d schedules", len(errors), extra={"cause": str(errors[0])})
@@ -114,6 +134,14 @@ class Reconciler:
             with _isolated("check the CRDs"):
                 self._skew, self._skew_checked = find_skew(self._client), (now_s, edits)
         return SHADOW_ONLY if self._shadow_only else self._skew
+
+
+def _usable(stored: Iterable[resources.StoredPolicy]) -> dict[str, SchedulingPolicy]:
+    return {
+        each.metadata.name: each.resource
+        for each in stored
+        if isinstance(each.resource, SchedulingPolicy)
+    }
 
 
 @contextmanager

@@ -1,25 +1,19 @@
 """The NodeSchedule that each node should have, and which of them need writing."""
 
-import hashlib
-import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import Any, Self
+from functools import partial
+from typing import NamedTuple, Self
 
 from dbsched_api import labels
-from dbsched_api.gain import MeasureGain
-from dbsched_api.policy import Metadata
+from dbsched_api.policy import Metadata, SchedulingPolicy
 from dbsched_api.revision import Resolved
-from dbsched_api.schedule import Candidate, Role, ScheduleSpec, Switchback
+from dbsched_api.schedule import Candidate, Role, ScheduleSpec, Switchback, TeamDatabase
 from dbsched_operator import first_release
-from dbsched_operator.fleet import Fleet, Given, Node
-from dbsched_operator.rollout.canaries import REVOKED_S
+from dbsched_operator.fleet import REVOKED_S, Fleet, Given, Json, Node, NodeTeams
 from dbsched_operator.rollout.evaluation import Assignment
 from dbsched_operator.rollout.state import moment
-
-Json = dict[str, Any]
 
 LEASE_WINDOWS = {Role.CANARY: 6, Role.SHADOW: 30}
 """A shadow is on every node and changes nothing, so it is renewed less often."""
@@ -32,36 +26,33 @@ class Order:
 
     owner: Metadata
     spec: Json
-    fingerprint: str
-    lease_until_s: float = 0.0
-    renew_before_s: float = 0.0
+    asks: Given
+    renew_before_s: float
     """A lease that ends before this time is renewed."""
 
     @classmethod
-    def of(cls, owner: Metadata, spec: ScheduleSpec, now_s: float) -> Self:
-        wire = spec.wire()
-        until_s = spec.candidate.lease_until.timestamp() if spec.candidate else REVOKED_S
-        renew_before_s = REVOKED_S if until_s == REVOKED_S else (now_s + until_s) / 2
-        return cls(owner, wire, fingerprint(wire), until_s, renew_before_s)
+    def of(cls, owner: Metadata, spec: ScheduleSpec | TeamDatabase, now_s: float) -> Self:
+        asks = Given.of(wire := spec.wire(), owner_uid=owner.uid)
+        until_s = asks.lease_until_s
+        return cls(owner, wire, asks, REVOKED_S if until_s == REVOKED_S else (now_s + until_s) / 2)
 
-    def is_new_to(self, given: Given | None) -> bool:
-        """Whether it differs by more than a renewal."""
-        return (
-            given is None
-            or (given.owner_uid, given.fingerprint) != (self.owner.uid, self.fingerprint)
-            or (given.lease_until_s == REVOKED_S) != (self.lease_until_s == REVOKED_S)
-        )
 
-    def manifest(self, node: str) -> Json:
+class Write(NamedTuple):
+    node: Node
+    order: Order
+    teams: NodeTeams | None
+
+    def manifest(self) -> Json:
+        owner, teams = self.order.owner, {"teams": self.teams.wire()} if self.teams else {}
         return {
             "apiVersion": labels.API_VERSION,
             "kind": "NodeSchedule",
             "metadata": {
-                "name": node,
-                "labels": {labels.POLICY: self.owner.name},
-                "ownerReferences": [owner_reference(self.owner)],
+                "name": self.node.name,
+                "labels": {labels.POLICY: owner.name},
+                "ownerReferences": [owner_reference(owner)],
             },
-            "spec": self.spec,
+            "spec": self.order.spec | teams,
         }
 
 
@@ -75,58 +66,46 @@ def owner_reference(policy: Metadata) -> Json:
     }
 
 
-def fingerprint(spec: Json) -> str:
-    if "candidate" in spec:
-        spec = spec | {"candidate": spec["candidate"] | {"leaseUntil": None}}
-    return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()
-
-
 def given_by(schedule: Json) -> Given:
     """Read what a NodeSchedule from the API server asks."""
-    metadata, candidate = schedule["metadata"], schedule["spec"].get("candidate")
+    metadata = schedule["metadata"]
     owner_uid = next((owner["uid"] for owner in metadata.get("ownerReferences", ())), "")
-    brief = (metadata["generation"], owner_uid, fingerprint(schedule["spec"]))
-    if not candidate:
-        return Given(*brief)
-    until_s = datetime.fromisoformat(candidate["leaseUntil"].upper()).timestamp()
-    return Given(*brief, candidate["trial"], Role(candidate["role"]), until_s)
+    return Given.of(schedule["spec"], metadata["generation"], owner_uid)
 
 
 def orders(
-    owner: Metadata,
+    policy: SchedulingPolicy,
     stable: Resolved,
     assignment: Assignment | None,
-    window_s: int,
     fleet: Fleet,
-    measure_gain: MeasureGain | None = None,
+    settled: bool,
 ) -> dict[str, Order]:
-    """By node."""
-    by_node = _orders(owner, stable, assignment, window_s, fleet, measure_gain)
+    """By node. `settled` is whether no rollout is under way."""
+    owner, window_s = policy.metadata, policy.spec.rollout.analysis.window_s
+    orders_by = partial(_orders, owner, window_s, fleet)
+    if owner.namespace:
+        return orders_by(partial(TeamDatabase, counted=not settled), stable, assignment)
+    spec_of = partial(ScheduleSpec, policy=owner.name, window_s=window_s)
+    measure_gain = policy.spec.measure_gain if settled else None
+    by_node = orders_by(partial(spec_of, measure_gain=measure_gain), stable, assignment)
     if behind := [node.name for node in fleet.nodes if first_release.runs_on(node)]:
         if assignment:
             assignment = replace(assignment, policy=first_release.readable(assignment.policy))
-        older = _orders(owner, first_release.readable(stable), assignment, window_s, fleet)
+        older = orders_by(spec_of, first_release.readable(stable), assignment)
         by_node |= {name: older[name] for name in behind}
     return by_node
 
 
 def _orders(
     owner: Metadata,
-    stable: Resolved,
-    assignment: Assignment | None,
     window_s: int,
     fleet: Fleet,
-    measure_gain: MeasureGain | None = None,
+    spec_of: Callable[..., ScheduleSpec | TeamDatabase],
+    stable: Resolved,
+    assignment: Assignment | None,
 ) -> dict[str, Order]:
     def order(candidate: Candidate | None) -> Order:
-        spec = ScheduleSpec(
-            policy=owner.name,
-            stable=stable,
-            candidate=candidate,
-            window_s=window_s,
-            measure_gain=measure_gain,
-        )
-        return Order.of(owner, spec, fleet.now_s)
+        return Order.of(owner, spec_of(stable=stable, candidate=candidate), fleet.now_s)
 
     by_node = dict.fromkeys((node.name for node in fleet.nodes), order(None))
     if assignment:
@@ -147,13 +126,28 @@ def _orders(
     return by_node
 
 
-def due(nodes: Mapping[str, Node], by_node: Mapping[str, Order]) -> Iterator[tuple[Node, Order]]:
+def due(
+    nodes: Mapping[str, Node], by_node: Mapping[str, Order], teams: Mapping[str, NodeTeams]
+) -> Iterator[Write]:
     """The writes to make: first to canaries, where harm could be, and renewals of shadows last."""
     writes = []
     for name, order in by_node.items():
-        given = nodes[name].given
-        new = order.is_new_to(given)
-        if new or (given and given.lease_until_s < order.renew_before_s):
-            canary = bool(given and given.role is Role.CANARY)
-            writes.append((not canary, not new, name))
-    return ((nodes[name], by_node[name]) for *_, name in sorted(writes))
+        node = nodes[name]
+        own = None if first_release.runs_on(node) else teams.get(name)
+        new, for_teams = order.asks.differs_from(node.given), _differ(own, node.teams)
+        leases = [(node.given, order.renew_before_s)]
+        if own and node.teams:
+            held = node.teams.parts
+            leases += [(held[n].given, p.renew_before_s) for n, p in own.parts.items() if n in held]
+        if new or for_teams or any(given and given.lease_until_s < at_s for given, at_s in leases):
+            canary = any(given and given.role is Role.CANARY for given, _ in leases)
+            writes.append(((not canary, not new, not for_teams, name), Write(node, order, own)))
+    return (write for _, write in sorted(writes, key=lambda each: each[0]))
+
+
+def _differ(wanted: NodeTeams | None, held: NodeTeams | None) -> bool:
+    if not (wanted and held):
+        return wanted != held
+    return (wanted.mode, wanted.parts.keys()) != (held.mode, held.parts.keys()) or any(
+        part.given.differs_from(held.parts[name].given) for name, part in wanted.parts.items()
+    )

@@ -9,11 +9,11 @@ from prometheus_client.process_collector import ProcessCollector
 from prometheus_client.registry import Collector
 
 from dbsched_api.policy_status import Phase
-from dbsched_operator.kube.policies import Stored
+from dbsched_operator.kube.resources import StoredPolicy
 
 
 class _PolicyCollector(Collector):
-    def __init__(self, policies: Callable[[], Iterable[Stored]]) -> None:
+    def __init__(self, policies: Callable[[], Iterable[StoredPolicy]]) -> None:
         self._policies = policies
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -36,7 +36,7 @@ class _PolicyCollector(Collector):
 
 
 def application(
-    trouble: Callable[[], str | None], policies: Callable[[], Iterable[Stored]]
+    trouble: Callable[[], str | None], policies: Callable[[], Iterable[StoredPolicy]]
 ) -> web.Application:
     registry = CollectorRegistry()
     registry.register(_PolicyCollector(policies))

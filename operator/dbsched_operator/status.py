@@ -35,7 +35,7 @@ def describe(
     obstacle: Problem | None,
 ) -> PolicyStatus:
     """`obstacle` is what keeps the operator itself from doing as the spec asks."""
-    state, ready = transition.state, _ready(summary)
+    state, ready = transition.state, _ready(policy, summary)
     stopped = _stopped(policy.spec, summary, fleet)
     phase, message = _phase(policy.spec, transition, summary, ready, stopped, obstacle)
     failure = state.failure
@@ -65,6 +65,7 @@ def describe(
         shadow=summary.shadow,
         nodes=summary.nodes,
         databases=summary.databases,
+        teams=summary.teams,
         problems=summary.problems,
         warnings=summary.warnings,
         conditions=_conditions(aspects, policy.status, policy.metadata.generation, fleet.now_s),
@@ -73,17 +74,18 @@ def describe(
     )
 
 
-def describe_invalid(old: PolicyStatus, generation: int, cause: str, now_s: float) -> PolicyStatus:
-    """For a spec that the API server took and this release cannot read. Its history is kept."""
-    message = f"this release cannot use the policy, so it governs no node: {cause[:1000]}"
+def describe_refused(
+    old: PolicyStatus, generation: int, why: Problem, now_s: float
+) -> PolicyStatus:
+    """For a spec that the API server took and that is to run nowhere. Its history is kept."""
     aspects = {
-        kind: Aspect(kind == "Degraded", "InvalidSpec", message)
+        kind: Aspect(kind == "Degraded", why.reason, why.message)
         for kind in ("Ready", "Healthy", "Degraded")
     }
     return PolicyStatus(
         observed_generation=generation,
         phase=Phase.DISABLED,
-        message=message,
+        message=why.message,
         stable_revision=old.stable_revision,
         exclusions_revision=old.exclusions_revision,
         conditions=_conditions(aspects, old, generation, now_s),
@@ -122,18 +124,19 @@ def _phase(
     obstacle: Problem | None,
 ) -> tuple[Phase, str]:
     state = transition.state
-    pods = sum(database.pods for database in summary.databases)
+    pods = sum(database.pods for database in (*summary.databases, summary.teams) if database)
     where = f"{_counted(pods, 'pod')} on {_counted(summary.nodes.governed, 'node')}"
     if spec.mode is Mode.DISABLED:
         return Phase.DISABLED, "nothing is watched or changed"
     if spec.mode is Mode.ENFORCE and obstacle:
         return Phase.PAUSED, obstacle.message
-    if spec.mode is Mode.SHADOW or (state.stable == KERNEL and not state.candidate):
+    if spec.mode is Mode.SHADOW or (state.stable == KERNEL and not (state.candidate or spec.teams)):
         watching = f"watching {where}, and changing nothing" if ready.holds else ready.message
         return Phase.SHADOWING, obstacle.message if obstacle else watching
     if state.failure:
-        in_force = "nothing is enforced" if state.stable == KERNEL else f"{state.stable} is stable"
-        cure = "change the policy, or name the revision in rollout.retry"
+        nothing = "none of its own entries is enforced" if spec.teams else "nothing is enforced"
+        in_force = nothing if state.stable == KERNEL else f"{state.stable} is stable"
+        cure = "change the spec, or name the revision in rollout.retry"
         return Phase.ROLLED_BACK, (
             f"{state.candidate} was rolled back, and {in_force}: {state.failure.message}; {cure}"
         )
@@ -141,13 +144,20 @@ def _phase(
         return Phase.PAUSED if transition.paused_by else Phase.PROGRESSING, transition.message
     if stopped.reason == "FleetStopped":
         return Phase.PAUSED, stopped.message
+    if state.stable == KERNEL:
+        if not ready.holds:
+            return Phase.PROGRESSING, ready.message
+        return Phase.HEALTHY, f"watching {where}, and enforcing only what teams ask for"
     if not ready.holds:
         return Phase.PROGRESSING, f"{state.stable} is stable; {ready.message}"
     return Phase.HEALTHY, f"{state.stable} is in force for {where}"
 
 
-def _ready(summary: Summary) -> Aspect:
+def _ready(policy: SchedulingPolicy, summary: Summary) -> Aspect:
     nodes = summary.nodes
+    if not nodes.governed and policy.metadata.namespace:
+        message = "no pod matches podSelector on the nodes of a policy that admits this namespace"
+        return Aspect(False, "NoPods", message)
     if not nodes.governed and nodes.conflicting:
         return Aspect(False, "NoNodes", "other policies govern every node that it selects")
     if not nodes.governed:
@@ -169,6 +179,8 @@ def _degraded(
         for entry, found in zip(entries_of(spec), summary.databases, strict=True)
         if not (found.pods or entry.is_batch) and spec.mode.capped(entry.mode) is not Mode.DISABLED
     ]
+    if empty and ready.reason == "NoPods":
+        return ready._replace(holds=True)
     if empty and ready.holds:
         message = f"no running pod matches {', '.join(empty)}: check namespace and podSelector"
         return Aspect(True, "NoPods", message)

@@ -12,6 +12,7 @@ from dbsched_api.schedule import Role
 from dbsched_api.schedule_status import (
     MAX_CHANGES,
     MAX_PROBLEMS,
+    TEAMS,
     AgainstRules,
     Problem,
     ScheduleStatus,
@@ -29,6 +30,7 @@ _MODEL_PROBLEMS = ("ModelRefused", "ModelUnavailable")
 class Summary:
     nodes: NodeCounts
     databases: tuple[DatabaseStatus, ...]
+    teams: DatabaseStatus | None
     problems: tuple[Problem, ...]
     warnings: tuple[Problem, ...]
     shadow: ShadowReport | None
@@ -47,7 +49,9 @@ def summarise(
         for node in fleet.nodes
         if (problem := _unready(node, reports.get(node.name), orders[node.name]))
     ]
-    candidates = (order.spec.get("candidate") for order in orders.values() if order.lease_until_s)
+    candidates = (
+        order.spec.get("candidate") for order in orders.values() if order.asks.lease_until_s
+    )
     nodes = NodeCounts(
         governed=len(fleet.nodes),
         ready=len(fleet.nodes) - len(unready),
@@ -57,6 +61,7 @@ def summarise(
     return Summary(
         nodes,
         _databases(spec, list(reports.values())),
+        _teams(list(reports.values())) if spec.teams else None,
         _problems(reports),
         (*capabilities.warnings(spec, reports), *_unmatched_rules(spec, fleet))[:MAX_PROBLEMS],
         _shadow(reports, in_shadow),
@@ -69,21 +74,21 @@ def _unready(node: Node, report: ScheduleStatus | None, order: Order) -> Problem
     def problem(reason: str, message: str) -> Problem:
         return Problem(reason=reason, message=f"node {node.name}: {message}"[:MAX_MESSAGE])
 
-    if node.refusal and order.is_new_to(node.given):
+    if node.refusal and order.asks.differs_from(node.given):
         return problem("ScheduleRefused", f"its NodeSchedule cannot be written: {node.refusal}")
     if report is None:
         if node.last_report is None:
             return problem("AgentPending", node.trouble or "its agent has not reported yet")
         since, cause = node.last_report.heartbeat, node.trouble or "check it and its clock"
         return problem("AgentSilent", f"its last report is dated {since:%FT%TZ}; {cause}")
-    candidate = order.spec.get("candidate") if order.lease_until_s else None
+    candidate = order.spec.get("candidate") if order.asks.lease_until_s else None
     # Renewing a lease moves the generation on, and is nothing that an agent has to catch up with.
     caught_up = node.given and (
         report.candidate_revision == candidate["policy"]["revision"]
         if candidate
         else report.observed_generation >= node.given.generation
     )
-    if order.is_new_to(node.given) or not caught_up:
+    if order.asks.differs_from(node.given) or not caught_up:
         return problem("Updating", "its agent has yet to take up the latest change")
     if report.stable_revision == order.spec["stable"]["revision"]:
         return None
@@ -102,6 +107,12 @@ def _databases(spec: PolicySpec, reports: Sequence[ScheduleStatus]) -> tuple[Dat
         DatabaseStatus(name=entry.name, pods=pods[entry.name], enforced=enforced[entry.name])
         for entry in entries_of(spec)
     )
+
+
+def _teams(reports: Sequence[ScheduleStatus]) -> DatabaseStatus:
+    entries = [entry for report in reports for team in report.teams for entry in team.databases]
+    enforced = sum(entry.pods for entry in entries if entry.mode is Mode.ENFORCE)
+    return DatabaseStatus(name=TEAMS, pods=sum(entry.pods for entry in entries), enforced=enforced)
 
 
 def _problems(reports: Mapping[str, ScheduleStatus]) -> tuple[Problem, ...]:

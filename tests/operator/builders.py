@@ -43,3 +43,14 @@ def canary(nodes=1, duration="4m", **more):
 
 
 PAUSE = {"pause": {}}
+
+
+def database(full_name, **spec):
+    namespace, name = full_name.split("/")
+    fields = {key: value for key, value in ORDERS.items() if key not in ("name", "namespace")}
+    return {
+        "apiVersion": "dbsched.io/v1alpha1",
+        "kind": "ScheduledDatabase",
+        "metadata": {"name": name, "namespace": namespace},
+        "spec": copy.deepcopy(fields | {"mode": "Enforce"} | spec),
+    }

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
-from dbsched_api.kube.client import POLICIES, SCHEDULES, ApiError
+from dbsched_api.kube.client import DATABASES, POLICIES, SCHEDULES, ApiError, databases_in
 from dbsched_api.schedule import ScheduleSpec
 from testbed import operator
 from testbed.cluster.kube import eventually
@@ -95,6 +95,8 @@ class Rig:
         self.agents.clear()
         self.harm.clear()
         stored = (f"{CORE}/configmaps", f"{CORE}/pods", f"{APPS}/controllerrevisions")
+        for namespace in {each["metadata"]["namespace"] for each in self.api.items(DATABASES, {})}:
+            self.api.delete(databases_in(namespace))
         for path in (POLICIES, NODES):
             self.api.delete(path)
         if self._started_as:  # A pass that is under way could otherwise put some of it back.

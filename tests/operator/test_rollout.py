@@ -260,7 +260,7 @@ def test_an_outdated_model_degrades_a_policy_only_if_a_person_must_replace_it(re
 def test_a_refused_model_leaves_stable_in_force_and_the_off_switch_working():
     world = settled(policy())
     stable = world.revision()
-    world.extra_inputs["model_problem"] = Problem(reason="ModelRefused", message="corrupt")
+    world.extra_inputs["refusal"] = Problem(reason="ModelRefused", message="corrupt")
     world.edit("40ms")
     world.run(10)
     assert (world.status.phase, world.given("node1").stable.revision) == ("Paused", stable)

@@ -77,9 +77,9 @@ class World:
         self.stored = dict(planned.revisions)
         self.status = PolicyStatus.model_validate_json(planned.status.model_dump_json())
         self.events += planned.events
-        writes = [] if die_before_schedules else list(schedules.due(nodes, planned.orders))
-        for node, order in writes:
-            self._write(node, order)
+        writes = [] if die_before_schedules else list(schedules.due(nodes, planned.orders, {}))
+        for write in writes:
+            self._write(write)
         return len(writes)
 
     def report(self):
@@ -110,8 +110,8 @@ class World:
         given = schedules.given_by(self.schedules[name]) if name in self.schedules else None
         return Node(name, self.labels[name], name in self.off, given, self.reports.get(name))
 
-    def _write(self, node, order):
-        schedule = json.loads(json.dumps(order.manifest(node.name)))
+    def _write(self, write):
+        node, schedule = write.node, json.loads(json.dumps(write.manifest()))
         schedule["metadata"]["generation"] = node.given.generation + 1 if node.given else 1
         self.schedules[node.name] = schedule
         spec = self.given(node.name)

@@ -9,11 +9,11 @@ from pydantic import ValidationError
 
 from dbsched_api import labels, stop_keys
 from dbsched_api.kube.client import SCHEDULES, ApiError, Client, Json
-from dbsched_api.schedule_status import ScheduleStatus
+from dbsched_api.schedule_status import Report, ScheduleStatus
 from dbsched_operator import daemonset
-from dbsched_operator.fleet import Given, Node
+from dbsched_operator.fleet import Given, Node, NodeTeams
 from dbsched_operator.kube.informer import Informer
-from dbsched_operator.schedules import Order, given_by
+from dbsched_operator.schedules import Write, given_by
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True, slots=True)
 class Schedule:
     uid: str
+    generation: int
     given: Given
+    teams: NodeTeams | None
     report: ScheduleStatus | None
 
 
@@ -42,6 +44,7 @@ class Cluster:
         self.pods = Informer(client, f"{core}/pods", _agent_pod, agents)
         self.config_maps = Informer(client, f"{core}/configmaps", _config_map)
         self.informers = (self._nodes, self.schedules, self.pods, self.config_maps)
+        self.namespaces = Informer(client, "/api/v1/namespaces", _labels)
 
     def stops(self) -> dict[str, str]:
         return dict(self.config_maps.items.get(stop_keys.CONFIG_MAP, {}).get("data") or {})
@@ -54,14 +57,16 @@ class Cluster:
             schedule = self.schedules.items.get(name)
             given, report = (schedule.given, schedule.report) if schedule else (None, None)
             trouble, refusal = troubles.get(name, no_pod), self._refusals.get(name)
-            nodes[name] = Node(name, node.labels, node.off, given, report, trouble, refusal)
+            teams = schedule.teams if schedule else None
+            nodes[name] = Node(name, node.labels, node.off, given, report, trouble, refusal, teams)
         self._refusals = {name: why for name, why in self._refusals.items() if name in nodes}
         return nodes
 
-    def give(self, node: Node, order: Order) -> None:
+    def give(self, write: Write) -> None:
+        node = write.node
         self._refusals.pop(node.name, None)
         try:
-            self._write(node, order)
+            self._write(write)
         except ApiError as error:
             # These two only mean that the cache was a moment behind.
             if error.status not in (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT):
@@ -73,8 +78,8 @@ class Cluster:
         self._client.delete(f"{SCHEDULES}/{name}")
         self.schedules.forget(name)
 
-    def _write(self, node: Node, order: Order) -> None:
-        manifest = order.manifest(node.name)
+    def _write(self, write: Write) -> None:
+        node, manifest = write.node, write.manifest()
         if node.given is None:
             written = self._client.create(SCHEDULES, manifest)
         else:
@@ -84,7 +89,7 @@ class Cluster:
             changes["/metadata/managedFields"] = [{}]
             operations = [
                 {"op": "add", "path": path, "value": value}
-                for path, value in (changes | {"/spec": order.spec}).items()
+                for path, value in (changes | {"/spec": manifest["spec"]}).items()
             ]
             try:
                 written = self._client.patch(f"{SCHEDULES}/{node.name}", operations)
@@ -95,14 +100,18 @@ class Cluster:
         self.schedules.put(written)
         # An outdated CRD prunes fields. Going by what was asked keeps that from looping.
         cached = self.schedules.items[node.name]
-        given = replace(cached.given, fingerprint=order.fingerprint)
-        self.schedules.items[node.name] = replace(cached, given=given)
+        given = replace(cached.given, fingerprint=write.order.asks.fingerprint)
+        self.schedules.items[node.name] = replace(cached, given=given, teams=write.teams)
 
 
 def _node(item: Json, _: Node | None) -> Node:
     metadata = item["metadata"]
     off = labels.is_off(metadata.get("annotations"))
     return Node(metadata["name"], metadata.get("labels", {}), off)
+
+
+def _labels(item: Json, _: object) -> dict[str, str]:
+    return dict(item["metadata"].get("labels", {}))
 
 
 def _config_map(item: Json, _: Json | None) -> Json:
@@ -120,21 +129,31 @@ def _agent_pod(item: Json, _: AgentPod | None) -> AgentPod:
 
 def _schedule(item: Json, last: Schedule | None) -> Schedule:
     """Most events are a report with one new window, so only that is parsed."""
-    metadata = item["metadata"]
-    if last is None or last.uid != metadata["uid"]:
-        return Schedule(metadata["uid"], given_by(item), _report(item, None))
-    known = metadata["generation"] <= last.given.generation
-    return Schedule(last.uid, last.given if known else given_by(item), _report(item, last.report))
+    uid, generation = item["metadata"]["uid"], item["metadata"]["generation"]
+    last = last if last and last.uid == uid else None
+    report = _report(item, last.report if last else None)
+    if last and generation <= last.generation:
+        return replace(last, report=report)
+    given, teams = given_by(item), item["spec"].get("teams")
+    if last and not given.differs_from(last.given):  # A team's edit is no news to the policy.
+        given = replace(given, generation=last.given.generation)
+    return Schedule(uid, generation, given, teams and NodeTeams.of(teams), report)
 
 
 def _report(item: Json, last: ScheduleStatus | None) -> ScheduleStatus | None:
     if not (status := item.get("status")):
         return None
-    parsed = {window.start_s: window for window in last.windows} if last else {}
-    windows = [parsed.get(raw.get("startSeconds"), raw) for raw in status.get("windows", ())]
+    before = {each.name: each for each in last.teams} if last else {}
+    teams = [_reusing(each, before.get(each.get("name"))) for each in status.get("teams", ())]
     try:
-        return ScheduleStatus.model_validate(status | {"windows": windows})
+        return ScheduleStatus.model_validate(_reusing(status, last) | {"teams": teams})
     except ValidationError as error:
         about = {"node": item["metadata"]["name"], "cause": str(error)}
         log.warning("unreadable report", extra=about)
         return None
+
+
+def _reusing(report: Json, last: Report | None) -> Json:
+    parsed = {window.start_s: window for window in last.windows} if last else {}
+    windows = [parsed.get(raw.get("startSeconds"), raw) for raw in report.get("windows", ())]
+    return report | {"windows": windows}

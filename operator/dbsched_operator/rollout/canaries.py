@@ -11,9 +11,8 @@ from dataclasses import dataclass, replace
 from dbsched_api.rollout import Canary
 from dbsched_api.schedule import Role
 from dbsched_operator.analysis import Traffic, Work
-from dbsched_operator.fleet import Fleet, Node
+from dbsched_operator.fleet import REVOKED_S, Fleet, Node
 
-REVOKED_S = 0.0
 _BUSY_SHARE = 0.5
 """Of the busiest node's traffic. It is well above what keeps a canary one, so canaries stay put."""
 

@@ -7,6 +7,7 @@ from typing import Self
 
 from dbsched_api.database import Mode
 from dbsched_api.revision import Entry, Resolved
+from dbsched_api.schedule_status import TEAMS
 from dbsched_operator.analysis import QueryResult, Traffic, survey
 from dbsched_operator.fleet import Fleet, Node
 
@@ -46,7 +47,8 @@ class Diff:
 
     @property
     def watched(self) -> set[str]:
-        return {entry.name for entry in self.candidate.databases if entry.mode is not Mode.ENFORCE}
+        unenforced = (each for each in self.candidate.databases if each.mode is not Mode.ENFORCE)
+        return {TEAMS, *(entry.name for entry in unenforced)}
 
     @property
     def present(self) -> set[str]:

@@ -720,6 +720,21 @@ spec:
                   - name
                   type: object
                 type: array
+              teams:
+                description: The pods of all the ScheduledDatabases that it admits.
+                properties:
+                  name:
+                    description: The entry's name.
+                    type: string
+                  pods:
+                    description: How many pods it selects.
+                    type: integer
+                  enforced:
+                    description: How many of them are under Enforce.
+                    type: integer
+                required:
+                - name
+                type: object
               problems:
                 description: One example of each kind of problem that agents report.
                 items:

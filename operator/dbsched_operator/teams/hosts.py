@@ -1,0 +1,53 @@
+"""The nodes that report pods of a ScheduledDatabase, each as if it ran nothing else."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from dbsched_api.schedule_status import Report, ScheduleStatus, TeamReport
+from dbsched_operator.fleet import Given, Node
+
+
+class Host(NamedTuple):
+    policy: str
+    """The one that governs it."""
+    node: Node
+    whole: ScheduleStatus
+    own: TeamReport
+
+    @property
+    def given(self) -> Given | None:
+        part = self.node.teams.parts.get(self.own.name) if self.node.teams else None
+        return part.given if part else None
+
+    @property
+    def news(self) -> object:
+        """All that `view` has, but for the heartbeat."""
+        node, whole = self.node, self.whole
+        of_node = node.name, node.off, node.trouble, node.refusal, whole.latches, whole.problems
+        return self.policy, of_node, whole.version, whole.capabilities, self.own, self.given
+
+    def view(self, may_try: bool) -> Node:
+        """One that may not try a candidate looks switched off, so that it is never a canary."""
+        own = {field: getattr(self.own, field) for field in Report.model_fields}
+        # What is wrong with the whole node concerns every team, unless it names a pod.
+        own["problems"] += tuple(
+            each
+            for each in self.whole.problems
+            if not (each.database or each.pod or each.reason == "MalformedPod")
+        )
+        report = self.whole.model_copy(update=own | {"teams": (), "fallback": None})
+        off = self.node.off or not may_try
+        return replace(self.node, off=off, given=self.given, last_report=report, teams=None)
+
+
+def find_hosts(governed: Mapping[str, Iterable[Node]]) -> dict[str, list[Host]]:
+    """From the nodes by policy, the hosts by ScheduledDatabase."""
+    hosts = defaultdict[str, list[Host]](list)
+    for policy, nodes in governed.items():
+        for node in nodes:
+            if report := node.last_report:
+                for own in report.teams:
+                    hosts[own.name].append(Host(policy, node, report, own))
+    return hosts

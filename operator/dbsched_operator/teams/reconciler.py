@@ -1,0 +1,154 @@
+"""Plans the ScheduledDatabases that have news, a few in each pass, and remembers their parts."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from http import HTTPStatus
+from math import inf
+from typing import NamedTuple
+
+from dbsched_api.kube.client import ApiError
+from dbsched_api.schedule_status import Problem
+from dbsched_api.scheduled_database import (
+    MAX_PER_NAMESPACE,
+    ScheduledDatabase,
+    ScheduledDatabaseStatus,
+)
+from dbsched_operator.fleet import Fleet, Node, NodeTeams, silence_s
+from dbsched_operator.kube.resources import Databases, Stored
+from dbsched_operator.teams.admission import Admission, Terms
+from dbsched_operator.teams.hosts import Host, find_hosts
+from dbsched_operator.teams.parts import Parts, compose
+from dbsched_operator.teams.plan import TeamPlan, plan_database, plan_refusal
+
+log = logging.getLogger(__name__)
+
+PLANS_A_PASS = 40
+"""Those that have waited longest go first, so however often one changes, it takes one place."""
+NOT_ADMITTED = Problem(
+    reason="NotAdmitted",
+    message="no SchedulingPolicy admits this namespace: ask a policy's owner to set "
+    "teams.namespaceSelector, or to label the namespace",
+)
+TOO_MANY = Problem(
+    reason="TooMany",
+    message=f"the namespace has {MAX_PER_NAMESPACE} older ScheduledDatabases, which is the limit",
+)
+
+StoredDatabase = Stored[ScheduledDatabase, ScheduledDatabaseStatus]
+
+
+@dataclass(slots=True)
+class _Memo:
+    parts: Parts | None = None
+    version: str = ""
+    news: object = None
+    planned_s: float = -inf
+    due_s: float = -inf
+    """When time alone calls for another plan."""
+
+
+class _Case(NamedTuple):
+    stored: StoredDatabase
+    memo: _Memo
+    admitting: Mapping[str, Terms]
+    hosts: Sequence[Host]
+    surplus: bool
+    news: object
+
+
+class TeamsReconciler:
+    def __init__(self, databases: Databases, writers: Executor) -> None:
+        self._databases, self._writers = databases, writers
+        self._memos: dict[str, dict[str, _Memo]] | None = None
+        """By namespace, and then by entry. None until the ScheduledDatabases have been read."""
+
+    def orders(
+        self, admission: Admission, governed: Mapping[str, Sequence[Node]]
+    ) -> dict[str, NodeTeams]:
+        """By node, from the plans that are on record. The policy's mode waits for none of them."""
+
+        def parts_in(policy: str, namespace: str) -> list[tuple[str, Parts | None]]:
+            memos = (self._memos or {}).get(namespace)
+            if not (memos and policy in admission.admitting(namespace)):
+                return []
+            return [(name, memo.parts) for name, memo in memos.items()]
+
+        return {
+            node.name: compose(node, terms.mode, partial(parts_in, policy))
+            if self._memos is not None
+            else NodeTeams(terms.mode, node.teams.parts if node.teams else {})
+            for policy, terms in admission.terms.items()
+            for node in governed[policy]
+        }
+
+    def reconcile(
+        self, admission: Admission, governed: Mapping[str, Sequence[Node]], now: Fleet
+    ) -> None:
+        due = [
+            case
+            for case in self._cases(admission, find_hosts(governed), now)
+            if (case.stored.version, case.news) != (case.memo.version, case.memo.news)
+            or now.now_s >= case.memo.due_s
+        ]
+        due.sort(key=lambda case: case.memo.planned_s)
+        list(self._writers.map(partial(self._carry_out, now), due[:PLANS_A_PASS]))
+
+    def _cases(
+        self, admission: Admission, hosts: Mapping[str, list[Host]], now: Fleet
+    ) -> Iterator[_Case]:
+        by_namespace = defaultdict[str, list[StoredDatabase]](list)
+        for stored in self._databases.all():
+            by_namespace[stored.metadata.namespace].append(stored)
+        before, self._memos = self._memos or {}, {}
+        for namespace, members in by_namespace.items():
+            admitting, memos = admission.admitting(namespace), before.get(namespace, {})
+            quiet_s = {name: silence_s(terms.steps.analysis) for name, terms in admitting.items()}
+            self._memos[namespace] = {}
+            members.sort(key=lambda stored: stored.metadata.creation_timestamp)
+            for place, stored in enumerate(members):
+                name, surplus = stored.metadata.full_name, place >= MAX_PER_NAMESPACE
+                memo = self._memos[namespace][name] = memos.get(name) or _Memo()
+                own = [host for host in hosts.get(name, ()) if host.policy in admitting]
+                heard = [
+                    (host.news, now.now_s - host.whole.heartbeat.timestamp() > quiet_s[host.policy])
+                    for host in own
+                ]
+                news = admitting, heard, surplus, now.off_switches and now.stopped([name])
+                yield _Case(stored, memo, admitting, own, surplus, news)
+
+    def _carry_out(self, now: Fleet, case: _Case) -> None:
+        """Its parts change only once the status that they follow from is on record."""
+        stored, memo = case.stored, case.memo
+        memo.planned_s = now.now_s
+        try:
+            planned = _plan(case, now)
+            memo.version = self._databases.publish(
+                stored, planned.status, planned.events, now.now_s
+            )
+        except Exception as error:
+            if not (isinstance(error, ApiError) and error.status == HTTPStatus.CONFLICT):
+                about = {"database": stored.metadata.full_name, "cause": str(error)}
+                log.error(
+                    "cannot record a plan", extra=about, exc_info=not isinstance(error, ApiError)
+                )
+            return
+        memo.parts, memo.news, memo.due_s = planned.parts, case.news, inf
+        if planned.status.policy and planned.status.progress and case.hosts:
+            window_s = case.admitting[planned.status.policy].steps.analysis.window_s
+            memo.due_s = now.now_s + window_s / 2
+
+
+def _plan(case: _Case, now: Fleet) -> TeamPlan:
+    stored = case.stored
+    if not isinstance(database := stored.resource, ScheduledDatabase):
+        message = f"this release cannot use the spec, so it runs nowhere: {str(database)[:1000]}"
+        why = Problem(reason="InvalidSpec", message=message)
+    elif case.admitting and not case.surplus:
+        return plan_database(database, case.admitting, case.hosts, now)
+    else:
+        why = TOO_MANY if case.admitting else NOT_ADMITTED
+    return plan_refusal(stored.metadata, stored.status, why, now.now_s)
