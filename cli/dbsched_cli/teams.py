@@ -80,12 +80,11 @@ def read(cluster: Cluster, namespace: str | None) -> Listing:
         raise Refused(403, f"{error}\n{cure} not yours, give yours with -n.") from None
     for each in found:
         name = "{namespace}/{name}".format_map(each["metadata"])
-        (status := each.get("status", {})).pop("records", None)
+        each.get("status", {}).pop("records", None)
         try:
             databases.append(installation.parse(ScheduledDatabase, each, name))
         except Failure as failure:
-            refused = status.get("phase") == Phase.DISABLED and status.get("message")
-            unreadable.append(Trouble(name, "InvalidSpec", refused or str(failure)))
+            unreadable.append(Trouble(name, "InvalidSpec", str(failure)))
     return Listing(databases, unreadable)
 
 
