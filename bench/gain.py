@@ -1,6 +1,6 @@
 """python -m bench.gain [CASE...]: what `report` says, beside what clients then measure.
 
-It needs root, and takes 25 minutes for all cases.
+It needs root, and takes half an hour for all cases.
 """
 
 import time
