@@ -38,8 +38,8 @@ _LIMITS = {
     Limit.LIMIT_BOUND: "its CPU limit throttles urgent work, and leaves no whole CPU to confine "
     "the rest to. Raise the limit, or let dbsched do so with raiseLimit.",
     Limit.SHARE_UNREACHABLE: "it waits for CPU that goes to work which its weight cannot outrank: "
-    "other pods, or programs on the node itself. Raise its CPU request, or give the policy "
-    "otherPods, which takes what those pods use beyond their own requests.",
+    "other pods, or programs on the node itself. Raise its CPU request. If those pods use more "
+    "than they request themselves, the policy's otherPods takes that from them.",
     Limit.OVER_REQUEST: "it waits for CPU, and is not favoured over other teams' pods, because its "
     "own team's pods on this node use more than they request. Raise its CPU request.",
 }

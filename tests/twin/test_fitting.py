@@ -76,6 +76,13 @@ def test_a_pod_keeps_its_tier_request_limit_and_slo():
     assert (pod.tier, pod.request, pod.limit, pod.slo_s) == ("Guaranteed", 0.25, 0.5, {OLTP: 0.02})
 
 
+def test_an_other_pod_keeps_its_request_and_gets_threads_enough_for_what_it_used():
+    uncounted = {WorkClass.BACKGROUND: load(2.5, tasks=0)}
+    fields = {"database": "otherPods", "engine": "generic", "work_class": "background"}
+    [pod] = fit(trace(lambda _: uncounted, **fields))[0].draw(0).pods
+    assert (pod.other, pod.workloads[0].sessions(4)) == (True, 3)
+
+
 def test_the_one_busy_stretch_of_a_long_trace_comes_first():
     fitted = fit(trace(lambda at: {OLTP: load(3 if at == 500 else 0.2)}, count=720))
     peaks = [family.draw(0).pods[0].workloads[0].load for family in fitted]

@@ -71,7 +71,8 @@ def pods(states: Sequence[PodState]) -> RenderableType:
         lead: tuple[Cell, ...] = (pod.pod, _state(pod), percent(pod.share))
         for kind in CLASSES:
             if work := pod.classes.get(kind):
-                use = (str(work.tasks), cores(work.usage_cores), cores(work.wait_cores))
+                tasks = None if work.wait_cores is None and not work.tasks else str(work.tasks)
+                use = (tasks, cores(work.usage_cores), cores(work.wait_cores))
                 rows.append((*lead, kind, *use, *_latency(work)))
                 lead = (Text(),) * len(lead)
         if not pod.classes:
