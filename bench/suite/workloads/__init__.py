@@ -1,0 +1,1 @@
+"""The servers of the scenarios, their data, and what clients ask of them."""

@@ -1,0 +1,46 @@
+"""What the workloads on PostgreSQL share."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import asyncpg
+
+from bench.suite.workloads.workload import Address, Server, Session
+from dbsched_api.classes import WorkClass
+from testbed.cgroups import Pod
+from testbed.harness import Testbed
+
+_SETTINGS = {
+    "shared_buffers": "256MB",
+    "max_wal_size": "4GB",
+    "max_parallel_workers_per_gather": 0,
+    "jit": "off",
+}
+
+
+class PostgresAddress(Address):
+    @asynccontextmanager
+    async def sessions(self, user: str, count: int) -> AsyncIterator[list[Session]]:
+        async with AsyncExitStack() as exits:
+            connections = []
+            for _ in range(count):
+                connections.append(await asyncpg.connect(self.url, user=user, ssl=False))
+                exits.callback(connections[-1].terminate)
+            yield [each.execute for each in connections]
+
+
+class PostgresServer(Server):
+    work_class = WorkClass.OLTP
+    scale = 1
+    """Of pgbench's tables."""
+
+    def __init__(self, bed: Testbed, pod: Pod) -> None:
+        self.database = bed.postgres(pod, scale=self.scale, settings=_SETTINGS)
+        self.database.trust_clients()
+        self.address: Address = PostgresAddress(self.database.url())
+
+    def tidy(self) -> None:
+        self.database.sql(
+            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
+            "WHERE usename IN ('app', 'analyst')"
+        )
