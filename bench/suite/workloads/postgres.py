@@ -10,8 +10,10 @@ from dbsched_api.classes import WorkClass
 from testbed.cgroups import Pod
 from testbed.harness import Testbed
 
+_WAL_MIB, _SEGMENT_MIB = 256, 16
 _SETTINGS = {
     "shared_buffers": "256MB",
+    "min_wal_size": "1GB",
     "max_wal_size": "4GB",
     "max_parallel_workers_per_gather": 0,
     "jit": "off",
@@ -35,12 +37,12 @@ class PostgresServer(Server):
     """Of pgbench's tables."""
 
     def __init__(self, bed: Testbed, pod: Pod) -> None:
-        self.database = bed.postgres(pod, scale=self.scale, settings=_SETTINGS)
+        self.database = bed.postgres(pod, scale=self.scale, in_memory=True, settings=_SETTINGS)
         self.database.trust_clients()
         self.address: Address = PostgresAddress(self.database.url())
+        # Creating a segment stalls every commit, which a server that recycles them is spared.
+        switch = "SELECT pg_logical_emit_message(true, '', ''); SELECT pg_switch_wal();"
+        self.database.sql(switch * (_WAL_MIB // _SEGMENT_MIB))
 
     def tidy(self) -> None:
-        self.database.sql(
-            "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
-            "WHERE usename IN ('app', 'analyst')"
-        )
+        self.database.sql("CHECKPOINT")

@@ -20,20 +20,21 @@ Session = Callable[..., Awaitable[object]]
 class Operation(NamedTuple):
     work_class: WorkClass
     request: Callable[[Random], Request]
-    """It is pickled. The same seed gives the same request."""
+    """The same seed gives the same request."""
     user: str = "app"
 
 
 @dataclass(frozen=True)
 class Address(ABC):
-    """It is pickled, and used by the client's process."""
-
     url: str
     """For a database, one with which a peer's script can log in and see every session."""
 
     @abstractmethod
     def sessions(self, user: str, count: int) -> AbstractAsyncContextManager[list[Session]]:
-        """A pool, of which any session can serve any of this server's operations."""
+        """A pool, of which any session can serve any of this server's operations.
+
+        It stays open for all of a scenario's runs, and every request is left to finish.
+        """
 
 
 class Server(ABC):
@@ -50,4 +51,4 @@ class Server(ABC):
         return {}
 
     def tidy(self) -> None:  # noqa: B027
-        """End what the last run left running, and give the next one like data."""
+        """Give the next run like data. The sessions are open, and idle."""
