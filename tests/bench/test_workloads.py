@@ -1,0 +1,75 @@
+import asyncio
+from contextlib import contextmanager
+from random import Random
+
+import pytest
+
+from bench.suite.workloads import sysbench
+from testbed.harness import Testbed
+
+pytestmark = pytest.mark.slow
+
+
+@contextmanager
+def started(kind):
+    with Testbed() as bed:
+        yield kind(bed, bed.node.add_pod("server"))
+
+
+def requests(operation, count):
+    return [operation.request(Random(seed)) for seed in range(count)]
+
+
+async def play(server, requests, sessions=4):
+    async def serve(session):
+        for request in left:
+            await session(*request)
+
+    left = iter(requests)
+    async with server.address.sessions("app", sessions) as pool:
+        await asyncio.gather(*map(serve, pool))
+
+
+@pytest.fixture(
+    scope="module",
+    params=[sysbench.SysbenchPostgres, sysbench.SysbenchMysql, sysbench.SysbenchMariadb],
+)
+def sbtest(request):
+    with started(request.param) as server:
+        yield server
+
+
+def values(server, query):
+    rows = server.database.sql(query)
+    return rows.split() if isinstance(rows, str) else [str(row[0]) for row in rows]
+
+
+async def test_one_pool_serves_all_of_sysbenchs_operations_through_its_deadlocks(sbtest):
+    mix = requests(sysbench.HOT_READ_WRITE, 12) + requests(sysbench.EXPORT, 2)
+    mix += requests(sysbench.READ_WRITE, 10) + requests(sysbench.READ_ONLY, 10)
+    mix += {request[1][:30]: request for request in requests(sysbench.REPORT, 50)}.values()
+    first = "SELECT c FROM sbtest1 WHERE id = 1"
+    before = values(sbtest, first)
+    await play(sbtest, mix)
+    assert values(sbtest, first) != before
+    assert values(sbtest, "SELECT COUNT(*) FROM sbtest1") == [str(sysbench.ROWS)]
+
+
+async def test_a_seed_gives_the_same_transaction_on_any_session(sbtest):
+    first = "SELECT c FROM sbtest1 WHERE id = 1"
+    seen = []
+    async with sbtest.address.sessions("app", 3) as pool:
+        for session, seed in zip(pool, (1, 2, 1), strict=True):
+            draw = Random(seed)
+            for _ in range(20):
+                await session(*sysbench.HOT_READ_WRITE.request(draw))
+            seen.append(values(sbtest, first))
+    assert seen[0] == seen[2] != seen[1]
+
+
+async def test_a_failed_statement_raises_and_its_session_lives_on_through_tidy(sbtest):
+    async with sbtest.address.sessions("app", 1) as (session,):
+        with pytest.raises(RuntimeError, match="nowhere"):
+            await session("sql", "BEGIN", "SELECT * FROM nowhere")
+        sbtest.tidy()
+        await session(*sysbench.READ_WRITE.request(Random(0)))
