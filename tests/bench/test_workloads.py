@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from bench.suite.workloads import sysbench
+from bench.suite.workloads import sysbench, tpc, tpcc, tpch
 from testbed.harness import Testbed
 
 pytestmark = pytest.mark.slow
@@ -73,3 +73,43 @@ async def test_a_failed_statement_raises_and_its_session_lives_on_through_tidy(s
             await session("sql", "BEGIN", "SELECT * FROM nowhere")
         sbtest.tidy()
         await session(*sysbench.READ_WRITE.request(Random(0)))
+
+
+@pytest.fixture(scope="module")
+def shop():
+    with started(tpc.TpcServer) as server:
+        yield server
+
+
+def sizes(server):
+    tables = "orders", "order_line", "new_order", "history"
+    counts = values(server, "".join(f"SELECT count(*) FROM tpcc.{each};" for each in tables))
+    return dict(zip(tables, map(int, counts), strict=True))
+
+
+async def test_transactions_keep_the_books_and_tidy_takes_their_rows_away(shop):
+    before, mix = sizes(shop), requests(tpc.TRANSACTION, 1000)
+    orders = [each for each in mix if "new_order" in each[0]]
+    valid = [each for each in orders if max(each[4]) <= tpcc.ITEMS]
+    assert 400 < len(valid) < len(orders) < 500
+    calls = {name: sum(name in each[0] for each in mix) for name in ("payment", "delivery")}
+    for _ in range(2):
+        await play(shop, mix, sessions=8)
+        assert {table: size - before[table] for table, size in sizes(shop).items()} == {
+            "orders": len(valid),
+            "order_line": sum(len(each[4]) for each in valid),
+            "new_order": len(valid) - tpcc.DISTRICTS * calls["delivery"],
+            "history": calls["payment"],
+        }
+        shop.tidy()
+        assert sizes(shop) == before
+    balanced = "SELECT w_ytd = (SELECT sum(d_ytd) FROM tpcc.district d WHERE d.w_id = w.w_id)"
+    assert values(shop, f"{balanced} FROM tpcc.warehouse w") == ["t"] * tpcc.WAREHOUSES
+
+
+async def test_every_query_finds_rows(shop):
+    drawn = {query[:50]: query for (query,) in requests(tpc.QUERY, 100)}
+    assert len(drawn) == len(tpch.QUERIES)
+    async with shop.address.sessions("app", 1) as (session,):
+        for query in drawn.values():
+            assert await session(query) != "SELECT 0", query
