@@ -15,7 +15,7 @@ import lzma
 import re
 import shutil
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import count
 from pathlib import Path
@@ -33,24 +33,33 @@ from testbed.janitor import Janitor
 VERSIONS = ("2.3.5", "2.2.16")
 """The last two that PyPI has with the whole server."""
 DIMENSIONS = 64
+FINISHED = 3
+"""The state of a built index."""
 
 _HTTP_PORT = 9091
 _INT64, _FLOAT_VECTOR = 5, 101
-_FINISHED, _FLUSHED = 3, 4
+_FLUSHED = 4
 _ROWS_AN_INSERT = 5000
 _OWN_RUN = ("unshare", "--mount", "sh", "-c", 'mount -t tmpfs run /run && exec "$@"', "sh")
 """It locks a pid file there."""
 
 
 class Milvus:
-    """The server is pid 1 of a PID namespace. `relay_prefix` can make the way in real-time."""
+    """The server is pid 1 of a PID namespace. `relay_prefix` can make the way in real-time.
+
+    `settings` override those of milvus.yaml, by their dotted names.
+    """
 
     def __init__(
-        self, version: str, container: Container, relay_prefix: Sequence[str] = ()
+        self,
+        version: str,
+        container: Container,
+        relay_prefix: Sequence[str] = (),
+        settings: Mapping[str, object] | None = None,
     ) -> None:
         tools.require_root("a network namespace")
         tools.apt("iproute2")
-        self.container = container
+        self.container, self._settings = container, settings or {}
         self._package = tools.pypi(f"milvus=={version}", _unpack) / "milvus" / "data"
         self._draw = np.random.default_rng(0)
         with ExitStack() as undo:
@@ -75,6 +84,7 @@ class Milvus:
         settings = {
             "DEPLOY_MODE": "STANDALONE",
             "LD_LIBRARY_PATH": self._package / "bin",
+            **{name.replace(".", "_").upper(): value for name, value in self._settings.items()},
         }
         server = ["env", *(f"{key}={value}" for key, value in settings.items())]
         server += [str(self._package / "bin" / "milvus"), "run", "standalone"]
@@ -133,16 +143,14 @@ class Milvus:
         eventually(flushed, "Milvus to flush")
 
     def build(self, name: str, links: int = 8, effort: int = 16, wait: bool = False) -> None:
-        """An HNSW index, with its M and efConstruction."""
-        shape = json.dumps({"M": links, "efConstruction": effort})
-        index = _pairs(index_type="HNSW", metric_type="L2", params=shape)
+        index = hnsw(links, effort)
         self.call("POST", "index", collection_name=name, field_name="vector", extra_params=index)
         if wait:
             eventually(lambda: self.built(name), "the index")
 
     def built(self, name: str) -> bool:
         answer = self.call("GET", "index/state", collection_name=name, field_name="vector")
-        return bool(answer.get("state") == _FINISHED)
+        return bool(answer.get("state") == FINISHED)
 
     def load(self, name: str) -> None:
         self.call("POST", "collection/load", collection_name=name)
@@ -194,6 +202,12 @@ def checked(answer: Any) -> Any:
     if answer.get("status", answer).get("error_code"):
         raise RuntimeError(f"Milvus answered {answer}")
     return answer
+
+
+def hnsw(links: int, effort: int) -> list[dict[str, str]]:
+    """The parameters of an HNSW index, from its M and efConstruction."""
+    shape = json.dumps({"M": links, "efConstruction": effort})
+    return _pairs(index_type="HNSW", metric_type="L2", params=shape)
 
 
 def _pairs(**fields: object) -> list[dict[str, str]]:

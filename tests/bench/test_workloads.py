@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from bench.suite.workloads import sysbench, tpc, tpcc, tpch
+from bench.suite.workloads import milvus, sysbench, tpc, tpcc, tpch
 from testbed.harness import Testbed
 
 pytestmark = pytest.mark.slow
@@ -113,3 +113,11 @@ async def test_every_query_finds_rows(shop):
     async with shop.address.sessions("app", 1) as (session,):
         for query in drawn.values():
             assert await session(query) != "SELECT 0", query
+
+
+@pytest.mark.full
+async def test_milvus_serves_searches_while_it_builds_indexes_again_and_again():
+    with started(milvus.MilvusServer) as server:
+        await play(server, requests(milvus.BUILD, 3) + requests(milvus.SEARCH, 20))
+        assert server.database.built(milvus.SEARCHED)
+        assert not any(map(server.database.built, milvus.BUILT))
