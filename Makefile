@@ -7,7 +7,7 @@ PIP := $(BIN)/pip install --quiet --constraint requirements.lock
 demo: .venv/.rig  ## a real PostgreSQL beside busy neighbours, before and after
 	$(BIN)/python -m bench.demo
 
-bench: .venv/.bench  ## dbsched beside its peers: hours, or ten minutes with ARGS=--quick
+bench: .venv/.bench  ## dbsched beside its peers: 90 minutes, or ten with ARGS=--quick
 	$(BIN)/python -m bench.suite $(ARGS)
 
 check: lint  ## the part of `test` that takes under a minute

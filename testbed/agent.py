@@ -96,12 +96,16 @@ class Agent:
         return self._process is not None and self._process.poll() is None
 
     @property
+    def program(self) -> list[str | Path]:
+        return [DBSCHED, "agent", "--private-port", "0"]
+
+    @property
     def command(self) -> list[str | Path]:
-        command: list[str | Path] = [DBSCHED, "agent", "--state-dir", self.state_dir]
+        command = [*self.program, "--state-dir", self.state_dir]
         if self._spec is not None:
             command += ["--policy", self.policy_file, "--pods", self.pods_file]
             command += ["--secrets", self.secrets]
-        return [*command, "--listen", "127.0.0.1:0", "--private-port", "0", *self._arguments]
+        return [*command, "--listen", "127.0.0.1:0", *self._arguments]
 
     def set_policy(self, spec: Mapping[str, Any]) -> None:
         policy = {"apiVersion": API_VERSION, "kind": "SchedulingPolicy", "spec": spec}

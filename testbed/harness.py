@@ -41,6 +41,8 @@ class Testbed(ExitStack):
         self._cpus = cpus
         self.databases: dict[str, Any] = {}
         """By the name of the pod, which is also that of the Secret with its monitoring login."""
+        self.secrets: dict[str, Mapping[str, bytes]] = {}
+        """Any others."""
 
     def __enter__(self) -> Self:
         try:
@@ -80,7 +82,9 @@ class Testbed(ExitStack):
         engine = "mysql" if isinstance(self.databases[name], Mysql) else "postgresql"
         return policy_entry(name, engine, work_class, connection=connection, **fields)
 
-    def agent(self, policy: Mapping[str, Any]) -> Agent:
+    def agent(self, policy: Mapping[str, Any], kind: type[Agent] = Agent) -> Agent:
         """The real agent, to be entered and then started."""
         secrets = {name: database.secret for name, database in self.databases.items()}
-        return Agent(self.node, policy, secrets=secrets, wrap=self.agent_pod.main.command)
+        return kind(
+            self.node, policy, secrets=secrets | self.secrets, wrap=self.agent_pod.main.command
+        )

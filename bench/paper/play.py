@@ -1,13 +1,13 @@
 """The paper's scenarios, and what a scheduler does in them."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bench.intervals import Samples
-from bench.suite.figures import recovery_s
 from dbsched_api.classes import VIOLATION_WEIGHTS, WorkClass
 from dbsched_control.policies import Policy
 from dbsched_training.twin.families import read_family
@@ -50,8 +50,18 @@ class Scheduler(NamedTuple):
 
     def adaptation(self, seeds: int) -> Scores:
         shifts = [self.play(SHIFT.draw(seed)).late[:, 0] / _OLTP_WEIGHT for seed in range(seeds)]
-        waits_s = [float(recovery_s(late.tolist(), (1, 3, 1)) or 0) for late in shifts]
-        return {"adaptation_s": waits_s}
+        return {"adaptation_s": list(map(recovery_s, shifts))}
+
+
+def recovery_s(late_by_second: Samples) -> float:
+    """The load shifts after each third. This is the longer wait from a shift until OLTP is 99% on
+    time for three seconds, or until the next shift."""
+    bounds = [round(third * len(late_by_second) / 3) for third in (1, 2, 3)]
+    return max(
+        next((at for at in range(start, end) if late_by_second[at : at + 3].mean() <= 0.01), end)
+        - start
+        for start, end in pairwise(bounds)
+    )
 
 
 def steady_scores(runs: list[Outcomes]) -> Scores:

@@ -1,126 +1,146 @@
-"""Plays one run, as a process of its own: a `RunSpec` in and a `Record` out, both pickled.
-
-A peer's control loop runs here too, so unlike the agent it never waits for a CPU.
-"""
+"""Plays one run. It has real-time priority, and so has a peer's control loop, which runs here."""
 
 import asyncio
-import pickle
-import random
-import sys
-import time
-from collections.abc import Callable, Mapping
-from contextlib import AsyncExitStack
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
+from statistics import fmean
+from time import monotonic
 
-import numpy as np
-
-from bench.suite.arrivals import Arrivals, Log, level
-from bench.suite.operations import Perform, session
-from bench.suite.peers.peer import View
-from bench.suite.run import Record, RunSpec
-from bench.suite.scenarios import Stream
+from bench.suite.arrivals import Arrivals, Dealer, Log, level
+from bench.suite.peers.peer import Peer, View
+from bench.suite.pod import ScenarioPod
+from bench.suite.scenarios import SLO_S, Stream
 from bench.suite.speed import EVERY_S, Gauge
+from bench.suite.workloads.workload import Request, Session
+from testbed.hierarchy import Cgroup
 
-Clock = Callable[[], float]
+Pool = asyncio.Queue[Session]
+"""The one that has been idle longest is taken, which leaves a polling peer most time."""
 
 
-async def play(run: RunSpec) -> Record:
-    logs = {name: Log() for name, each in run.streams.items() if each.cores}
-    queues, gauge = {name: asyncio.Queue[int]() for name in logs}, Gauge()
-    rounds: dict[str, list[tuple[float, float]]] = {
-        name: [] for name in run.streams if name not in logs
-    }
-    async with AsyncExitStack() as exits:
-        pools = {
-            name: [
-                await exits.enter_async_context(session(run.pods[each.pod].url, each.operation))
-                for _ in range(each.sessions)
-            ]
-            for name, each in run.streams.items()
+@dataclass(frozen=True)
+class Site:
+    """What stays from one run to the next. The last two are by stream."""
+
+    pods: Mapping[str, ScenarioPod]
+    node: Cgroup
+    pools: Mapping[str, Pool]
+    costs_s: Mapping[str, Sequence[float]]
+    """Of each request in its deck, at a speed of 1."""
+
+
+@dataclass(frozen=True)
+class Run:
+    streams: Mapping[str, Stream]
+    warm_up_s: float
+    seconds: float
+    seed: str
+
+
+@dataclass(frozen=True)
+class Record:
+    logs: Mapping[str, Log]
+    busy_cores: float
+    """With the clients and the agent."""
+    agent_cores: float
+    speed: float
+    ended_s: float
+
+
+class Client:
+    def __init__(self, site: Site, run: Run, peer: Peer) -> None:
+        self._site, self._run, self._peer = site, run, peer
+        self._logs = {name: Log() for name in run.streams}
+        self._dealers = {
+            name: Dealer(stream, site.costs_s[name], f"{run.seed} {name}")
+            for name, stream in run.streams.items()
         }
-        zero_s = time.monotonic() + run.warm_up_s
+        self._waiting = {
+            name: asyncio.Queue[tuple[int, Request] | None]()
+            for name, stream in run.streams.items()
+            if stream.cores
+        }
+        self._gauge, self._over = Gauge(), False
+        self._zero_s = monotonic() + run.warm_up_s
+        self._view = View(site.pods, site.node, run.streams, self._logs, self._now_s)
 
-        def now_s() -> float:
-            return time.monotonic() - zero_s
+    async def play(self, agent: Cgroup) -> Record:
+        """The load goes on until all that was due in the measured time is done or late."""
+        streams, seconds = self._run.streams, self._run.seconds
+        await self._peer.prepare(self._view)
+        try:
+            async with asyncio.TaskGroup() as group:
+                loops = [self._peer.steer(self._view), self._schedule()]
+                tasks = [group.create_task(each) for each in loops]
+                for name, stream in streams.items():
+                    for _ in range(stream.sessions):
+                        group.create_task(self._serve(name) if stream.cores else self._repeat(name))
+                await self._until(0)
+                busy_s, agent_s = self._view.busy_s(), agent.usage_s()
+                await self._until(seconds)
+                busy_s, agent_s = self._view.busy_s() - busy_s, agent.usage_s() - agent_s
+                speed = self._gauge.speed(round(seconds / EVERY_S))
+                while any(map(self._undecided, self._waiting)):
+                    await asyncio.sleep(EVERY_S)
+                self._over = True
+                for task in tasks:
+                    task.cancel()
+                for name, waiting in self._waiting.items():
+                    for _ in range(streams[name].sessions):
+                        waiting.put_nowait(None)
+        finally:
+            self._peer.undo(self._view)
+        return Record(self._logs, busy_s / seconds, agent_s / seconds, speed, self._now_s())
 
-        view = View(run.pods, run.node, run.streams, logs, now_s)
-        exits.callback(run.peer.undo, view)
-        async with asyncio.TaskGroup() as group:
-            tasks = [
-                group.create_task(run.peer.steer(view)),
-                group.create_task(_schedule(run, view, queues, gauge)),
-            ]
-            for name, pool in pools.items():
-                tasks += [
-                    group.create_task(
-                        _serve(perform, logs[name], queues[name], now_s)
-                        if name in logs
-                        else _repeat(perform, run.streams[name], run.seconds, rounds[name], now_s)
-                    )
-                    for perform in pool
-                ]
-            usage_cores, wanted_cores, busy_cores = await _meter(run, view)
-            for task in tasks:
-                task.cancel()
-    for name, done in rounds.items():
-        logs[name] = Log(*np.array(sorted(done)).reshape(-1, 2).T)
-    speed = gauge.speed(round(run.seconds / EVERY_S))
-    return Record(logs, usage_cores, wanted_cores, busy_cores, speed)
+    def _now_s(self) -> float:
+        return monotonic() - self._zero_s
 
+    async def _until(self, time_s: float) -> None:
+        await asyncio.sleep(time_s - self._now_s())
 
-async def _schedule(
-    run: RunSpec, view: View, queues: Mapping[str, asyncio.Queue[int]], gauge: Gauge
-) -> None:
-    """Rates follow the machine's speed, and nothing else, so that a load in cores stays one."""
-    sources = {
-        name: Arrivals(name, run.streams[name], run.costs_s[name], run.seed) for name in queues
-    }
-    for start_s in count(-run.warm_up_s, EVERY_S):
-        await asyncio.sleep(start_s - EVERY_S / 2 - view.now_s())
-        gauge.probe()
-        speed = gauge.speed()
-        for name, source in sources.items():
-            pace = speed * level(run.streams[name], start_s + EVERY_S / 2, run.seconds)
-            for row in view.logs[name].add(source.during(start_s, EVERY_S, pace)):
-                queues[name].put_nowait(row)
+    def _undecided(self, name: str) -> bool:
+        log, slo_s = self._logs[name], SLO_S[self._run.streams[name].work_class]
+        return math.inf in log.ended_s[log.rows(self._now_s() - slo_s, self._run.seconds)]
 
+    async def _schedule(self) -> None:
+        """Rates follow the machine's speed, and nothing else, so that a load in cores stays one."""
+        run = self._run
+        sources = {
+            name: Arrivals(run.streams[name], fmean(self._site.costs_s[name]), f"{run.seed} {name}")
+            for name in self._waiting
+        }
+        for start_s in count(-run.warm_up_s, EVERY_S):
+            await self._until(start_s - EVERY_S / 2)
+            self._gauge.probe()
+            speed = self._gauge.speed()
+            for name, source in sources.items():
+                pace = speed * level(run.streams[name], start_s + EVERY_S / 2, run.seconds)
+                for due_s in source.during(start_s, EVERY_S, pace).tolist():
+                    self._waiting[name].put_nowait(self._deal(name, due_s))
 
-async def _serve(perform: Perform, log: Log, rows: asyncio.Queue[int], now_s: Clock) -> None:
-    """A pool's sessions share `rows`, so an operation waits while all of them are busy."""
-    while True:
-        row = await rows.get()
-        await asyncio.sleep(log.due_s[row] - now_s())
-        await perform(row * 0.618034 % 1)
-        log.ended_s[row] = now_s()
+    def _deal(self, name: str, due_s: float) -> tuple[int, Request]:
+        request, cost_s = self._dealers[name].deal()
+        stream = self._run.streams[name]
+        return self._logs[name].add(due_s, cost_s), self._peer.rewrite(stream, request)
 
+    async def _serve(self, name: str) -> None:
+        while (dealt := await self._waiting[name].get()) and not self._over:
+            await self._until(self._logs[name].due_s[dealt[0]])
+            await self._perform(name, *dealt)
 
-async def _repeat(
-    perform: Perform, stream: Stream, seconds: int, done: list[tuple[float, float]], now_s: Clock
-) -> None:
-    while True:
-        if level(stream, began_s := now_s(), seconds):
-            await perform(random.random())
-            done.append((began_s, now_s()))
-        else:
-            await asyncio.sleep(0.05)
+    async def _repeat(self, name: str) -> None:
+        while not self._over:
+            if level(self._run.streams[name], self._now_s(), self._run.seconds):
+                await self._perform(name, *self._deal(name, self._now_s()))
+            else:
+                await asyncio.sleep(EVERY_S / 2)
 
-
-async def _meter(run: RunSpec, view: View) -> tuple[list[list[float]], list[float], float]:
-    pods, now_s = run.pods.values(), view.now_s
-    await asyncio.sleep(-now_s())
-    runnable_s, node_s = [pod.runnable_s() for pod in pods], view.busy_s()
-    used_s = []
-    for second in range(run.seconds + 1):
-        await asyncio.sleep(second - now_s())
-        used_s.append([pod.usage_s() for pod in pods])
-    wanted_cores = [
-        sum(total_s - before.get(tid, 0.0) for tid, total_s in pod.runnable_s().items())
-        / run.seconds
-        for pod, before in zip(pods, runnable_s, strict=True)
-    ]
-    busy_cores = (view.busy_s() - node_s) / run.seconds
-    return np.diff(used_s, axis=0).tolist(), wanted_cores, busy_cores
-
-
-if __name__ == "__main__":
-    pickle.dump(asyncio.run(play(pickle.load(sys.stdin.buffer))), sys.stdout.buffer)
+    async def _perform(self, name: str, row: int, request: Request) -> None:
+        log, pool = self._logs[name], self._site.pools[name]
+        session = await pool.get()
+        log.began_s[row] = self._now_s()
+        await session(*request)
+        log.ended_s[row] = self._now_s()
+        pool.put_nowait(session)

@@ -1,113 +1,94 @@
 """Arms side by side. Only runs of the same scenario and round are compared."""
 
-from collections.abc import Callable, Iterator
-from math import isnan
-from operator import methodcaller
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean, geometric_mean
 
 import numpy as np
 
-from bench.intervals import Samples, change, interval
+from bench.intervals import Ratio, pooled_ratio
+from bench.suite.arms import ARMS, PEER, RELEASED
 from bench.suite.figures import Figures
-from bench.suite.peers import CANDIDATES
-from bench.suite.play import ALONE, KERNEL, MODELS
 from bench.suite.results import Results, Stage
-from bench.suite.scenarios import MAIN, SCENARIOS
+from bench.suite.scenarios import SCENARIOS
 from dbsched_api.classes import WorkClass
 
-Measure = Callable[[Figures], float]
-OURS = "hdrl"
+Measure = Callable[[Sequence[Figures]], float]
+"""One figure from all of an arm's rounds."""
+BEST = "best peer"
+"""Whichever of the tuned peer and the released version did better in a scenario's rounds."""
+FEWEST_LATE = 1e-4
+"""Added to each rate, so that it has a logarithm. It is under one operation in all the rounds."""
+WITHIN_SLO = 0.01
 
 
-def violation_rate(figures: Figures) -> float:
-    return figures.violation_rate
+def p99_s(runs: Sequence[Figures]) -> float:
+    return geometric_mean(run.main.p99_s for run in runs)
 
 
-def p99_s(figures: Figures) -> float:
-    return figures.streams[MAIN].p99_s
+def violations(runs: Sequence[Figures]) -> float:
+    return fmean(run.violation_rate for run in runs) + FEWEST_LATE
+
+
+def late_jobs(runs: Sequence[Figures]) -> float:
+    return fmean(run.late_share(WorkClass.BACKGROUND) or 0 for run in runs) + FEWEST_LATE
+
+
+def other_cores(runs: Sequence[Figures]) -> float:
+    return fmean(run.other_cores for run in runs)
+
+
+def badness(runs: Sequence[Figures]) -> float:
+    """What a peer is chosen by. In one short run a late operation or two are chance."""
+    return p99_s(runs) * (violations(runs) + 20 * FEWEST_LATE)
+
+
+def capacity_cores(ladders: Sequence[Sequence[Figures]]) -> float:
+    """The other work at which over 1% of the main stream is first late, between two steps."""
+    done_cores, late = 0.0, 0.0
+    for step in zip(*ladders, strict=True):
+        next_cores = other_cores(step)
+        next_late = sum(run.main.late for run in step) / sum(run.main.judged for run in step)
+        if next_late > WITHIN_SLO:
+            return float(np.interp(WITHIN_SLO, (late, next_late), (done_cores, next_cores)))
+        done_cores, late = next_cores, next_late
+    return done_cores
 
 
 class Comparison:
-    """The runs of one stage."""
+    def __init__(self, results: Results) -> None:
+        self._played = results.played
+        keys = [each.key for each in results.played if each.key.stage == "rounds"]
+        self.arms = [arm for arm in ARMS if any(key.arm == arm for key in keys)]
+        self.scenarios = [name for name in SCENARIOS if any(key.scenario == name for key in keys)]
+        self.contended = [name for name in self.scenarios if SCENARIOS[name].contended]
+        self.laddered = [name for name in self.scenarios if self.rounds(BEST, name, "ladder")]
+        self.peers = {key.scenario: key.peer for key in keys if key.arm == PEER}
 
-    def __init__(self, results: Results, stage: Stage) -> None:
-        self._runs = {
-            (run.key.arm, run.key.scenario, run.key.round): run.figures
-            for run in results.runs
-            if run.key.stage == stage
+    def best(self, scenario: str) -> str:
+        rivals = {arm: runs for arm in (PEER, RELEASED) if (runs := self.runs(arm, scenario))}
+        return min(rivals, key=lambda arm: badness(rivals[arm]), default=PEER)
+
+    def rounds(self, arm: str, scenario: str, stage: Stage) -> dict[int, list[Figures]]:
+        wanted = (scenario, stage, self.best(scenario) if arm == BEST else arm)
+        return {
+            each.key.round: each.runs
+            for each in self._played
+            if (each.key.scenario, each.key.stage, each.key.arm) == wanted
         }
-        arms, scenarios, rounds = ({key[at] for key in self._runs} for at in range(3))
-        self.arms = [arm for arm in (KERNEL, *CANDIDATES, *MODELS, ALONE) if arm in arms]
-        self.scenarios = [name for name in SCENARIOS if name in scenarios]
-        self._rounds = sorted(rounds)
 
-    def runs(self, arm: str, scenario: str) -> list[Figures]:
-        keys = ((arm, scenario, number) for number in self._rounds)
-        return [self._runs[key] for key in keys if key in self._runs]
+    def runs(self, arm: str, scenario: str, stage: Stage = "rounds") -> list[Figures]:
+        return [run for runs in self.rounds(arm, scenario, stage).values() for run in runs]
 
-    def by_round(self, measure: Measure, arm: str, scenario: str | None = None) -> Samples:
-        """Without a scenario, the mean over all of them."""
-        columns = [self.runs(arm, name) for name in ([scenario] if scenario else self.scenarios)]
-        rows = zip(*columns, strict=False)
-        return np.array([np.mean(list(map(measure, row))) for row in rows])
+    def ratio(self, measure: Measure, arm: str, other: str, scenarios: Iterable[str]) -> Ratio:
+        strata = (self._pairs(arm, other, name, "rounds") for name in scenarios)
+        return pooled_ratio(strata, lambda rounds: measure([run for [run] in rounds]))
 
-    def change(
-        self, measure: Measure, arm: str, other: str, scenario: str | None = None
-    ) -> tuple[float, float]:
-        """Relative to the other arm, with its interval. Unknown if they share no round."""
-        ours, theirs = self._paired(measure, arm, other, scenario)
-        return change(ours, theirs) if len(ours) else (np.nan, np.nan)
+    def capacity_ratio(self, arm: str, other: str, scenarios: Iterable[str]) -> Ratio:
+        strata = (self._pairs(arm, other, name, "ladder") for name in scenarios)
+        return pooled_ratio(strata, capacity_cores)
 
-    def worse(self, arm: str, other: str) -> list[str]:
-        """The scenarios in which it has more violations, beyond the interval."""
-        pairs = {name: self._paired(violation_rate, arm, other, name) for name in self.scenarios}
-        excess = {name: ours - theirs for name, (ours, theirs) in pairs.items() if len(ours) > 1}
-        return [name for name, each in excess.items() if each.mean() > interval(each)]
-
-    def _paired(
-        self, measure: Measure, arm: str, other: str, scenario: str | None
-    ) -> tuple[Samples, Samples]:
-        ours, theirs = (self.by_round(measure, each, scenario) for each in (arm, other))
-        return ours[: len(theirs)], theirs[: len(ours)]
-
-
-class Target(NamedTuple):
-    about: str
-    reached: str
-    met: bool | None
-    """None where the runs cannot tell."""
-
-
-def targets(results: Results) -> Iterator[Target]:
-    rounds, screening = Comparison(results, "rounds"), Comparison(results, "screening")
-    peer = results.best_peer() or next((arm for arm in rounds.arms if arm in CANDIDATES), "a peer")
-    for other, least in ((KERNEL, 0.9), (peer, 0.435)):
-        found = rounds.change(violation_rate, OURS, other)
-        yield _target(f"Violations at least {least:.1%} below {other}", found, found[0] <= -least)
-    for work_class in (WorkClass.OLAP, WorkClass.BACKGROUND):
-        found = rounds.change(methodcaller("work_cores", work_class), OURS, peer)
-        yield _target(f"{work_class} throughput within 5% of {peer}", found, found[0] >= -0.05)
-
-    busy = "busy-neighbours"
-    ours, alone = rounds.runs(OURS, busy), rounds.runs(ALONE, busy) or screening.runs(ALONE, busy)
-    if ours and alone:
-        times = np.mean(list(map(p99_s, ours))) / np.mean(list(map(p99_s, alone)))
-        use = np.mean([run.cpu_use for run in ours])
-        about = "Beside busy neighbours, p99 within twice that of running alone, at 95% busy"
-        yield Target(about, f"{times:.1f} times, at {use:.0%}", bool(times <= 2 and use >= 0.95))
-    for other in (KERNEL, "rules"):
-        known = not isnan(rounds.change(violation_rate, OURS, other)[1])
-        worse = rounds.worse(OURS, other)
-        reached = ", ".join(worse) or ("none" if known else "too few rounds")
-        yield Target(f"No scenario worse than {other}", reached, not worse if known else None)
-    if days := rounds.runs(OURS, "day"):
-        longest_s = max(run.recovery_s or 0 for run in days)
-        met = longest_s <= 12 if results.seconds > 3 * 12 else None
-        yield Target("OLTP within its SLO 12 s after the day's load shifts", f"{longest_s} s", met)
-
-
-def _target(about: str, found: tuple[float, float], met: bool) -> Target:
-    value, margin = found
-    if isnan(value):
-        return Target(about, "not run", None)
-    return Target(about, f"{value:+.0%}" + ("" if isnan(margin) else f" ± {margin:.0%}"), bool(met))
+    def _pairs(
+        self, arm: str, other: str, scenario: str, stage: Stage
+    ) -> list[tuple[list[Figures], list[Figures]]]:
+        ours, theirs = (self.rounds(each, scenario, stage) for each in (arm, other))
+        return [(ours[number], theirs[number]) for number in ours if number in theirs]

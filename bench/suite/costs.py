@@ -1,62 +1,61 @@
-"""What an operation costs on this machine, so that a load in cores can be turned into a rate."""
+"""What a request costs on this machine, so that a load in cores can be turned into a rate."""
 
 import asyncio
-import random
 import time
-from contextlib import AsyncExitStack
-from itertools import cycle
+from collections.abc import Awaitable, Callable
+from functools import partial
+from itertools import count
 
-from bench.suite.operations import Perform, session
+from bench.suite.arrivals import card
+from bench.suite.client import Pool
 from bench.suite.pod import ScenarioPod
 from bench.suite.scenarios import Stream
-from bench.suite.speed import Gauge
+from bench.suite.speed import Gauge, clients_s
 from testbed.harness import CPUS
 
-_MEASURE_S, _PROBES = 1.0, 40
-_WARM_UP_S = 0.3
-_POOL_WARM_UP_S = 1.0
-"""By then each session has its plans, and has mapped the pages that it reads."""
-_PAUSE_S = 0.001
+_WARM_UP_S, _BRIEF_S, _PAUSE_S, _PROBE_EVERY_S = 3.0, 1.0, 0.001, 0.025
 
 
-async def cost_s(pod: ScenarioPod, stream: Stream) -> float:
+async def costs_s(pod: ScenarioPod, stream: Stream, pool: Pool) -> list[float]:
     """CPU time at a speed of 1, in the server and in the client, which shares the node.
 
-    Operations run side by side, on all CPUs, and short ones take turns over the whole pool, as in
-    a run. Back to back on one session they find every cache warm, and seem a third cheaper.
+    Requests run side by side, on all CPUs, and take turns over the whole pool, as in a run. Back
+    to back on one session they find every cache warm, and seem a third cheaper.
     """
-    short = stream.operation.work_class.latency_bound
-    width = max(CPUS, stream.together)
-    async with AsyncExitStack() as exits:
-        pool = [
-            await exits.enter_async_context(session(pod.url, stream.operation))
-            for _ in range(stream.sessions if short else width)
-        ]
-        lanes = [pool[first::width] for first in range(width)]
-        await _perform(lanes, _POOL_WARM_UP_S if short else _WARM_UP_S, pause_s=0)
-        before_s = pod.usage_s() + time.process_time()
-        count, speed = await asyncio.gather(_perform(lanes, _MEASURE_S, _PAUSE_S), _speed())
-        return (pod.usage_s() + time.process_time() - before_s) / count * speed
+    width, numbers = min(CPUS, stream.sessions), count()
 
+    async def perform(number: int) -> int:
+        session = await pool.get()
+        await session(*card(stream, number))
+        pool.put_nowait(session)
+        return 1
 
-async def _perform(lanes: list[list[Perform]], span_s: float, pause_s: float) -> int:
-    """Returns how many operations were done."""
-    until_s = time.monotonic() + span_s
+    async def warm_up() -> int:
+        until_s = time.monotonic() + _WARM_UP_S
+        while (number := next(numbers)) < pool.maxsize and time.monotonic() < until_s:
+            await perform(number)
+        return 1
 
-    async def lane(sessions: list[Perform]) -> int:
-        count, turns = 0, cycle(sessions)
+    async def briefly() -> int:
+        done, until_s = 0, time.monotonic() + _BRIEF_S
         while time.monotonic() < until_s:
-            await next(turns)(random.random())
-            await asyncio.sleep(pause_s)
-            count += 1
-        return count
+            done += await perform(next(numbers))
+            await asyncio.sleep(_PAUSE_S)
+        return done
 
-    return sum(await asyncio.gather(*map(lane, lanes)))
+    await _cost_s(pod, warm_up, width)
+    if stream.work_class.latency_bound:
+        await _cost_s(pod, briefly, width)
+        return [await _cost_s(pod, briefly, width)]
+    return [await _cost_s(pod, partial(perform, number), width) for number in range(stream.deck)]
 
 
-async def _speed() -> float:
-    gauge = Gauge()
-    for _ in range(_PROBES):
-        await asyncio.sleep(_MEASURE_S / _PROBES)
+async def _cost_s(pod: ScenarioPod, lane: Callable[[], Awaitable[int]], width: int) -> float:
+    """`lane` returns how many requests it made."""
+    gauge, before_s = Gauge(), pod.usage_s() + clients_s()
+    lanes = asyncio.gather(*(lane() for _ in range(width)))
+    while not lanes.done():
         gauge.probe()
-    return gauge.speed(_PROBES)
+        await asyncio.wait([lanes], timeout=_PROBE_EVERY_S)
+    used_s = pod.usage_s() + clients_s() - before_s
+    return used_s / sum(lanes.result()) * gauge.speed(0)

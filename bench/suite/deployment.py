@@ -1,31 +1,33 @@
-"""One scenario's node: its pods, their servers and data, and dbsched's policy for them."""
+"""One scenario's node: its pods, their servers and pools, and what each request costs there."""
 
 import asyncio
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-from urllib.parse import urlsplit
+import gc
+import selectors
+from collections import defaultdict
+from collections.abc import Coroutine
+from contextlib import AsyncExitStack
+from typing import Any, TypeVar
 
-from bench.suite import operations as ops
-from bench.suite import worker
-from bench.suite.costs import cost_s
+from bench.suite.client import Client, Pool, Run, Site
+from bench.suite.costs import costs_s
+from bench.suite.figures import Figures
+from bench.suite.peers.peer import Peer
 from bench.suite.pod import ScenarioPod
-from bench.suite.scenarios import PODS, Scenario, Size
-from testbed import chdb_front
-from testbed.agent import Agent
-from testbed.cgroups import Pod
-from testbed.cluster.kube import eventually
+from bench.suite.scenarios import SERVERS, Scenario, Size
+from bench.trials import real_time
+from testbed.cgroups import RealTime, why_unavailable
 from testbed.harness import Testbed
-from testbed.janitor import Janitor
 
-_SETTINGS = {
-    "shared_buffers": "256MB",
-    "max_wal_size": "4GB",
-    "max_parallel_workers_per_gather": 0,
-    "jit": "off",
-}
-_STOCK_LOG_FLUSH_MS = 7500
+T = TypeVar("T")
+
+
+def why_unplayable() -> str | None:
+    return why_unavailable() or RealTime.refusal()
+
+
+def _precise_loop() -> asyncio.AbstractEventLoop:
+    """With epoll a timer is up to a millisecond late, which would count as latency."""
+    return asyncio.SelectorEventLoop(selectors.SelectSelector())
 
 
 class Deployment(Testbed):
@@ -34,81 +36,57 @@ class Deployment(Testbed):
         self.scenario = scenario
 
     def populate(self) -> None:
-        scenario, self._janitor = self.scenario, self.enter_context(Janitor())
         self.add_agent_pod()
-        self.pods = {name: self._add_pod(name) for name in scenario.pods}
-        self.costs_s = {
-            name: asyncio.run(cost_s(self.pods[stream.pod], stream))
-            for name, stream in scenario.streams.items()
+        pods = {name: self._add_pod(name) for name in self.scenario.pods}
+        self._runner = self.enter_context(asyncio.Runner(loop_factory=_precise_loop))
+        exits = AsyncExitStack()
+        self.callback(lambda: self._as_client(exits.aclose()))
+        pools = self._as_client(self._open(pods, exits))
+        costs = {
+            name: self._as_client(costs_s(pods[stream.pod], stream, pools[name]))
+            for name, stream in self.scenario.streams.items()
         }
-
-    @contextmanager
-    def enforcing(self, model: str) -> Iterator[Agent]:
-        entries = [self._entry(name, pod) for name, pod in self.pods.items()]
-        policy = {"mode": "Enforce", "databases": entries, "model": {"builtin": model}}
-        with self.agent(policy) as agent:
-            agent.set_secret("warehouse", {"username": b"monitor", "password": b"swordfish"})
-            yield agent.start()
+        self.site = Site(pods, self.node.root, pools, costs)
 
     def tidy(self) -> None:
-        """End what the last run left running, and give the next the same tables."""
-        for name, database in self.databases.items():
-            database.sql(
-                "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE usename "
-                "IN ('app', 'analyst')"
-            )
-            if PODS[name][0] == "shop":
-                database.sql("TRUNCATE pgbench_history; VACUUM pgbench_branches, pgbench_tellers")
+        for pod in self.site.pods.values():
+            pod.server.tidy()
+
+    def play(self, run: Run, peer: Peer) -> Figures:
+        record = self._as_client(Client(self.site, run, peer).play(self.agent_pod.cgroup))
+        return Figures.of(record, run)
+
+    def _as_client(self, work: Coroutine[Any, Any, T]) -> T:
+        gc.disable()  # A collection would hold up every request.
+        try:
+            with real_time():
+                return self._runner.run(work)
+        finally:
+            gc.enable()
 
     def _add_pod(self, name: str) -> ScenarioPod:
-        size = self.scenario.sizes.get(name, Size())
-        pod, qos_cgroups = (
-            self.node.add_pod(name, size.request_cores, size.limit_cores),
-            self.node.qos_cgroups,
-        )
+        size, tiers = self.scenario.sizes.get(name, Size()), self.node.qos_cgroups
+        pod = self.node.add_pod(name, size.request_cores, size.limit_cores)
+        server = SERVERS[name](self, pod)
         return ScenarioPod(
-            work_class=PODS[name][1],
+            server=server,
+            entry=self.entry(name, server.work_class) | server.entry(),
             size=size,
-            url=self._serve(pod),
             cgroup=pod.cgroup,
             container=pod.main.cgroup,
-            burstable=qos_cgroups["Burstable"] if pod.qos == "Burstable" else None,
-            best_effort=qos_cgroups["BestEffort"].child(name).make(),
+            burstable=tiers["Burstable"] if pod.qos == "Burstable" else None,
+            best_effort=tiers["BestEffort"].child(name).make(),
         )
 
-    def _serve(self, pod: Pod) -> str:
-        server = PODS[pod.name][0]
-        if server in ("shop", "catalogue"):
-            scale, schema = (ops.SCALE, ops.SHOP) if server == "shop" else (1, ops.CATALOGUE)
-            database = self.postgres(pod, scale=scale, settings=_SETTINGS)
-            database.trust_clients()
-            database.sql(schema)
-            return database.url()
-        folder = self._janitor.folder("dbsched-server-")
-        if server == "warehouse":
-            pod.spawn(chdb_front.command(folder, _STOCK_LOG_FLUSH_MS))
-        else:
-            pod.spawn([sys.executable, "-I", worker.__file__, folder])
-        file = folder / "port"
-        url = f"http://127.0.0.1:{eventually(lambda: file.exists() and file.read_text(), server)}/"
-        if server == "warehouse":
-            asyncio.run(_once(url, ops.ROLL_UP._replace(text=ops.WAREHOUSE)))
-        return url
-
-    def _entry(self, name: str, pod: ScenarioPod) -> dict[str, Any]:
-        """Defaults throughout, with the SLOs that the scenario is scored by."""
-        streams = [each for each in self.scenario.streams.values() if each.pod == name]
-        scored = {each.operation.work_class for each in streams if each.cores}
-        slo = {each: {"p99": f"{ops.SLO_S[each] * 1000:g}ms"} for each in scored}
-        entry = self.entry(name, pod.work_class, slo=slo)
-        if PODS[name][0] == "warehouse":
-            connection = {"secretName": name, "port": urlsplit(pod.url).port}
-            entry |= {"engine": "clickhouse", "connection": connection}
-        if PODS[name][0] == "shop":
-            entry["rules"] = [{"class": "olap", "user": "analyst"}]
-        return entry
-
-
-async def _once(url: str, operation: ops.Operation) -> None:
-    async with ops.session(url, operation) as perform:
-        await perform(0.5)
+    async def _open(self, pods: dict[str, ScenarioPod], exits: AsyncExitStack) -> dict[str, Pool]:
+        streams, sharers, pools = self.scenario.streams, defaultdict(list), dict[str, Pool]()
+        for name, stream in streams.items():
+            sharers[stream.pod if self.scenario.one_pool else name].append(name)
+        for names in sharers.values():
+            first, size = streams[names[0]], sum(streams[name].sessions for name in names)
+            pool, address = Pool(size), pods[first.pod].server.address
+            sessions = address.sessions(first.operation.user, size)
+            for session in await exits.enter_async_context(sessions):
+                pool.put_nowait(session)
+            pools |= dict.fromkeys(names, pool)
+        return pools

@@ -1,62 +1,61 @@
 """The report's plots, as SVG."""
 
-import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
-from bench.intervals import interval
-from bench.suite.comparison import Comparison, violation_rate
+from bench.suite.arms import KERNEL, OURS
+from bench.suite.comparison import BEST, Comparison, other_cores, p99_s
+from bench.suite.results import Stage
+from bench.suite.scenarios import MAIN, SCENARIOS, SLO_S
 from bench.svg import to_svg
 
 _COLOURS = {
-    "kernel": "#8c8c8c",
-    "weights": "#cc79a7",
-    "idle": "#f0e442",
-    "renice": "#e69f00",
-    "suppress": "#d55e00",
-    "parties": "#009e73",
+    KERNEL: "#8c8c8c",
+    "peer": "#e69f00",
+    BEST: "#e69f00",
+    "released": "#cc79a7",
     "rules": "#56b4e9",
-    "hdrl": "#0072b2",
-    "alone": "#000000",
+    OURS: "#0072b2",
 }
-_LINEAR_BELOW = 0.001
 
 
-def violations(comparison: Comparison) -> str:
-    figure = Figure((9, 3.4), layout="constrained")
-    axes, width = figure.subplots(), 0.8 / len(comparison.arms)
-    for place, arm in enumerate(comparison.arms):
-        rates = [comparison.by_round(violation_rate, arm, name) for name in comparison.scenarios]
-        axes.bar(
-            np.arange(len(rates)) - 0.4 + (place + 0.5) * width,
-            [each.mean() if len(each) else np.nan for each in rates],
-            width,
-            yerr=[interval(each) for each in rates],
-            color=_COLOURS[arm],
-            label=arm,
-        )
-    labels = [name.replace("-", "\n") for name in comparison.scenarios]
-    axes.set_xticks(range(len(labels)), labels)
-    axes.set_ylabel("Weighted violation rate")
-    return _svg(figure)
-
-
-def timeline(comparison: Comparison, scenario: str) -> str:
-    figure = Figure((9, 2.2), layout="constrained")
+def tails(runs: Comparison) -> str:
+    """Each scenario's p99, alone and under the three arms that matter."""
+    figure = Figure((8, 1.2 + 0.26 * len(runs.scenarios)), layout="constrained")
     axes = figure.subplots()
-    for arm in comparison.arms:
-        if runs := comparison.runs(arm, scenario):
-            late = np.mean([run.late_by_second for run in runs], axis=0)
-            axes.stairs(late, baseline=None, color=_COLOURS[arm], label=arm, linewidth=1.5)
-    axes.set(xlabel="Seconds", ylabel="Payments over the SLO")
-    return _svg(figure)
+    rows: list[tuple[str, str, str, Stage]] = [
+        ("alone", "|", KERNEL, "alone"),
+        ("the kernel", "o", KERNEL, "rounds"),
+        ("the best tuned peer", "s", BEST, "rounds"),
+        ("dbsched", "D", OURS, "rounds"),
+    ]
+    axes.set_yticks(range(len(runs.scenarios)), runs.scenarios)
+    for label, marker, arm, stage in rows:
+        played = enumerate(runs.runs(arm, name, stage) for name in runs.scenarios)
+        points = {row: 1000 * p99_s(each) for row, each in played if each}
+        axes.plot(list(points.values()), list(points), marker, color=_COLOURS[arm], label=label)
+    axes.set(xscale="log", xlabel="p99 of transactions (in milvus, of searches), ms")
+    axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
+    axes.invert_yaxis()
+    axes.grid(color="#e8e8e8", which="both")
+    return _svg(figure, axes)
 
 
-def _svg(figure: Figure) -> str:
-    [axes] = figure.axes
-    axes.set_yscale("symlog", linthresh=_LINEAR_BELOW)
-    axes.set_ylim(0, 1)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
+def ladder(runs: Comparison, scenario: str) -> str:
+    figure = Figure((8, 2.8), layout="constrained")
+    axes = figure.subplots()
+    for arm in runs.arms:
+        steps = list(zip(*runs.rounds(arm, scenario, "ladder").values(), strict=True))
+        tails_ms = [1000 * p99_s(step) for step in steps]
+        axes.plot(list(map(other_cores, steps)), tails_ms, "o-", color=_COLOURS[arm], label=arm)
+    slo_s = SLO_S[SCENARIOS[scenario].streams[MAIN].work_class]
+    axes.axhline(1000 * slo_s, color="black", linestyle=":", label="SLO")
+    axes.set(xlabel="Report and batch work, cores", ylabel="p99, ms", yscale="log")
+    return _svg(figure, axes)
+
+
+def _svg(figure: Figure, axes: Axes) -> str:
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside right upper", frameon=False)
+    figure.legend(loc="outside upper center", ncols=6, frameon=False)
     return to_svg(figure)

@@ -1,19 +1,21 @@
 """A scenario's pod, as the client and the peers know it."""
 
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from bench.suite.scenarios import Size
+from bench.suite.workloads.workload import Server
 from dbsched_api.classes import WorkClass
 from testbed.hierarchy import Cgroup
 
 
 @dataclass(frozen=True)
 class ScenarioPod:
-    work_class: WorkClass
+    server: Server
+    entry: Mapping[str, Any]
+    """In a policy, less its SLOs and rules."""
     size: Size
-    url: str
     cgroup: Cgroup
     container: Cgroup
     burstable: Cgroup | None
@@ -21,14 +23,9 @@ class ScenarioPod:
     best_effort: Cgroup
     """A cgroup among the BestEffort pods, for a peer that needs the pod to be there."""
 
+    @property
+    def work_class(self) -> WorkClass:
+        return self.server.work_class
+
     def usage_s(self) -> float:
         return self.cgroup.usage_s() + self.best_effort.usage_s()
-
-    def runnable_s(self) -> dict[int, float]:
-        """How long each of its threads has run or waited to."""
-        times_s = {}
-        for tid in self.container.tids() + self.best_effort.tids():
-            with suppress(FileNotFoundError, ProcessLookupError):
-                ran_ns, waited_ns, _ = Path(f"/proc/{tid}/schedstat").read_text().split()
-                times_s[tid] = (int(ran_ns) + int(waited_ns)) / 1e9
-        return times_s

@@ -1,35 +1,37 @@
 """The results as one HTML page that needs no other file."""
 
-from math import isnan
+from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 import jinja2
-import numpy as np
 
-from bench.intervals import Samples, interval
-from bench.suite import plots
-from bench.suite.comparison import Comparison, Measure, p99_s, targets, violation_rate
+from bench.suite import comparison, plots
+from bench.suite.arms import OURS
+from bench.suite.comparison import Comparison, Measure, other_cores, p99_s, violations
 from bench.suite.figures import Figures
-from bench.suite.operations import SLO_S
-from bench.suite.peers import CANDIDATES
 from bench.suite.results import Results
-from bench.suite.scenarios import MAIN, SCENARIOS
-from dbsched_api.classes import WorkClass
+from bench.suite.scenarios import SCENARIOS, SLO_S
+from bench.suite.targets import targets
 
+VERDICTS = {True: "met", False: "missed", None: "unknown"}
 COLUMNS: dict[str, tuple[Measure, str]] = {
-    "Weighted violations": (violation_rate, ".2%"),
-    "p50, ms": (lambda run: 1000 * run.streams[MAIN].p50_s, ",.1f"),
-    "p99, ms": (lambda run: 1000 * p99_s(run), ",.1f"),
-    "p99.9, ms": (lambda run: 1000 * run.streams[MAIN].p999_s, ",.0f"),
-    "Payments a second": (lambda run: run.streams[MAIN].per_s, ".0f"),
-    "Report work, cores": (lambda run: run.work_cores(WorkClass.OLAP), ".2f"),
-    "Batch work, cores": (lambda run: run.work_cores(WorkClass.BACKGROUND), ".2f"),
-    "CPU use": (lambda run: run.cpu_use, ".0%"),
-    "Fairness": (lambda run: run.fairness, ".2f"),
-    "Variation of shares": (lambda run: run.share_variation, ".2f"),
-    "Machine's speed": (lambda run: run.speed, ".2f"),
-    "Agent, of a core": (lambda run: run.agent_cores, ".1%"),
+    "p50, ms": (lambda runs: 1000 * fmean(run.main.p50_s for run in runs), ",.1f"),
+    "p99, ms": (lambda runs: 1000 * p99_s(runs), ",.1f"),
+    "Weighted violations": (lambda runs: fmean(run.violation_rate for run in runs), ".2%"),
+    "Other work, cores": (other_cores, ".2f"),
+    "CPU use": (lambda runs: fmean(run.cpu_use for run in runs), ".0%"),
+    "Machine's speed": (lambda runs: fmean(run.speed for run in runs), ".2f"),
+    "Agent, of a core": (lambda runs: fmean(run.agent_cores for run in runs), ".1%"),
 }
+RATIOS: dict[str, Measure] = {"p99": p99_s, "Violations": violations, "Other work": other_cores}
+
+
+def write(results: Results, folder: Path) -> Path:
+    """Also the plot that the README shows."""
+    (folder / "peers.svg").write_text(plots.tails(Comparison(results)), encoding="utf-8")
+    (path := folder / "report.html").write_text(page(results), encoding="utf-8")
+    return path
 
 
 def page(results: Results) -> str:
@@ -38,29 +40,24 @@ def page(results: Results) -> str:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
+    runs = Comparison(results)
     return environment.get_template("report.html.j2").render(
         results=results,
-        rounds=Comparison(results, "rounds"),
-        screening=Comparison(results, "screening"),
-        targets=list(targets(results)),
-        peers={arm: results.tuned(arm) for arm in CANDIDATES},
+        runs=runs,
+        targets=list(targets(runs)),
+        verdicts=VERDICTS,
         scenarios=SCENARIOS,
         slo_s=SLO_S,
         columns=COLUMNS,
-        cell=_cell,
+        ratios=RATIOS,
+        ours=OURS,
+        capacity_cores=comparison.capacity_cores,
         guard=_guard,
         plots=plots,
     )
 
 
-def _cell(values: Samples, form: str) -> str:
-    if not len(values):
-        return ""
-    margin = interval(values)
-    return f"{values.mean():{form}}" + ("" if isnan(margin) else f" ± {margin:{form}}")
-
-
-def _guard(runs: list[Figures]) -> str:
+def _guard(runs: Sequence[Figures]) -> str:
     kinds = sorted({kind for run in runs for kind in run.guard})
-    shares = {kind: np.mean([run.guard.get(kind, 0.0) for run in runs]) for kind in kinds}
+    shares = {kind: fmean(run.guard.get(kind, 0.0) for run in runs) for kind in kinds}
     return ", ".join(f"{kind} {share:.0%}" for kind, share in shares.items())

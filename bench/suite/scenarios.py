@@ -1,25 +1,34 @@
-"""The scenarios. Load is given in cores, so that it means the same on a faster machine."""
+"""The scenarios, and their SLOs. Load is given in cores, so that it means the same anywhere."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
-from bench.suite import operations as ops
-from bench.suite.operations import Operation
+from bench.suite.workloads import milvus, shop, sysbench, tpc, web
+from bench.suite.workloads.workload import Operation, Server
 from dbsched_api.classes import WorkClass
 
-Server = Literal["shop", "catalogue", "warehouse", "worker"]
-
-PODS: dict[str, tuple[Server, WorkClass]] = {
-    "orders": ("shop", WorkClass.OLTP),
-    "tenant": ("shop", WorkClass.OLTP),
-    "search": ("catalogue", WorkClass.VECTOR),
-    "warehouse": ("warehouse", WorkClass.OLAP),
-    "batch": ("worker", WorkClass.BACKGROUND),
-    "etl": ("worker", WorkClass.BACKGROUND),
+SLO_S = {
+    WorkClass.OLTP: 0.02,
+    WorkClass.VECTOR: 0.1,
+    WorkClass.OLAP: 3.0,
+    WorkClass.BACKGROUND: 6.0,
 }
-MAIN = "payments"
-"""The stream whose latency is "OLTP's". Every scenario has it."""
+SERVERS: dict[str, type[Server]] = {
+    "orders": shop.Shop,
+    "tenant": shop.Shop,
+    "postgresql": sysbench.SysbenchPostgres,
+    "mysql": sysbench.SysbenchMysql,
+    "mariadb": sysbench.SysbenchMariadb,
+    "tpc": tpc.TpcServer,
+    "milvus": milvus.MilvusServer,
+    "search": shop.Catalogue,
+    "warehouse": web.Warehouse,
+    "batch": web.Worker,
+    "etl": web.Worker,
+}
+"""By the name of the pod."""
+MAIN = "main"
+"""The stream whose latency is reported: transactions, or Milvus's searches."""
 
 
 @dataclass(frozen=True)
@@ -30,10 +39,17 @@ class Stream:
     """The CPU that arrives, as a Poisson process. With None, each session starts again as soon
     as it is done: such work has no SLO, and counts only as throughput."""
     sessions: int
+    """How many of its operations can run at once."""
     levels: tuple[float, ...] = (1.0,)
     """Multiples of `cores`, each for an equal part of the measured time."""
     together: int = 1
     """How many operations arrive at once."""
+    deck: int = 4
+    """Reports and jobs are dealt from this many requests, so that the cost of each is known."""
+
+    @property
+    def work_class(self) -> WorkClass:
+        return self.operation.work_class
 
 
 @dataclass(frozen=True)
@@ -49,10 +65,29 @@ class Scenario:
     about: str
     streams: Mapping[str, Stream]
     sizes: Mapping[str, Size] = field(default_factory=dict)
+    seconds: int = 5
+    """Measured in each run."""
+    one_pool: bool = False
+    """All of a pod's streams share one role and one pool. Otherwise each has a pool of its own."""
+    contended: bool = True
+    capacity: bool = False
+    """Whether the most other work that it can take is measured too."""
 
     @property
     def pods(self) -> list[str]:
         return list(dict.fromkeys(stream.pod for stream in self.streams.values()))
+
+    @property
+    def mixed(self) -> bool:
+        """Whether the main server has other work too."""
+        return sum(each.pod == self.streams[MAIN].pod for each in self.streams.values()) > 1
+
+
+def _sysbench(pod: str, transaction: Operation = sysbench.READ_WRITE) -> dict[str, Stream]:
+    return {
+        MAIN: Stream(pod, transaction, 0.5, sessions=16),
+        "reports": Stream(pod, sysbench.REPORT, None, sessions=8, deck=12),
+    }
 
 
 def _day(stream: Stream, peak_part: float, night_part: float) -> Stream:
@@ -61,12 +96,14 @@ def _day(stream: Stream, peak_part: float, night_part: float) -> Stream:
     return replace(stream, cores=1.0, levels=(night, peak, night))
 
 
-_PAYMENTS = Stream("orders", ops.PAYMENT, 0.35, sessions=16)
-_SEARCHES = Stream("search", ops.SEARCH, 0.1, sessions=8)
-_REPORTS = Stream("orders", ops.REPORT, 0.9, sessions=12, together=6)
-_ROLL_UPS = Stream("warehouse", ops.ROLL_UP, 0.3, sessions=4)
-_VACUUM = Stream("orders", ops.VACUUM, 0.08, sessions=1)
-_JOBS = Stream("batch", ops.JOB, 0.15, sessions=4)
+_PAYMENTS = Stream("orders", shop.PAYMENT, 0.35, sessions=16)
+_SEARCHES = Stream("search", shop.SEARCH, 0.1, sessions=8)
+_REPORTS = Stream("orders", shop.REPORT, 0.9, sessions=12, together=6)
+_ROLL_UPS = Stream("warehouse", web.ROLL_UP, 0.3, sessions=4)
+_VACUUM = Stream("orders", shop.VACUUM, 0.08, sessions=1)
+_JOBS = Stream("batch", web.JOB, 0.15, sessions=4)
+_TPC_C = Stream("tpc", tpc.TRANSACTION, 0.5, sessions=16)
+_TPC_H = Stream("tpc", tpc.QUERY, None, sessions=8, deck=16)
 
 SCENARIOS = {
     "busy-neighbours": Scenario(
@@ -88,7 +125,7 @@ SCENARIOS = {
         {
             MAIN: _PAYMENTS,
             "reports": replace(_REPORTS, cores=None, sessions=6),
-            "audits": Stream("orders", ops.LOCKING_REPORT, 0.03, sessions=1),
+            "audits": Stream("orders", shop.LOCKING_REPORT, 0.03, sessions=1),
         },
     ),
     "day": Scenario(
@@ -100,24 +137,27 @@ SCENARIOS = {
             "roll-ups": _day(_ROLL_UPS, 0.125, 0.25),
             "jobs": _day(_JOBS, 0.05, 0.25),
         },
+        seconds=9,
     ),
     "runaway": Scenario(
         "A second OLTP tenant, whose clients fall into a retry storm for a third of the time",
         {
             MAIN: _PAYMENTS,
             "tenant": replace(_PAYMENTS, pod="tenant", cores=0.1, sessions=8),
-            "storm": Stream("tenant", ops.LOOKUP, None, sessions=12, levels=(0, 1, 0)),
+            "storm": Stream("tenant", shop.LOOKUP, None, sessions=12, levels=(0, 1, 0)),
             "roll-ups": _ROLL_UPS,
             "jobs": _JOBS,
         },
+        seconds=9,
     ),
     "cpu-limit": Scenario(
         "Bursts of transactions and of reports under one limit of 1.5 CPUs",
         {
-            MAIN: replace(_PAYMENTS, cores=0.2, levels=(1, 1, 2.5, 1) * 3),
+            MAIN: replace(_PAYMENTS, cores=0.2, levels=(1, 1, 2.5, 1)),
             "reports": replace(_REPORTS, cores=0.55, together=4),
         },
         {"orders": Size(1.5, 1.5)},
+        seconds=8,
     ),
     "mixed-qos": Scenario(
         "Burstable databases beside a Guaranteed ClickHouse, and batch pods of two QoS classes",
@@ -138,5 +178,59 @@ SCENARIOS = {
             "roll-ups": replace(_ROLL_UPS, cores=0.1),
             "jobs": replace(_JOBS, cores=0.05),
         },
+        contended=False,
+    ),
+    "overload": Scenario(
+        "More reports than the node can finish, beside a batch pod that asks for under its request",
+        {
+            MAIN: _PAYMENTS,
+            "reports": replace(_REPORTS, cores=1.7),
+            "jobs": replace(_JOBS, cores=0.3),
+        },
+        seconds=8,
+        one_pool=True,
+    ),
+    "sysbench-postgresql": Scenario(
+        "sysbench's oltp_read_write on PostgreSQL, beside eight reports that never rest",
+        _sysbench("postgresql"),
+        one_pool=True,
+        capacity=True,
+    ),
+    "sysbench-mysql": Scenario(
+        "The same on MySQL", _sysbench("mysql"), one_pool=True, capacity=True
+    ),
+    "sysbench-mariadb": Scenario(
+        "The same on MariaDB, beside a batch pod that never rests",
+        _sysbench("mariadb") | {"jobs": replace(_JOBS, cores=None)},
+        one_pool=True,
+    ),
+    "sysbench-row-lock": Scenario(
+        "The same on MySQL, with exports that hold the row which half of the transactions need",
+        _sysbench("mysql", sysbench.HOT_READ_WRITE)
+        | {"exports": Stream("mysql", sysbench.EXPORT, 0.03, sessions=1)},
+        one_pool=True,
+    ),
+    "tpc": Scenario(
+        "Transactions derived from TPC-C, beside eight streams derived from TPC-H",
+        {MAIN: _TPC_C, "queries": _TPC_H},
+        one_pool=True,
+        capacity=True,
+    ),
+    "tpc-waves": Scenario(
+        "The same transactions, with queries in waves of six, and a batch pod that never rests",
+        {
+            MAIN: _TPC_C,
+            "queries": replace(_TPC_H, cores=0.7, sessions=12, together=6),
+            "jobs": replace(_JOBS, cores=None),
+        },
+        one_pool=True,
+    ),
+    "milvus": Scenario(
+        "Searches of a live Milvus that builds one index after another",
+        {
+            MAIN: Stream("milvus", milvus.SEARCH, 0.7, sessions=16),
+            "builds": Stream("milvus", milvus.BUILD, None, sessions=2, deck=1),
+        },
+        one_pool=True,
     ),
 }

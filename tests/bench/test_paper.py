@@ -15,7 +15,7 @@ from bench.paper.coaching import explore
 from bench.paper.detectors import LESSONS, detector, scenes
 from bench.paper.flat import FlatTeacher
 from bench.paper.parts import ATTENTION, DAY_BINS, PARTS, Part, path_of
-from bench.paper.play import STEADY, Scheduler, day
+from bench.paper.play import STEADY, Scheduler, day, recovery_s
 from bench.paper.variants import ABLATIONS, FLAT, HDRL, Variant
 from bench.twin import foresight
 from dbsched_control.controller import Controller
@@ -189,3 +189,10 @@ def test_every_row_has_a_file_of_its_own_and_stands_beside_the_papers_figure(tmp
     papers = "| Flat RL | 7 ± 0 (125.7) | 7.0 ± 0.0 (74.2) | 7.0 ± 0.0 (31.6) |"
     assert f"{papers} 4.50 ± 19.06 | +50% ± 0% |" in tables.lines(parts)
     assert "Lock wait" in plots.figure(parts)
+
+
+@pytest.mark.parametrize(
+    ("late", "expected"), [([0] * 12, 0), ([0] * 4 + [1, 1] + [0] * 6, 2), ([0] * 4 + [1] * 8, 4)]
+)
+def test_recovery_runs_from_a_shift_until_oltp_stays_within_its_slo(late, expected):
+    assert recovery_s(np.array(late)) == expected

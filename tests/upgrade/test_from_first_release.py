@@ -9,16 +9,15 @@ from dbsched_agent.state import StateDir
 from dbsched_api.bundle import EARLIER_BUILTINS, builtin_digest
 from dbsched_api.live import read_history
 from dbsched_api.trace import read_trace
+from testbed import releases
 from testbed.cgroups import Node, why_unavailable
 from testbed.cluster.control_plane import control_plane
 from testbed.cluster.kube import eventually
 from testbed.janitor import Janitor
-from tests.upgrade import releases
 from tests.upgrade.site import HOME, NODE, POLICY, Site, Workload, stop
 
 pytestmark = pytest.mark.slow
 
-FIRST_RELEASE = "5186ab1"
 ARCHIVES = {"/history": read_history, "/trace": read_trace}
 
 
@@ -54,9 +53,9 @@ def stored_objects(site):
     }
 
 
-def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(site, tmp_path):
+def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(site):
     workload = site.workload
-    site.install(releases.install(FIRST_RELEASE, tmp_path))
+    site.install(releases.install(releases.FIRST))
     site.start_operator()
     revisions = []
     for p99 in ("100ms", "50ms"):
@@ -142,10 +141,8 @@ def test_status_revisions_journal_history_and_trace_survive_and_stay_enforced(si
     assert "Traceback" not in site.logs()
 
 
-def test_new_defaults_come_by_a_rollout_and_the_old_agent_enforces_until_it_is_replaced(
-    site, tmp_path
-):
-    site.install(releases.install(FIRST_RELEASE, tmp_path))
+def test_new_defaults_come_by_a_rollout_and_the_old_agent_enforces_until_it_is_replaced(site):
+    site.install(releases.install(releases.FIRST))
     site.start_operator()
     policy = spec("100ms", steps=[]) | {"model": {"builtin": "rules"}}
     # An entry in Shadow gets the defaults with no rollout.
@@ -205,8 +202,8 @@ def test_new_defaults_come_by_a_rollout_and_the_old_agent_enforces_until_it_is_r
     assert "Traceback" not in site.logs()
 
 
-def test_a_users_own_bundle_gives_way_to_rules_and_the_policy_can_still_be_edited(site, tmp_path):
-    release = releases.install(FIRST_RELEASE, tmp_path)
+def test_a_users_own_bundle_gives_way_to_rules_and_the_policy_can_still_be_edited(site):
+    release = releases.install(releases.FIRST)
     site.install(release)
     # With a comment it has another digest, as an adapted one has.
     own = release.source / "api/dbsched_api/hdrl.bundle"

@@ -11,8 +11,8 @@ from statistics import fmean
 
 import numpy as np
 
-from bench.suite.operations import SLO_S
 from bench.suite.peers.peer import Peer, View
+from bench.suite.scenarios import SLO_S
 from testbed.harness import CPUS
 
 SAMPLE_S = 0.1

@@ -33,6 +33,7 @@ class PostgresAddress(Address):
 
 class PostgresServer(Server):
     work_class = WorkClass.OLTP
+    dialect = "postgresql"
     scale = 1
     """Of pgbench's tables."""
 

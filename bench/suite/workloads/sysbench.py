@@ -140,7 +140,7 @@ class SysbenchPostgres(PostgresServer):
 
 class SysbenchMysql(Server):
     work_class = WorkClass.OLTP
-    flavor = "mysql-9"
+    dialect, flavor = "mysql", "mysql-9"
 
     def __init__(self, bed: Testbed, pod: Pod) -> None:
         settings = {"innodb-buffer-pool-size": "512M", "skip-log-bin": "ON"}
@@ -153,4 +153,4 @@ class SysbenchMysql(Server):
 
 
 class SysbenchMariadb(SysbenchMysql):
-    flavor = "mariadb"
+    dialect = flavor = "mariadb"

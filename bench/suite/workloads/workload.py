@@ -41,6 +41,8 @@ class Server(ABC):
     """Started in the pod, with its data, until the testbed closes."""
 
     work_class: WorkClass
+    dialect = ""
+    """For a peer that looks inside it: postgresql, mysql, mariadb or milvus."""
     address: Address
 
     @abstractmethod
