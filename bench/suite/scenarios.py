@@ -228,8 +228,8 @@ SCENARIOS = {
     "milvus": Scenario(
         "Searches of a live Milvus that builds one index after another",
         {
-            MAIN: Stream("milvus", milvus.SEARCH, 0.7, sessions=16),
-            "builds": Stream("milvus", milvus.BUILD, None, sessions=2, deck=1),
+            MAIN: Stream("milvus", milvus.SEARCH, 0.8, sessions=16),
+            "builds": Stream("milvus", milvus.BUILD, None, sessions=1, deck=1),
         },
         one_pool=True,
     ),

@@ -46,7 +46,7 @@ def values(server, query):
 
 async def test_one_pool_serves_all_of_sysbenchs_operations_through_its_deadlocks(sbtest):
     mix = requests(sysbench.HOT_READ_WRITE, 12) + requests(sysbench.EXPORT, 2)
-    mix += requests(sysbench.READ_WRITE, 10) + requests(sysbench.READ_ONLY, 10)
+    mix += requests(sysbench.READ_WRITE, 10)
     mix += {request[1][:30]: request for request in requests(sysbench.REPORT, 50)}.values()
     first = "SELECT c FROM sbtest1 WHERE id = 1"
     before = values(sbtest, first)

@@ -85,7 +85,7 @@ class MilvusAddress(Address):
 
 
 class MilvusServer(Server):
-    work_class = WorkClass.VECTOR
+    work_class, dialect = WorkClass.VECTOR, "milvus"
 
     def __init__(self, bed: Testbed, pod: Pod) -> None:
         # By default it looks for finished builds, and starts the next, only once a second.

@@ -1,7 +1,7 @@
 -- Runs sysbench's own transactions on demand, since its --rate cannot repeat a run's arrivals.
 --
 -- Each thread serves one of the sockets in $SOCKETS. A request is a line of tab-separated fields:
--- a test, a distribution and a seed, or else "sql" and statements. The answer is a line too, which
+-- a distribution and a seed, or else "sql" and statements. The answer is a line too, which
 -- is empty unless it is an error's message.
 
 local ffi = require("ffi")
@@ -11,12 +11,8 @@ long write(int fd, const void *buffer, size_t size);
 extern uint64_t sb_rng_state[2];
 ]])
 
--- Each script defines the global `event`. The last one prepares the statements of both.
-local tests = {}
-for _, name in ipairs({"oltp_read_only", "oltp_read_write"}) do
-   require(name)
-   tests[name] = event
-end
+require("oltp_read_write")
+local transaction = event
 
 local socket
 local buffer = ffi.new("char[4096]")
@@ -48,12 +44,12 @@ local function work(request)
          for i = 2, #request do con:query(request[i]) end
       end
    end
-   sysbench.rand.default = sysbench.rand[request[2]]
+   sysbench.rand.default = sysbench.rand[request[1]]
    -- The generator is the thread's own. A plain number would leave most bits of its state zero.
-   local seed = tonumber(request[3]) + 1ULL
+   local seed = tonumber(request[2]) + 1ULL
    ffi.C.sb_rng_state[0] = seed * 0x9E3779B97F4A7C15ULL
    ffi.C.sb_rng_state[1] = seed * 0xBF58476D1CE4E5B9ULL
-   return tests[request[1]]
+   return transaction
 end
 
 local connect = thread_init

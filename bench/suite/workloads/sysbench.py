@@ -43,8 +43,8 @@ _EXPORT = (
 _EXPORTED_ROWS = 50_000
 
 
-def _transaction(test: str, distribution: str, draw: Random) -> Request:
-    return test, distribution, str(draw.getrandbits(48))
+def _transaction(distribution: str, draw: Random) -> Request:
+    return distribution, str(draw.getrandbits(48))
 
 
 def _over(rows: int, query: str, draw: Random) -> str:
@@ -62,9 +62,8 @@ def _export(draw: Random) -> Request:
     return "sql", "BEGIN", lock, _over(_EXPORTED_ROWS, _EXPORT, draw), "COMMIT"
 
 
-READ_WRITE = Operation(WorkClass.OLTP, partial(_transaction, "oltp_read_write", "uniform"))
-READ_ONLY = Operation(WorkClass.OLTP, partial(_transaction, "oltp_read_only", "uniform"))
-HOT_READ_WRITE = Operation(WorkClass.OLTP, partial(_transaction, "oltp_read_write", "pareto"))
+READ_WRITE = Operation(WorkClass.OLTP, partial(_transaction, "uniform"))
+HOT_READ_WRITE = Operation(WorkClass.OLTP, partial(_transaction, "pareto"))
 """As with `--rand-type=pareto`: about half of these write to the first row."""
 REPORT = Operation(WorkClass.OLAP, _report)
 EXPORT = Operation(WorkClass.OLAP, _export)
