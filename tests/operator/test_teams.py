@@ -1,5 +1,6 @@
 """ScheduledDatabases under the real operator, on the real API server, with simulated agents."""
 
+import time
 from itertools import count
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from dbsched_api.kube.client import POLICIES, SCHEDULES, databases_in
 from dbsched_api.policy_file import parse
 from dbsched_api.revision import Entry, Revision
-from dbsched_api.scheduled_database import ScheduledDatabase
+from dbsched_api.scheduled_database import MAX_PER_NAMESPACE, ScheduledDatabase
 from testbed.reports import SimulatedAgent
 from tests.operator.builders import ORDERS, PAUSE, canary, database, policy, shadow
 
@@ -160,6 +161,26 @@ def test_a_claim_beyond_the_bounds_is_refused_and_tighter_bounds_hold_at_once(ri
     rig.until(lambda: teams.modes("a") == {RED: "Shadow"}, "the stable revision to be withdrawn")
     assert "stableRevision" not in teams.until(RED, Paused="PauseStep")
     assert {"StableRefused", "RollbackRefused"} <= set(teams.events(RED))
+
+
+def test_a_full_namespace_refuses_its_newest_until_there_is_room(rig, teams):
+    newest = "red/a-newest"
+    teams.add_node("a", RED, BLUE, newest)
+    teams.admit()
+    teams.apply(RED)
+    for number in range(MAX_PER_NAMESPACE - 1):
+        teams.apply(f"red/db{number}")
+    time.sleep(1.1)  # Creation times are in whole seconds.
+    for name in (newest, BLUE):
+        teams.apply(name)
+    teams.until(newest, phase="Disabled", Degraded="TooMany")
+    for name in (RED, BLUE):
+        teams.until(name, phase="Healthy")
+    assert newest not in teams.entries("a")
+
+    rig.api.delete(f"{databases_in('red')}/db0")
+    teams.until(newest, phase="Healthy")
+    assert teams.modes("a")[newest] == "Enforce"
 
 
 def test_the_policy_caps_its_teams_and_recreating_it_costs_them_no_rollout(rig, teams):

@@ -47,18 +47,17 @@ def compose(
                 least.setdefault(namespace, {})[name] = stub
                 whole.setdefault(namespace, {})[name] = own
     _shrink(whole, least)
-    _shrink(whole, {namespace: {} for namespace in whole})
     return NodeTeams(mode, dict(sorted(part for own in whole.values() for part in own.items())))
 
 
-def _shrink(parts: dict[str, dict[str, Part]], smaller: Mapping[str, dict[str, Part]]) -> None:
-    """The largest namespace gives way first, so that it crowds out no other."""
+def _shrink(parts: dict[str, dict[str, Part]], stubs: Mapping[str, dict[str, Part]]) -> None:
+    """The largest namespace gives way first, so that it crowds out no other. It falls back to its
+    stubs, and if it is then still the largest, to nothing."""
     sizes = {namespace: _size(own) for namespace, own in parts.items()}
-    excess = sum(sizes.values()) - MAX_BYTES
-    for namespace in sorted(sizes, key=lambda each: (-sizes[each], each)) if excess > 0 else ():
-        parts[namespace] = smaller[namespace]
-        if (excess := excess - sizes[namespace] + _size(parts[namespace])) <= 0:
-            return
+    while sum(sizes.values()) > MAX_BYTES:
+        largest = max(sizes, key=lambda each: (sizes[each], each))
+        parts[largest] = {} if parts[largest] is stubs[largest] else stubs[largest]
+        sizes[largest] = _size(parts[largest])
 
 
 def _size(parts: Mapping[str, Part]) -> int:
