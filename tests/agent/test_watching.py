@@ -14,7 +14,7 @@ from dbsched_api import labels, stop_keys
 from dbsched_api.kube import login
 from dbsched_api.kube.client import SCHEDULES, Client
 from dbsched_api.schedule import Switchback
-from dbsched_api.schedule_status import RuleMatches, ScheduleStatus
+from dbsched_api.schedule_status import RuleMatches, ScheduleStatus, TeamReport
 from tests.agent.api_server import CORE, HOME, NODE
 from tests.agent.harness import revision
 from tests.waiting import until
@@ -137,7 +137,8 @@ async def test_a_status_is_sent_after_an_outage_and_nothing_of_it_is_pruned(
     harness.etl.broken = True
     await harness.run(12)
     rare = {"fallback": "Late", "capabilities": {"a": "b"}, "rules": (RuleMatches(database="a"),)}
-    status = harness.status.model_copy(update=rare)
+    team = TeamReport(name="red/a", windows=harness.status.windows)
+    status = harness.status.model_copy(update=rare | {"namespaces": ("red",), "teams": (team,)})
     assert status.wire().keys() == {field.alias for field in ScheduleStatus.model_fields.values()}
 
     api_server.link.cut()
