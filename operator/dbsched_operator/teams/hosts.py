@@ -23,10 +23,12 @@ class Host(NamedTuple):
 
     @property
     def news(self) -> object:
-        """All that `view` has, but for the heartbeat."""
-        node, whole = self.node, self.whole
+        """All that `view` has, but for the heartbeat and the shadow's figures."""
+        node, whole, own = self.node, self.whole, self.own
         of_node = node.name, node.off, node.trouble, node.refusal, whole.latches, whole.problems
-        return self.policy, of_node, whole.version, whole.capabilities, self.own, self.given
+        revisions = own.stable_revision, own.candidate_revision, own.shadow and own.shadow.revision
+        of_own = revisions, own.databases, own.rules, own.problems, own.abandoned, own.windows[-1:]
+        return self.policy, of_node, whole.version, whole.capabilities, of_own, self.given
 
     def view(self, may_try: bool) -> Node:
         """One that may not try a candidate looks switched off, so that it is never a canary."""

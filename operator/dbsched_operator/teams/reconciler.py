@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
+from enum import Enum, auto
 from functools import partial
+from heapq import nsmallest
 from http import HTTPStatus
 from math import inf
 from typing import NamedTuple
@@ -26,8 +28,17 @@ from dbsched_operator.teams.plan import TeamPlan, plan_database, plan_refusal
 
 log = logging.getLogger(__name__)
 
-PLANS_A_PASS = 40
-"""Those that have waited longest go first, so however often one changes, it takes one place."""
+
+class Cause(Enum):
+    EDIT = auto()
+    NEWS = auto()
+    FIGURES = auto()
+    """Only what its shadow has counted, which moves with every report."""
+
+
+PLANS_A_PASS = {Cause.EDIT: 10, Cause.NEWS: 40, Cause.FIGURES: 5}
+"""Each cause has its own queue, so that a rollback waits for no news of the whole cluster. Those
+that have waited longest go first, so however often one changes, it takes one place."""
 NOT_ADMITTED = Problem(
     reason="NotAdmitted",
     message="no SchedulingPolicy admits this namespace: ask a policy's owner to set "
@@ -46,6 +57,7 @@ class _Memo:
     parts: Parts | None = None
     version: str = ""
     news: object = None
+    figures: object = None
     planned_s: float = -inf
     due_s: float = -inf
     """When time alone calls for another plan."""
@@ -58,6 +70,10 @@ class _Case(NamedTuple):
     hosts: Sequence[Host]
     surplus: bool
     news: object
+
+    @property
+    def figures(self) -> object:
+        return [host.own.shadow for host in self.hosts]
 
 
 class TeamsReconciler:
@@ -88,14 +104,15 @@ class TeamsReconciler:
     def reconcile(
         self, admission: Admission, governed: Mapping[str, Sequence[Node]], now: Fleet
     ) -> None:
+        waiting = defaultdict[Cause | None, list[_Case]](list)
+        for case in self._cases(admission, find_hosts(governed), now):
+            waiting[_cause(case, now.now_s)].append(case)
         due = [
             case
-            for case in self._cases(admission, find_hosts(governed), now)
-            if (case.stored.version, case.news) != (case.memo.version, case.memo.news)
-            or now.now_s >= case.memo.due_s
+            for cause, places in PLANS_A_PASS.items()
+            for case in nsmallest(places, waiting[cause], key=lambda case: case.memo.planned_s)
         ]
-        due.sort(key=lambda case: case.memo.planned_s)
-        list(self._writers.map(partial(self._carry_out, now), due[:PLANS_A_PASS]))
+        list(self._writers.map(partial(self._carry_out, now), due))
 
     def _cases(
         self, admission: Admission, hosts: Mapping[str, list[Host]], now: Fleet
@@ -137,9 +154,19 @@ class TeamsReconciler:
                 )
             return
         memo.parts, memo.news, memo.due_s = planned.parts, case.news, inf
+        memo.figures = case.figures
         if planned.status.policy and planned.status.progress and case.hosts:
             window_s = case.admitting[planned.status.policy].steps.analysis.window_s
             memo.due_s = now.now_s + window_s / 2
+
+
+def _cause(case: _Case, now_s: float) -> Cause | None:
+    stored, memo = case.stored, case.memo
+    if stored.status.observed_generation not in (None, stored.metadata.generation):
+        return Cause.EDIT
+    if (stored.version, case.news) != (memo.version, memo.news) or now_s >= memo.due_s:
+        return Cause.NEWS
+    return Cause.FIGURES if case.figures != memo.figures else None
 
 
 def _plan(case: _Case, now: Fleet) -> TeamPlan:
