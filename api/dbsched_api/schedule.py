@@ -96,6 +96,9 @@ class ScheduleSpec(Spec):
     """As in the policy. Left out during a rollout."""
     teams: TeamsSchedule | None = None
     """Present if the policy admits teams."""
+    confirm_after_s: int = Field(0, ge=0)
+    """How long the agent may keep its news after reading this. Set while many nodes wait for their
+    specs, so that those go first. An abandoned trial or an off switch is reported at once."""
 
     @property
     def team_databases(self) -> tuple[TeamDatabase, ...]:

@@ -18,6 +18,7 @@ from dbsched_api.stop_keys import FLEET, key
 RELEASE = version("dbsched")
 REVOKED_S = 0.0
 """A lease that ends at this time marks a canary as lost."""
+CONFIRM_AFTER = "confirmAfterSeconds"
 
 Json = dict[str, Any]
 
@@ -30,7 +31,7 @@ class Given:
     """The first in which it asked this."""
     owner_uid: str
     fingerprint: str
-    """Of the whole spec but the lease and the teams."""
+    """Of the whole spec but the lease, the teams and when to confirm."""
     trial: str | None = None
     role: Role | None = None
     lease_until_s: float = 0.0
@@ -53,7 +54,7 @@ class Given:
 
 
 def fingerprint(spec: Json) -> str:
-    spec = {key: value for key, value in spec.items() if key != "teams"}
+    spec = {key: value for key, value in spec.items() if key not in ("teams", CONFIRM_AFTER)}
     if "candidate" in spec:
         spec["candidate"] = spec["candidate"] | {"leaseUntil": None}
     return hashlib.sha256(json.dumps(spec, sort_keys=True).encode()).hexdigest()

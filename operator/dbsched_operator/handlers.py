@@ -1,6 +1,7 @@
 """The kopf operator: it starts the loop, and wakes it when a policy is edited."""
 
 import asyncio
+import gc
 import logging
 import os
 import threading
@@ -58,6 +59,9 @@ def run(
             task.cancel()
 
     _quieten_kopf()
+    # By default nearly every report would start a collection, and many would walk the whole fleet.
+    gc.freeze()
+    gc.set_threshold(20_000)
     # Otherwise kopf names itself after its user, who in a container need not have a name.
     os.environ.setdefault("POD_ID", "dbsched-operator")
     # Standalone, because an entry of another operator's in a shared peering object would pause us.

@@ -11,13 +11,16 @@ from dbsched_api.policy import Metadata, SchedulingPolicy
 from dbsched_api.revision import Resolved
 from dbsched_api.schedule import Candidate, Role, ScheduleSpec, Switchback, TeamDatabase
 from dbsched_operator import first_release
-from dbsched_operator.fleet import REVOKED_S, Fleet, Given, Json, Node, NodeTeams
+from dbsched_operator.fleet import CONFIRM_AFTER, REVOKED_S, Fleet, Given, Json, Node, NodeTeams
 from dbsched_operator.rollout.evaluation import Assignment
 from dbsched_operator.rollout.state import moment
 
 LEASE_WINDOWS = {Role.CANARY: 6, Role.SHADOW: 30}
 """A shadow is on every node and changes nothing, so it is renewed less often."""
 MIN_LEASE_S = 20
+WRITES_PER_S = 100
+MAX_CONFIRM_AFTER_S = 10
+"""A confirmation costs the API server as much as an order, so agents wait out a long queue."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,9 +44,17 @@ class Write(NamedTuple):
     node: Node
     order: Order
     teams: NodeTeams | None
+    queued: int
+    """How many writes are due, this one among them."""
 
     def manifest(self) -> Json:
-        owner, teams = self.order.owner, {"teams": self.teams.wire()} if self.teams else {}
+        owner, spec = self.order.owner, dict(self.order.spec)
+        if self.teams:
+            spec["teams"] = self.teams.wire()
+        # A node that has yet to report may have the first release too.
+        known = self.node.last_report and not first_release.runs_on(self.node)
+        if known and (wait_s := min(self.queued // WRITES_PER_S, MAX_CONFIRM_AFTER_S)):
+            spec[CONFIRM_AFTER] = wait_s
         return {
             "apiVersion": labels.API_VERSION,
             "kind": "NodeSchedule",
@@ -52,7 +63,7 @@ class Write(NamedTuple):
                 "labels": {labels.POLICY: owner.name},
                 "ownerReferences": [owner_reference(owner)],
             },
-            "spec": self.order.spec | teams,
+            "spec": spec,
         }
 
 
@@ -137,17 +148,22 @@ def due(
         new, for_teams = order.asks.differs_from(node.given), _differ(own, node.teams)
         leases = [(node.given, order.renew_before_s)]
         if own and node.teams:
-            held = node.teams.parts
-            leases += [(held[n].given, p.renew_before_s) for n, p in own.parts.items() if n in held]
+            leases += [
+                (held.given, own.parts[entry].renew_before_s)
+                for entry, held in node.teams.parts.items()
+                if held.given.trial and entry in own.parts
+            ]
         if new or for_teams or any(given and given.lease_until_s < at_s for given, at_s in leases):
             canary = any(given and given.role is Role.CANARY for given, _ in leases)
-            writes.append(((not canary, not new, not for_teams, name), Write(node, order, own)))
-    return (write for _, write in sorted(writes, key=lambda each: each[0]))
+            writes.append(((not canary, not new, not for_teams, name), (node, order, own)))
+    return (Write(*write, len(writes)) for _, write in sorted(writes, key=lambda each: each[0]))
 
 
 def _differ(wanted: NodeTeams | None, held: NodeTeams | None) -> bool:
+    if wanted == held:
+        return False
     if not (wanted and held):
-        return wanted != held
+        return True
     return (wanted.mode, wanted.parts.keys()) != (held.mode, held.parts.keys()) or any(
         part.given.differs_from(held.parts[name].given) for name, part in wanted.parts.items()
     )

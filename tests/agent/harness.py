@@ -248,6 +248,10 @@ class Harness:
         spec = ScheduleSpec(policy="p", stable=stable, candidate=trial, window_s=window_s)
         self.set(spec=spec, generation=self._inputs.generation + 1)
 
+    def amend(self, **fields):
+        spec = self._inputs.spec.model_copy(update=fields)
+        self.set(spec=spec, generation=self._inputs.generation + 1)
+
     def store(self, bundle):
         self.bundles[digest_of(bundle)] = bundle
         return bundle

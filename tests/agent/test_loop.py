@@ -305,6 +305,22 @@ async def test_a_quiet_node_writes_its_status_once_in_three_windows(harness):
     assert len(harness.statuses) == 3
 
 
+async def test_a_node_obeys_at_once_and_confirms_when_asked_but_tells_of_an_off_switch(harness):
+    await enforcing(harness)
+    harness.statuses.clear()
+    lowered = revision(mode="Shadow")
+    harness.amend(stable=lowered, confirm_after_s=5)
+    await harness.run(5)
+    assert (harness.plan, harness.statuses) == (Plan(), [])
+    await harness.run(1)
+    assert {each.mode for each in harness.status.databases} == {"Shadow"}
+
+    harness.amend(confirm_after_s=10)
+    harness.set(stops=frozenset(["database.orders"]))
+    await harness.run(1)
+    assert harness.status.latches == ("database.orders",)
+
+
 async def test_status_names_every_kind_of_problem_however_many_there_are(harness):
     for number in range(40):
         harness.add_pod("etl", WorkClass.BACKGROUND, 0, 0, f"etl-{number}")

@@ -22,6 +22,20 @@ def test_with_no_steps_a_revision_is_stable_at_once_and_healthy_when_agents_run_
     assert (world.status.phase, world.condition("Healthy").status) == ("Healthy", "True")
 
 
+@pytest.mark.parametrize(("nodes", "wait_s"), [(99, 0), (200, 2)])
+def test_only_a_long_queue_of_orders_puts_off_their_confirmations(nodes, wait_s):
+    world = settled(policy(), nodes)
+    world.agents["node1"].release = first_release.VERSION
+    world.run(10)
+    world.spec["mode"] = "Shadow"
+    assert world.reconcile() == nodes
+    assert (world.given("node1").confirm_after_s, world.given("node2").confirm_after_s) == (
+        0,
+        wait_s,
+    )
+    assert world.reconcile() == 0
+
+
 def test_shadow_is_the_default_and_enforces_nothing():
     document = policy()
     del document["spec"]["mode"]

@@ -43,13 +43,13 @@ class Outbox:
             self._events.put_nowait(body)
 
     async def send_statuses(self) -> None:
-        failing = False
+        path, failing = f"{SCHEDULES}/{self._node}/status", False
         while True:
             status = await self._statuses.get()
             # Replaced whole: a merge would keep the keys that the new status leaves out.
             patch = [{"op": "add", "path": "/status", "value": status.wire()}]
             try:
-                await in_thread(self._client.patch, f"{SCHEDULES}/{self._node}/status", patch)
+                await in_thread(self._client.patch_briefly, path, patch)
                 failing = False
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:

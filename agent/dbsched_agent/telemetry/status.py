@@ -42,7 +42,9 @@ class StatusWriter:
         self._source, self._capabilities = source, capabilities
         self._matches = RuleTracker()
         self._summary: object = None
+        self._urgent: object = None
         self._namespaces = set[str]()
+        self._generation, self._held_until_s = 0, 0.0
         self._due_s = inf
         self._fallback: Fallback | None = None
         self._fallback_until_s = 0.0
@@ -60,6 +62,9 @@ class StatusWriter:
                 now_s + FALLBACK_SHOWN_S if fallback else 0.0,
             )
         window_s = inputs.spec.window_s if inputs.spec else 20
+        if inputs.spec and inputs.generation != self._generation:
+            self._generation = inputs.generation
+            self._held_until_s = now_s + inputs.spec.confirm_after_s
         policy_on_trial = [evidence.policy] if inputs.spec and inputs.spec.candidate else []
         if any(each.window_closed for each in (*policy_on_trial, *evidence.teams.values())):
             self._due_s = min(self._due_s, now_s + self._stagger * window_s)
@@ -71,20 +76,19 @@ class StatusWriter:
         teams = result.teams
         summary = (
             (inputs.schedule_uid, inputs.generation, result.revision_with_model, candidate, news),
-            (self._fallback, result.abandoned, result.off_switches, result.statement_sensor),
-            (teams.trials.keys(), teams.abandoned),
+            (self._fallback, result.statement_sensor, teams.trials.keys()),
             {(problem.reason, problem.pod) for problem in result.problems},
         )
         # One that has gone is no news, or every short Job would cost two writes.
         namespaces = _namespaces(inputs)
-        if (
-            summary == self._summary
-            and namespaces <= self._namespaces
-            and now_s + 0.5 < self._due_s
-        ):
+        can_wait = now_s < self._held_until_s or (
+            summary == self._summary and namespaces <= self._namespaces
+        )
+        urgent = result.abandoned, dict(teams.abandoned), result.off_switches
+        if can_wait and urgent == self._urgent and now_s + 0.5 < self._due_s:
             return
         self._summary, self._due_s = summary, now_s + QUIET_WINDOWS * window_s - 1
-        self._namespaces = namespaces
+        self._namespaces, self._urgent = namespaces, urgent
         parts = self._by_subject(modes, result.problems)
         status = ScheduleStatus(
             heartbeat=datetime.fromtimestamp(int(result.time_s), UTC),

@@ -95,6 +95,11 @@ class Client:
         kind = "json-patch+json" if isinstance(changes, list) else "merge-patch+json"
         return self._call("PATCH", path, body=changes, kind=kind)
 
+    def patch_briefly(self, path: str, changes: list[Json]) -> Json:
+        """A JSON patch that is answered with the metadata alone."""
+        brief = {"Accept": "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"}
+        return self._call("PATCH", path, body=changes, kind="json-patch+json", headers=brief)
+
     def apply(self, path: str, manifest: Json) -> Json:
         query = {"fieldManager": "dbsched", "force": "true"}
         return self._call("PATCH", path, query, body=manifest, kind="apply-patch+yaml")
@@ -144,8 +149,9 @@ class Client:
         timeout_s: float = TIMEOUT_S,
         body: object = None,
         kind: str = "json",
+        headers: Mapping[str, str] | None = None,
     ) -> Json:
-        with self._request(method, path, query, timeout_s, body, kind) as response:
+        with self._request(method, path, query, timeout_s, body, kind, headers) as response:
             answer: Json = json.loads(answers.read(response, MAX_BYTES, MAX_S))
         return answer
 

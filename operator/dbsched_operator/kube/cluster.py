@@ -92,16 +92,25 @@ class Cluster:
                 for path, value in (changes | {"/spec": manifest["spec"]}).items()
             ]
             try:
-                written = self._client.patch(f"{SCHEDULES}/{node.name}", operations)
+                written = self._client.patch_briefly(f"{SCHEDULES}/{node.name}", operations)
             except ApiError as error:
                 if error.status == HTTPStatus.NOT_FOUND:
                     self.schedules.forget(node.name)
                 raise
-        self.schedules.put(written)
         # An outdated CRD prunes fields. Going by what was asked keeps that from looping.
-        cached = self.schedules.items[node.name]
-        given = replace(cached.given, fingerprint=write.order.asks.fingerprint)
-        self.schedules.items[node.name] = replace(cached, given=given, teams=write.teams)
+        uid, generation = written["metadata"]["uid"], written["metadata"]["generation"]
+        last = self.schedules.items.get(node.name)
+        asks = replace(write.order.asks, generation=generation)
+        given = _since(asks, last.given if last and last.uid == uid else None)
+        self.schedules.items[node.name] = Schedule(
+            uid, generation, given, write.teams, node.last_report
+        )
+
+
+def _since(given: Given, last: Given | None) -> Given:
+    """A team's edit or a renewal is no news to the policy."""
+    same = last and not given.differs_from(last)
+    return replace(given, generation=last.generation) if last and same else given
 
 
 def _node(item: Json, _: Node | None) -> Node:
@@ -134,9 +143,7 @@ def _schedule(item: Json, last: Schedule | None) -> Schedule:
     report = _report(item, last.report if last else None)
     if last and generation <= last.generation:
         return replace(last, report=report)
-    given, teams = given_by(item), item["spec"].get("teams")
-    if last and not given.differs_from(last.given):  # A team's edit is no news to the policy.
-        given = replace(given, generation=last.given.generation)
+    given, teams = _since(given_by(item), last.given if last else None), item["spec"].get("teams")
     return Schedule(uid, generation, given, teams and NodeTeams.of(teams), report)
 
 

@@ -875,6 +875,11 @@ spec:
                 required:
                 - mode
                 type: object
+              confirmAfterSeconds:
+                description: How long the agent may keep its news after reading this. Set while many nodes wait for their
+                  specs, so that those go first. An abandoned trial or an off switch is reported at once.
+                minimum: 0
+                type: integer
             required:
             - policy
             - stable
