@@ -1,12 +1,13 @@
 """Simulated agents that use the API server as real ones do.
 
-Each has its own watch on its own NodeSchedule. It reports at once when its spec changes, after each
-window while it holds a candidate, and otherwise after every third.
+Each has its own watch on its own NodeSchedule. It reports when its spec changes, as soon as that
+allows, after each window while it holds a candidate, and otherwise after every third.
 """
 
 import asyncio
 import json
 import random
+import re
 import ssl
 import time
 from collections.abc import AsyncIterator
@@ -21,6 +22,9 @@ from dbsched_api.schedule import ScheduleSpec
 from dbsched_api.schedule_status import MAX_WINDOWS
 from testbed.cluster.control_plane import ControlPlane
 from testbed.reports import SimulatedAgent
+
+_GENERATION = re.compile(rb'"generation":(\d+)')
+_BRIEF = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
 @asynccontextmanager
@@ -44,7 +48,12 @@ class Agent:
         self.reports = 0
         self._session, self._simulated = session, SimulatedAgent(number, {})
         self._generation, self._changed = 0, asyncio.Event()
+        self._confirming: asyncio.TimerHandle | None = None
         self._chance = random.Random(number)
+
+    def host(self, database: str, role: str) -> None:
+        self._simulated.teams[database] = own = SimulatedAgent(self._chance.getrandbits(32), {})
+        own.role = role
 
     async def join(self) -> None:
         async with self._session.post("/api/v1/nodes", json={"metadata": {"name": self.name}}):
@@ -61,9 +70,11 @@ class Agent:
                     continue
                 response.raise_for_status()
                 async for line in response.content:
-                    schedule = json.loads(line)["object"]
-                    if (generation := schedule["metadata"].get("generation", 0)) > self._generation:
-                        self._take(ScheduleSpec.model_validate(schedule["spec"]), generation)
+                    # Most events echo a report. A thousand agents share one core here.
+                    found = _GENERATION.search(line)
+                    if found and (generation := int(found[1])) > self._generation:
+                        spec = json.loads(line)["object"]["spec"]
+                        self._take(ScheduleSpec.model_validate(spec), generation)
 
     async def report(self) -> None:
         await self._changed.wait()
@@ -73,7 +84,8 @@ class Agent:
             self._changed.clear()
             status = self._simulated.report(spec, self._generation, time.time())
             quiet_for += 1
-            if news or spec.candidate or quiet_for >= QUIET_WINDOWS:
+            counting = spec.candidate or any(each.counted for each in spec.team_databases)
+            if news or counting or quiet_for >= QUIET_WINDOWS:
                 await self._send(status.wire())
                 quiet_for = 0
             wait_s = spec.window_s - (time.time() - stagger * spec.window_s) % spec.window_s
@@ -85,13 +97,16 @@ class Agent:
             for age in range(MAX_WINDOWS, 0, -1):
                 self._simulated.report(spec, generation, time.time() - age * spec.window_s)
         self.spec, self._generation = spec, generation
-        self._changed.set()
+        if self._confirming:
+            self._confirming.cancel()
+        loop = asyncio.get_running_loop()
+        self._confirming = loop.call_later(spec.confirm_after_s, self._changed.set)
 
     async def _send(self, status: object) -> None:
         async with self._session.patch(
             f"{SCHEDULES}/{self.name}/status",
             json=[{"op": "add", "path": "/status", "value": status}],
-            headers={"Content-Type": "application/json-patch+json"},
+            headers={"Content-Type": "application/json-patch+json", "Accept": _BRIEF},
         ) as response:
             await response.read()
         self.reports += 1
