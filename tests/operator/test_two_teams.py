@@ -1,6 +1,7 @@
 """Two teams on three real nodes, with rights in their own namespaces alone.
 
-Each has PostgreSQL under load on two nodes, and they share the one in the middle.
+Each has PostgreSQL under load on two nodes, and they share the one in the middle. Beside them
+are an idle replica, and finished Jobs that their selectors match.
 """
 
 import json
@@ -24,6 +25,8 @@ from tests.operator.test_three_nodes import GOOD, HARMFUL, PATIENCE_S
 pytestmark = pytest.mark.full
 
 NODES = {"bakery": ["node1", "node2"], "library": ["node2", "node3"]}
+ALLOW_REPLICAS = '\\! echo "host replication all all trust" >>$PGDATA/pg_hba.conf\n'
+FOLLOW = "until pg_basebackup -h {} -U postgres -D $PGDATA -R -N -c fast; do sleep 1; done"
 
 
 class Team:
@@ -36,15 +39,39 @@ class Team:
         for node in NODES[name]:
             cluster.kubectl("label", "node", node, f"{name}=true")
         pods["spec"]["template"]["spec"]["nodeSelector"] = {name: "true"}
+        for labels in (
+            pods["spec"]["selector"]["matchLabels"],
+            pods["spec"]["template"]["metadata"]["labels"],
+        ):
+            labels["role"] = "primary"
+        files["data"]["setup.sql"] += ALLOW_REPLICAS
         cluster.apply(namespace, files, pods)
         binding = "rolebinding", "team", "--clusterrole=admin", f"--user={name}"
         cluster.kubectl("create", *binding, "-n", name)
 
-    def kubectl(self, *arguments):
-        return self.kube.kubectl(*arguments, "-n", self.name)
+    def kubectl(self, *arguments, **options):
+        return self.kube.kubectl("-n", self.name, *arguments, **options)
 
     def dbsched(self, *arguments):
         return run(Path(sys.executable).with_name("dbsched"), *arguments, env=self.kube.env)
+
+    def add_replica(self, node):
+        def address():
+            return next((pod["status"].get("podIP") for pod in self.pods()), None)
+
+        script = FOLLOW.format(eventually(address, "a primary")) + "; exec postgres"
+        placed = json.dumps({"spec": {"nodeName": node}})
+        pod = "replica", "--image=postgres:18", "--labels=app=orders", f"--overrides={placed}"
+        self.kubectl("run", *pod, "--command", "--", "bash", "-c", script)
+        recovering = "exec", "replica", "--", "psql", "-tAc", "SELECT pg_is_in_recovery()"
+        eventually(lambda: self.kubectl(*recovering).strip() == "t", "the replica", PATIENCE_S)
+
+    def finish_a_job(self):
+        create = "create", "job", "migrate", "--image=postgres:18", "--dry-run=client", "-ojson"
+        job = json.loads(self.kubectl(*create, "--", "true"))
+        job["spec"]["template"]["metadata"] = {"labels": {"app": "orders"}}
+        self.kubectl("apply", "--filename=-", stdin=json.dumps(job))
+        self.kubectl("wait", "--for=condition=Complete", "job/migrate", "--timeout=5m")
 
     def grant(self):
         login = "--from-literal=username=dbsched", "--from-literal=password=throwaway"
@@ -72,7 +99,7 @@ class Team:
         return status
 
     def pods(self):
-        return self.kube.items("pods", self.name, "app=orders")
+        return self.kube.items("pods", self.name, "role=primary")
 
     def reports_yield(self):
         return all(self._inspector.view(pod).demoted for pod in self.pods())
@@ -91,7 +118,7 @@ def cluster():
 def test_one_teams_harmful_change_is_rolled_back_while_the_others_is_promoted(cluster):
     bakery, library = teams = [Team(cluster, name) for name in NODES]
     Release(cluster).install()
-    cluster.kubectl("run", "done", "--image=postgres:18", "--restart=Never", "--command", "true")
+    library.add_replica("node1")
     steps = [shadow("3s"), canary("100%", "30s")]
     cluster.apply(
         policy(
@@ -103,13 +130,14 @@ def test_one_teams_harmful_change_is_rolled_back_while_the_others_is_promoted(cl
         )
     )
     for team in teams:
+        team.finish_a_job()
         team.grant()
         team.apply(GOOD)
     first = {}
     for team in teams:
         first[team] = team.outcome()
         assert first[team]["phase"] == "Healthy"
-        assert first[team]["databases"][0]["enforced"] == 2
+        assert first[team]["databases"][0]["enforced"] == (3 if team is library else 2)
         eventually(team.reports_yield, "demoted reports")
 
     def both_are_canaries_on_one_node():
