@@ -56,7 +56,7 @@ class Story:
         await self._apply(mode="Enforce", rollout={"steps": []}, teams={"namespaceSelector": {}})
         await self._stage("first apply", lambda _: self._status.get("phase") == "Healthy")
         teams, created = self._teams, asyncio.create_task(self._teams.create())
-        await self._stage("all teams at once", lambda _: all(map(teams.is_enforced, teams.names)))
+        await self._stage("all teams at once", lambda _: created.done())
         await created
         await self._stage("afterwards", lambda elapsed_s: elapsed_s >= quiet_s)
 
@@ -75,7 +75,7 @@ class Story:
         for name in teams.names[:1]:
             await teams.edit(name, rollout={"rollbackTo": KERNEL})
         await self._stage(
-            "a team's rollback", lambda _: not any(map(teams.is_enforced, teams.names[:1]))
+            "a team's rollback", lambda _: all(teams.is_in(Mode.SHADOW, n) for n in teams.names[:1])
         )
         await self._apply(rollout={"steps": steps, "rollbackTo": KERNEL})
         await self._stage("rollback, until every agent has it", lambda _: self._rolled_back())

@@ -1,5 +1,6 @@
 """Many teams' ScheduledDatabases. Each has a primary and a replica, on different nodes."""
 
+import asyncio
 import random
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import aiohttp
 from bench.fleet.agents import Agent
 from dbsched_api import labels
 from dbsched_api.database import Mode
-from dbsched_api.kube.client import databases_in
+from dbsched_api.kube.client import DATABASES, databases_in
 from dbsched_api.schedule import TeamDatabase
 
 PER_NAMESPACE = 4
@@ -33,6 +34,7 @@ class Teams:
                 agent.host(name, role)
 
     async def create(self) -> None:
+        """Returns once each is Healthy."""
         for index, full_name in enumerate(self.names):
             namespace, name = full_name.split("/")
             if index % PER_NAMESPACE == 0:
@@ -40,6 +42,8 @@ class Teams:
             head = {"apiVersion": labels.API_VERSION, "kind": "ScheduledDatabase"}
             body = {"metadata": {"name": name}, "spec": SPEC}
             await self._post(databases_in(namespace), head | body)
+        while await self._phases() - {"Healthy"}:
+            await asyncio.sleep(5)
 
     async def edit(self, full_name: str, **spec: object) -> None:
         namespace, name = full_name.split("/")
@@ -55,10 +59,17 @@ class Teams:
         held = (agent.spec.team_databases if agent.spec else () for agent in self._hosts[name])
         return [next((each for each in own if each.name == name), None) for own in held]
 
-    def is_enforced(self, name: str) -> bool:
-        return all(
-            each and each.stable.databases[0].mode is Mode.ENFORCE for each in self.given(name)
-        )
+    def is_in(self, mode: Mode, name: str) -> bool:
+        """Whether all its hosts have it in this mode."""
+        return all(each and each.stable.databases[0].mode is mode for each in self.given(name))
+
+    async def _phases(self) -> set[str]:
+        table = {"Accept": "application/json;as=Table;g=meta.k8s.io;v=v1"}
+        query = {"resourceVersion": "0", "includeObject": "None"}
+        async with self._session.get(DATABASES, params=query, headers=table) as response:
+            found = await response.json()
+        column = [each["name"] for each in found["columnDefinitions"]].index("Phase")
+        return {row["cells"][column] for row in found["rows"] or ()}
 
     async def _post(self, path: str, body: object) -> None:
         async with self._session.post(path, json=body) as response:

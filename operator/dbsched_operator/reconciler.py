@@ -57,6 +57,7 @@ class Reconciler:
             self.cluster.namespaces,
         ]
         """These span the cluster, and the policies carry on without them."""
+        self._admission: Admission | None = None
         self._skew: Problem | None = None
         self._skew_checked: tuple[float, object] = (0.0, None)
 
@@ -88,7 +89,8 @@ class Reconciler:
 
         by_policy = {name: governed for name, (governed, _) in shares.items()}
         readable, namespaces = self._read_teams(), self.cluster.namespaces.items
-        admission = Admission(_usable(self.policies.all()).values(), namespaces, restriction)
+        policies = _usable(self.policies.all()).values()
+        admission = self._admission = Admission(policies, namespaces, restriction, self._admission)
         teams = self._teams.orders(admission, by_policy)
         names = {node.name for governed in by_policy.values() for node in governed}
         if self._write(schedules.due(nodes, orders, teams), names):

@@ -7,7 +7,7 @@ import pytest
 from dbsched_api.database import Mode
 from dbsched_api.schedule_status import ScheduleStatus
 from dbsched_operator.fleet import Node, NodeTeams, Part
-from dbsched_operator.teams.parts import MAX_BYTES, Parts, compose
+from dbsched_operator.teams.parts import MAX_BYTES, Composer, Parts
 
 
 def part(kind, share):
@@ -22,14 +22,11 @@ def composed(shares, held=None):
     )
     node = Node("a", last_report=report, teams=held and NodeTeams(Mode.ENFORCE, held))
 
-    def parts_in(namespace):
-        return [
-            (name, own and Parts(part("stub", own[0]), {"a": part("whole", own[1])}))
-            for name, own in shares.items()
-            if name.startswith(f"{namespace}/")
-        ]
-
-    parts = compose(node, Mode.ENFORCE, parts_in).parts
+    offers = {namespace: {} for namespace in namespaces}
+    for name, own in shares.items():
+        parts = own and Parts(part("stub", own[0]), {"a": part("whole", own[1])})
+        offers[name.partition("/")[0]][name] = parts
+    parts = Composer().compose([node], Mode.ENFORCE, offers)["a"].parts
     assert sum(each.size for each in parts.values()) <= MAX_BYTES
     return {name: each.spec["kind"] for name, each in parts.items()}
 

@@ -56,11 +56,18 @@ class Admission:
         policies: Iterable[SchedulingPolicy],
         namespaces: Mapping[str, Mapping[str, str]],
         restriction: Problem | None,
+        last: "Admission | None" = None,
     ) -> None:
-        """`namespaces` has the labels of each."""
+        """`namespaces` has the labels of each. Terms that `last` had too stay the same objects,
+        which are quick to compare."""
         ranked = sorted(policies, key=lambda policy: policy.precedence)
         offers = (Terms.of(policy, restriction) for policy in ranked)
-        self.terms = {terms.policy: terms for terms in offers if terms}
+        known = last.terms if last else {}
+        self.terms: dict[str, Terms] = {
+            terms.policy: known[terms.policy] if known.get(terms.policy) == terms else terms
+            for terms in offers
+            if terms
+        }
         self._namespaces = namespaces
         self._admitting: dict[str, dict[str, Terms]] = {}
 

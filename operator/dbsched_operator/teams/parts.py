@@ -4,7 +4,7 @@ The operator watches no pods. An agent reports the namespaces that it has, and i
 of each ScheduledDatabase in them. It reports which of those select a pod, and is given them whole.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from dbsched_api.database import Database, Mode, team_of
@@ -24,23 +24,50 @@ class Parts(NamedTuple):
     by_host: Mapping[str, Part] = {}
 
 
+Offers = Mapping[str, Mapping[str, Parts | None]]
+"""By admitted namespace, and then by entry. None for one that has no plan yet."""
+
+
+class Composer:
+    """For one policy's nodes. One keeps its answer until it, or a namespace of its, changes."""
+
+    def __init__(self) -> None:
+        self._offers: Offers = {}
+        self._last: dict[str, tuple[Node, set[str], NodeTeams]] = {}
+
+    def compose(self, nodes: Iterable[Node], mode: Mode, offers: Offers) -> dict[str, NodeTeams]:
+        changed = {n for n in {*offers, *self._offers} if offers.get(n) != self._offers.get(n)}
+        before, self._last, self._offers = self._last, {}, offers
+        for node in nodes:
+            last = before.get(node.name)
+            if not (
+                last and (last[0], last[2].mode) == (node, mode) and changed.isdisjoint(last[1])
+            ):
+                last = node, _namespaces(node), _compose(node, mode, offers)
+            self._last[node.name] = last
+        return {name: teams for name, (_, _, teams) in self._last.items()}
+
+
 def selecting(entry: Database) -> Part:
     fields = {"name", "namespace", "pod_selector", "engine", "work_class"}
     stub = Entry(mode=Mode.DISABLED, **{field: getattr(entry, field) for field in fields})
     return Part.of(TeamDatabase(stable=Resolved(revision=KERNEL, databases=(stub,))).wire())
 
 
-def compose(
-    node: Node, mode: Mode, parts_in: Callable[[str], Iterable[tuple[str, Parts | None]]]
-) -> NodeTeams:
-    """`parts_in` gives a namespace's by name. One that has no plan yet keeps what the node has."""
-    given, report = node.teams.parts if node.teams else {}, node.last_report
-    if report is None:
+def _namespaces(node: Node) -> set[str]:
+    if not (report := node.last_report):
+        return set()
+    return {*report.namespaces, *filter(None, (team_of(each.name) for each in report.teams))}
+
+
+def _compose(node: Node, mode: Mode, offers: Offers) -> NodeTeams:
+    """One that has no plan yet keeps what the node has."""
+    given = node.teams.parts if node.teams else {}
+    if node.last_report is None:
         return NodeTeams(mode, given)
-    hosted = {each.name for each in report.teams}
     whole, least = dict[str, dict[str, Part]](), dict[str, dict[str, Part]]()
-    for namespace in {*report.namespaces, *filter(None, map(team_of, hosted))}:
-        for name, parts in parts_in(namespace):
+    for namespace in _namespaces(node):
+        for name, parts in offers.get(namespace, {}).items():
             stub = parts.selecting if parts else given.get(name)
             own = parts.by_host.get(node.name, stub) if parts else stub
             if stub and own:

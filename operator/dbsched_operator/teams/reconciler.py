@@ -22,8 +22,8 @@ from dbsched_api.scheduled_database import (
 from dbsched_operator.fleet import Fleet, Node, NodeTeams, silence_s
 from dbsched_operator.kube.resources import Databases, Stored
 from dbsched_operator.teams.admission import Admission, Terms
-from dbsched_operator.teams.hosts import Host, find_hosts
-from dbsched_operator.teams.parts import Parts, compose
+from dbsched_operator.teams.hosts import Host, HostFinder
+from dbsched_operator.teams.parts import Composer, Parts
 from dbsched_operator.teams.plan import TeamPlan, plan_database, plan_refusal
 
 log = logging.getLogger(__name__)
@@ -81,31 +81,36 @@ class TeamsReconciler:
         self._databases, self._writers = databases, writers
         self._memos: dict[str, dict[str, _Memo]] | None = None
         """By namespace, and then by entry. None until the ScheduledDatabases have been read."""
+        self._hosts, self._composers = HostFinder(), dict[str, Composer]()
 
     def orders(
         self, admission: Admission, governed: Mapping[str, Sequence[Node]]
     ) -> dict[str, NodeTeams]:
         """By node, from the plans that are on record. The policy's mode waits for none of them."""
-
-        def parts_in(policy: str, namespace: str) -> list[tuple[str, Parts | None]]:
-            memos = (self._memos or {}).get(namespace)
-            if not (memos and policy in admission.admitting(namespace)):
-                return []
-            return [(name, memo.parts) for name, memo in memos.items()]
-
-        return {
-            node.name: compose(node, terms.mode, partial(parts_in, policy))
-            if self._memos is not None
-            else NodeTeams(terms.mode, node.teams.parts if node.teams else {})
-            for policy, terms in admission.terms.items()
-            for node in governed[policy]
+        self._composers = {
+            name: self._composers.get(name) or Composer() for name in admission.terms
         }
+        orders: dict[str, NodeTeams] = {}
+        for policy, terms in admission.terms.items():
+            nodes = governed[policy]
+            if self._memos is None:
+                orders |= {
+                    n.name: NodeTeams(terms.mode, n.teams.parts if n.teams else {}) for n in nodes
+                }
+                continue
+            offers = {
+                namespace: {name: memo.parts for name, memo in memos.items()}
+                for namespace, memos in self._memos.items()
+                if policy in admission.admitting(namespace)
+            }
+            orders |= self._composers[policy].compose(nodes, terms.mode, offers)
+        return orders
 
     def reconcile(
         self, admission: Admission, governed: Mapping[str, Sequence[Node]], now: Fleet
     ) -> None:
         waiting = defaultdict[Cause | None, list[_Case]](list)
-        for case in self._cases(admission, find_hosts(governed), now):
+        for case in self._cases(admission, self._hosts.find(governed), now):
             waiting[_cause(case, now.now_s)].append(case)
         due = [
             case
@@ -131,8 +136,7 @@ class TeamsReconciler:
                 memo = self._memos[namespace][name] = memos.get(name) or _Memo()
                 own = [host for host in hosts.get(name, ()) if host.policy in admitting]
                 heard = [
-                    (host.news, now.now_s - host.whole.heartbeat.timestamp() > quiet_s[host.policy])
-                    for host in own
+                    (host.news, now.now_s - host.heard_s > quiet_s[host.policy]) for host in own
                 ]
                 news = admitting, heard, surplus, now.off_switches and now.stopped([name])
                 yield _Case(stored, memo, admitting, own, surplus, news)
