@@ -9,9 +9,7 @@ from aiohttp import web
 
 from dbsched_agent.actuators.audit import Audit
 from dbsched_agent.actuators.enforcer import Enforcer
-from dbsched_agent.inputs.cluster import ClusterSource
 from dbsched_agent.inputs.files import BadFiles, FileSource
-from dbsched_agent.inputs.informer import Patience
 from dbsched_agent.inputs.source import Source
 from dbsched_agent.loop import Loop
 from dbsched_agent.options import CannotStart, Files, Options
@@ -23,8 +21,6 @@ from dbsched_agent.telemetry.reporter import Reporter
 from dbsched_agent.telemetry.server import application, private_application
 from dbsched_agent.telemetry.status import VERSION
 from dbsched_agent.watchdog import Watchdog
-from dbsched_api.kube import login
-from dbsched_api.kube.client import Client
 from dbsched_api.labels import AGENT_NAME
 
 log = logging.getLogger(__name__)
@@ -33,8 +29,6 @@ SUPERVISOR_START_S = 15.0
 
 
 def run(options: Options, state: StateDir, watchdog: Watchdog, supervision: Supervision) -> None:
-    # What was imported lives for ever, so the collector need never walk it again.
-    gc.freeze()
     with suppress(asyncio.CancelledError):
         asyncio.run(_serve(options, state, watchdog, supervision))
     log.info("stopped")
@@ -50,6 +44,8 @@ async def _serve(
         return
 
     source, sensor = _source(options, state), Sensor(options.cgroup_root)
+    # What was imported lives for ever, so the collector need never walk it again.
+    gc.freeze()
     capabilities = sensor.capabilities | {"writes": str(not options.shadow_only).lower()}
     reporter = Reporter(options.node, source, state, Audit(), capabilities, sensor.counters)
     enforcer = Enforcer(state, reporter.audit, not options.shadow_only, supervision.ensure)
@@ -91,6 +87,12 @@ def _source(options: Options, state: StateDir) -> Source:
             return FileSource(given.policy, given.pods, given.secrets)
         except BadFiles as error:
             raise CannotStart(str(error)) from None
+    # Without a cluster, the Kubernetes client would be a tenth of the start.
+    from dbsched_agent.inputs.cluster import ClusterSource
+    from dbsched_agent.inputs.informer import Patience
+    from dbsched_api.kube import login
+    from dbsched_api.kube.client import Client
+
     try:
         client = Client(lambda: login.from_service_account(given.account_dir), AGENT_NAME)
     except login.LoginError as error:

@@ -13,6 +13,7 @@ from dbsched_agent.engines import Counts, Instance, Labels
 from dbsched_agent.engines.report import EngineReport
 from dbsched_agent.inputs.source import Inputs, Unavailable
 from dbsched_agent.linux.cgroupfs import V1
+from dbsched_agent.linux.descriptors import Descriptors
 from dbsched_agent.linux.threads import PodThreads
 from dbsched_agent.loop import Loop
 from dbsched_agent.pods import ContainerInfo, PodInfo
@@ -222,7 +223,9 @@ class Harness:
         self.restart()
 
     def restart(self):
-        self.reporter = Reporter("node", self, self.state, Audit(), {}, PodCounters(None))
+        self.reporter = Reporter(
+            "node", self, self.state, Audit(), {}, PodCounters(None, Descriptors())
+        )
         enforcer = Enforcer(self.state, self.reporter.audit, self._writes, lambda: self.supervised)
         self.loop = Loop(self, self.sensor, enforcer, self.reporter, self.state)
 

@@ -14,6 +14,7 @@ from dbsched_agent.engines.postgresql.sessions import (
     Sessions,
 )
 from dbsched_agent.engines.postgresql.tally import Poll
+from dbsched_agent.engines.session_engine import next_round_s
 from dbsched_agent.engines.statements.suspects import Suspects
 from dbsched_api.classes import WorkClass
 from dbsched_control.snapshot import Activity, Visibility
@@ -353,3 +354,13 @@ def test_without_visibility_nothing_may_be_demoted_and_no_wait_is_believed():
         Visibility.BLIND,
         0,
     )
+
+
+def test_quiet_servers_are_polled_together_at_every_phase_of_a_cpu_limit(monkeypatch):
+    monkeypatch.setattr("dbsched_agent.engines.session_engine.SLOWEST_POLL_S", 0.5)
+    rounds_s = [next_round_s(1e6)]
+    for _ in range(100):
+        rounds_s.append(next_round_s(rounds_s[-1]))
+        assert next_round_s(rounds_s[-2] + 0.2) == rounds_s[-1]
+        assert 0.4 < rounds_s[-1] - rounds_s[-2] < 0.6
+    assert {int(each * 100) % 10 for each in rounds_s} == set(range(10))

@@ -69,7 +69,7 @@ class Host:
         task = self.task(int(path.split("/")[2]), "schedstat")
         return b"%d %d %d\n" % (task.run_s * 1e9, task.wait_s * 1e9, task.slices)
 
-    def stat(self, tid):
+    def stat(self, tid, read=None):
         task = self.task(tid, "stat")
         return procfs.Stat(task.name, task.runnable, tid // 10_000 * 10_000, task.start_ticks, 4096)
 

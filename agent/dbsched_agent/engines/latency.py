@@ -30,6 +30,7 @@ class LatencyWindow(ABC, Generic[Seen]):
         self.slo_s, self.counts = slo_s, Counts(0, 0)
         self._source, self._fresh_for_s = source, fresh_for_s
         self._intervals: deque[Interval[Seen]] = deque()
+        self._operations = 0.0
 
     def fresh(self, now_s: float) -> bool:
         """Whether the source answers, even if only to say that nothing ran."""
@@ -59,22 +60,25 @@ class LatencyWindow(ABC, Generic[Seen]):
 
     def _append(self, interval: Interval[Seen]) -> None:
         self._intervals.append(interval)
-        rest = sum(each.operations for each in self._intervals)
+        self._operations += interval.operations
         while len(self._intervals) > 1:
-            rest -= self._intervals[0].operations
+            rest = self._operations - self._intervals[0].operations
             rest_s = interval.end_s - self._intervals[0].end_s
             enough = rest_s >= self.shortest_s and rest >= self.enough_operations
             if not (enough or rest_s >= self.longest_s):
                 break
             self._intervals.popleft()
+            self._operations = rest
 
 
 class MeasuredLatency(LatencyWindow[Distribution]):
     """For a source that sees every operation."""
 
     def add(self, end_s: float, span_s: float, ended: Distribution) -> None:
-        operations, violations = round(ended.weights.sum()), round(ended.over(self.slo_s))
-        latency_s = (self.counts.latency_s or 0.0) + float(ended.durations_s @ ended.weights)
+        operations, violations, latency_s = 0, 0, self.counts.latency_s or 0.0
+        if len(ended.weights):
+            operations, violations = round(ended.weights.sum()), round(ended.over(self.slo_s))
+            latency_s += float(ended.durations_s @ ended.weights)
         self.counts = Counts(self.counts[0] + operations, self.counts[1] + violations, latency_s)
         self._append(Interval(end_s, span_s, operations, ended if operations else None))
 

@@ -1,20 +1,19 @@
 """The operations that the statement sensor has timed, as each class's latency."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.recfunctions import structured_to_unstructured
 from numpy.typing import NDArray
 
 from dbsched_agent.engines.distribution import Distribution
 from dbsched_agent.engines.latency import MeasuredLatency
-from dbsched_agent.engines.report import Times
-from dbsched_agent.linux.bpf.requests import EDGES_S
-from dbsched_api.classes import WorkClass
+from dbsched_agent.engines.report import Counted, Times
+from dbsched_agent.linux.bpf.requests import EDGES_S, SUMS
+from dbsched_api.classes import CLASSES, WorkClass
 from dbsched_control.shapes import SLOW_WITHOUT_SLO_S
-from dbsched_control.snapshot import Ints
+from dbsched_control.snapshot import Bools, Ints
 
 SOURCE = "ebpf"
 FRESH_FOR_S = 5.0
@@ -22,6 +21,10 @@ MOST_EXACT = 256
 
 _POINTS = (np.arange(8) + 0.5) / 8
 _DURATIONS_S = EDGES_S[:-1, None] + np.diff(EDGES_S)[:, None] * _POINTS
+_NONE = Distribution.of(())
+
+Single = tuple[int, int, int, int]
+"""One operation's nanoseconds, in the order of `requests.SUMS`."""
 
 
 class Operations(NamedTuple):
@@ -36,37 +39,45 @@ class Operations(NamedTuple):
 
     def ranks(self, class_of: Callable[[int], WorkClass | None]) -> Ints:
         """By row; -1 where they are nobody's operations."""
-        tids, rows = np.unique(self.tid, return_inverse=True)
-        classes = map(class_of, tids.tolist())
-        return np.array([each.rank if each else -1 for each in classes], np.int64)[rows]
+        tids = self.tid.tolist()
+        ranks = {tid: each.rank if (each := class_of(tid)) else -1 for tid in set(tids)}
+        return np.fromiter(map(ranks.__getitem__, tids), np.int64, len(tids))
 
-    def times(
-        self, rows: NDArray[np.bool_], late_s: float, others: Sequence[Sequence[int]] = ()
-    ) -> Times:
-        """Of some rows, and of other single operations, each with its nanoseconds in that order."""
-        sums = structured_to_unstructured(self.sums[rows], np.float64)
+    def without(self, rows: Bools) -> "Operations":
+        return self._replace(tid=self.tid[~rows], bucket=self.bucket[~rows], sums=self.sums[~rows])
+
+    def by_class(
+        self,
+        ranks: Ints,
+        late_s: Callable[[WorkClass], float],
+        singles: Mapping[WorkClass, Sequence[Single]],
+    ) -> Counted:
+        """Of the rows with these ranks, and of the operations that were told of singly."""
+        counted, present = Counted({}, {}, dict.fromkeys(CLASSES, _NONE)), set(ranks.tolist())
+        for each in CLASSES:
+            if (others := singles.get(each, ())) or each.rank in present:
+                rows = ranks == each.rank
+                counted.times[each] = self._times(rows, late_s(each), others)
+                counted.ended[each] = self._distribution(rows, others)
+        return counted
+
+    def _times(self, rows: Bools, late_s: float, others: Sequence[Single]) -> Times:
+        sums = self.sums.view(np.uint64).reshape(-1, len(SUMS))[rows].astype(np.float64)
         sums = np.vstack([sums, [(1, *each) for each in others]]) if others else sums
         sums[:, 1:] /= 1e9
         return np.array([sums.sum(0), sums[sums[:, 1] > late_s * sums[:, 0]].sum(0)])
 
-    def without(self, rows: NDArray[np.bool_]) -> "Operations":
-        return self._replace(tid=self.tid[~rows], bucket=self.bucket[~rows], sums=self.sums[~rows])
-
-    def distribution(self, rows: NDArray[np.bool_], others_s: Iterable[float] = ()) -> Distribution:
-        """Of some rows, and of other single operations.
-
-        A row is spread evenly over its bucket. But in the tail, where an SLO lies, most rows hold
-        one operation, whose time is then exact.
-        """
-        if not rows.any():
-            return Distribution.of(list(others_s))
-        bucket, sums = self.bucket[rows], self.sums[rows]
-        alone = (sums["operations"] == 1).nonzero()[0]
-        exact = alone[np.argsort(sums["elapsed"][alone])[-MOST_EXACT:]]
-        singles_s = np.concatenate([sums["elapsed"][exact] / 1e9, np.fromiter(others_s, float)])
-        counts = np.bincount(np.delete(bucket, exact), np.delete(sums["operations"], exact))
+    def _distribution(self, rows: Bools, others: Sequence[Single]) -> Distribution:
+        """A row is spread evenly over its bucket. But in the tail, where an SLO lies, most rows
+        hold one operation, whose time is then exact."""
+        operations, elapsed_ns = self.sums["operations"][rows], self.sums["elapsed"][rows]
+        alone = (operations == 1).nonzero()[0]
+        exact = alone[elapsed_ns[alone].argsort()[-MOST_EXACT:]]
+        singles_s = np.concatenate([elapsed_ns[exact], [each[0] for each in others]]) / 1e9
+        operations[exact] = 0
+        counts = np.bincount(self.bucket[rows], operations)
         filled = counts.nonzero()[0]
-        weights = np.repeat(counts[filled] / len(_POINTS), len(_POINTS))
+        weights = (counts[filled] / len(_POINTS)).repeat(len(_POINTS))
         return Distribution(
             np.concatenate([_DURATIONS_S[filled].ravel(), singles_s]),
             np.concatenate([weights, np.ones(len(singles_s))]),

@@ -22,6 +22,7 @@ SLOWEST_POLL_S = 0.5
 QUIET_AFTER_S = 5.0
 CPU_BUDGET_CORES = 0.017
 """On a server where polls would cost more, they slow down."""
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class LoggedIn(Protocol):
@@ -138,7 +139,16 @@ class Pace:
         return since_s >= self._pause_s
 
     def pause_s(self, started_s: float, needed: bool) -> float:
-        quiet = not needed and started_s - self.worked_s > QUIET_AFTER_S
-        # Uneven, or polls would keep step with the 100 ms period of a CPU limit.
-        pause_s = (SLOWEST_POLL_S if quiet else self._pause_s) * random.uniform(0.7, 1.3)
-        return max(pause_s - (time.monotonic() - started_s), POLL_S / 4)
+        # Either is uneven, or polls would keep step with the 100 ms period of a CPU limit.
+        if not needed and started_s - self.worked_s > QUIET_AFTER_S:
+            due_s = next_round_s(started_s)
+        else:
+            due_s = started_s + self._pause_s * random.uniform(0.7, 1.3)
+        return max(due_s - time.monotonic(), POLL_S / 4)
+
+
+def next_round_s(after_s: float) -> float:
+    """When all of a node's slowest polls begin. Waking for each would cost more than the polls."""
+    number = after_s // SLOWEST_POLL_S + 1
+    # Multiples of the golden ratio spread evenly, here over a fifth of a round.
+    return (number + number * _GOLDEN_RATIO % 1 / 5) * SLOWEST_POLL_S

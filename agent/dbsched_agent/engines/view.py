@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import count
 from typing import Any, Protocol, TypeVar
 
@@ -99,14 +100,8 @@ class View:
     def count(self, operations: Operations) -> None:
         self._relabel()
         ranks = operations.ranks(self._counted_as)
-        self._counted = Counted({}, {}, {})
-        for work_class, window in self.measured.items():
-            rows = ranks == work_class.rank
-            ended = self._counted.ended[work_class] = operations.distribution(rows)
-            window.add(operations.end_s, operations.span_s, ended)
-            if rows.any():
-                late_s = late_after_s(work_class, self.slo_s)
-                self._counted.times[work_class] = operations.times(rows, late_s)
+        late_s = partial(late_after_s, slo_s=self.slo_s)
+        self._take(operations, operations.by_class(ranks, late_s, {}))
 
     def labels(self) -> Labels:
         """The latest answer: the same object for as long as nothing changes."""
@@ -147,6 +142,11 @@ class View:
         if tids:
             self._relabel()
         return {tid: label[:2] for tid in tids if (label := self._table.get(tid))}
+
+    def _take(self, operations: Operations, counted: Counted) -> None:
+        self._counted = counted
+        for work_class, window in self.measured.items():
+            window.add(operations.end_s, operations.span_s, counted.ended[work_class])
 
     def _estimates(self) -> Mapping[WorkClass, LatencyWindow[Any]]:
         return {}

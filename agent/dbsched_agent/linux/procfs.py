@@ -5,6 +5,7 @@ These run hundreds of times a tick, so they use bare descriptors: `open()` costs
 
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 GONE = (FileNotFoundError, ProcessLookupError)
@@ -51,9 +52,13 @@ def schedstat(tid: int) -> Schedstat:
     return Schedstat(*map(int, read(schedstat_path(tid), 96).split()))
 
 
-def stat(tid: int) -> Stat:
+def stat_path(tid: int) -> str:
     # /proc/TID/stat would add up every thread of the process.
-    head, _, tail = read(f"/proc/{tid}/task/{tid}/stat").rpartition(b") ")
+    return f"/proc/{tid}/task/{tid}/stat"
+
+
+def stat(tid: int, read: Callable[[str], bytes] = read) -> Stat:
+    head, _, tail = read(stat_path(tid)).rpartition(b") ")
     fields = tail.split(b" ", 39)
     name = head.partition(b"(")[2].decode(errors="replace")
     parent_pid, session, start_ticks = int(fields[1]), int(fields[3]), int(fields[19])

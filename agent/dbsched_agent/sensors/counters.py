@@ -6,6 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from dbsched_agent.linux import cgroupfs, procfs
+from dbsched_agent.linux.descriptors import Descriptors
 from dbsched_agent.pods import PodInfo
 from dbsched_agent.sensors.discovery import Discovery
 
@@ -26,7 +27,8 @@ class _Queues(NamedTuple):
 
 
 class PodCounters:
-    def __init__(self, discovery: Discovery | None) -> None:
+    def __init__(self, discovery: Discovery | None, descriptors: Descriptors) -> None:
+        self._descriptors = descriptors
         self._discovery, self._readings = discovery, 0
         self._files: dict[str, tuple[str, str] | None] = {}
         self._usage_ns: dict[str, int] = {}
@@ -49,13 +51,17 @@ class PodCounters:
             self._files[pod.uid] = None
             with suppress(OSError, ValueError, IndexError):
                 if files:
-                    now_ns = self._usage_ns[pod.uid] = cgroupfs.usage_ns(cgroupfs.read(files[0]))
+                    usage = self._descriptors.read(files[0])
+                    now_ns = self._usage_ns[pod.uid] = cgroupfs.usage_ns(usage)
                     # All that a pod which has only just come has used, it has used since then.
                     new = self._readings and pod.uid not in known
                     used_s[pod.uid] = (
                         max(now_ns - usage_ns.get(pod.uid, 0 if new else now_ns), 0) / 1e9
                     )
                     self._files[pod.uid] = files
+        for uid, files in known.items():
+            if files and not self._files.get(uid):
+                self._descriptors.release(files[0])
         for pod in in_detail:
             if files := self._files.get(pod.uid):
                 now = self._queues[pod.uid] = _read_queues(files[1], discovery.version)

@@ -12,7 +12,7 @@ import numpy as np
 
 from dbsched_agent.linux import procfs
 from dbsched_agent.sensors.table import least
-from dbsched_agent.sensors.thread_tracker import ThreadTracker
+from dbsched_agent.sensors.thread_tracker import MOST_KEPT_OPEN, ThreadTracker
 from dbsched_control.snapshot import Bools, Ints
 
 BUSY_CORES = 0.002
@@ -47,7 +47,7 @@ def sample(tracker: ThreadTracker, changed_tids: Collection[int], now_s: float) 
     rows = least(watched.nonzero()[0], table.read_s, WATCHED_PER_TICK)
     _read(tracker, rows, now_s, suspects, keep=True)
     rows = least((~watched & ~still).nonzero()[0], table.read_s, QUIET_PER_TICK)
-    _read(tracker, rows, now_s, suspects, keep=len(table) <= WATCHED_PER_TICK)
+    _read(tracker, rows, now_s, suspects, keep=len(table) <= MOST_KEPT_OPEN)
     _read(tracker, _unexplained(tracker, now_s), now_s, suspects, keep=False)
 
 
@@ -131,6 +131,6 @@ def _probe(tracker: ThreadTracker, rows: Ints, now_s: float) -> None:
     table.probed_s[rows] = now_s
     for row, tid in zip(rows.tolist(), table.tid[rows].tolist(), strict=True):
         try:
-            table.runnable[row] = procfs.stat(tid).runnable
+            table.runnable[row] = tracker.stat(tid).runnable
         except procfs.GONE:
             table.runnable[row] = False

@@ -60,10 +60,10 @@ class Sensor:
             self._discovery = Discovery(cgroup_root)
         except Unmanageable as error:
             self.node_problem = error.problem
-        self.counters = PodCounters(self._discovery)
-        self.other_pods = OtherPods(PodCounters(self._discovery))
-        self._machine = machine or Machine()
         self._descriptors = Descriptors()
+        self.counters = PodCounters(self._discovery, self._descriptors)
+        self.other_pods = OtherPods(PodCounters(self._discovery, self._descriptors))
+        self._machine = machine or Machine()
         self._tracker = ThreadTracker()
         self._watches: dict[str, _Watch] = {}
         self._frames: list[Frame] = []

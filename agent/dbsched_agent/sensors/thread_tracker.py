@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +24,8 @@ IDENTIFIED_AT_ONCE = 30_000
 DETAILED_PER_TICK = 24
 BUSY_DETAILED_PER_TICK = 128
 NEWBORN_S = 3.0
+MOST_KEPT_OPEN = 1024
+"""Among more threads than this, only the busy ones' counters stay open."""
 
 
 @dataclass(slots=True, eq=False)
@@ -148,7 +151,7 @@ class ThreadTracker:
         table.detailed_ns[rows] = active_ns[rows]
         for row, tid, owner in self._each(rows):
             try:
-                stat = procfs.stat(tid)
+                stat = self.stat(tid)
                 thread = owner.meter.threads.refresh(tid, stat)
                 io_bytes = procfs.io_bytes(tid)
             except procfs.GONE:
@@ -163,6 +166,10 @@ class ThreadTracker:
                 if elapsed_s < math.inf:
                     table.io_bytes_per_s[row] = (io_bytes - table.io_bytes[row]) / elapsed_s
                 table.io_bytes[row], table.detailed_s[row] = io_bytes, now_s
+
+    def stat(self, tid: int) -> procfs.Stat:
+        keep = len(self.table) <= MOST_KEPT_OPEN
+        return procfs.stat(tid, partial(self.descriptors.read, keep=keep))
 
     def distrust(self, row: int) -> None:
         """Its id has passed to another thread, which must be identified afresh."""
@@ -193,5 +200,6 @@ class ThreadTracker:
             for tid in tids:
                 container.meter.threads.drop(tid)
                 self.descriptors.release(procfs.schedstat_path(tid))
+                self.descriptors.release(procfs.stat_path(tid))
             container.tids = container.tids - tids
         return gone

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import stat
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from dbsched_agent.engines.postgresql.lineage import PROGRAMS, is_failover_agent
 from dbsched_agent.engines.postgresql.sessions import BRIEF_S, Sessions
@@ -19,7 +20,8 @@ class Backends(SessionThreads):
         self._postmaster: int | None = None
         self.followers = Matching(threads, _is_follower)
         self.failover_agents = Matching(threads, is_failover_agent)
-        self._status: asyncio.Future[str | None] | None = None
+        self._reader = ThreadPoolExecutor(1, "postmaster")
+        self._status: Future[str | None] | None = None
 
     def locate(self, own_pid: int, user: str) -> bool:
         """Find our own backend, which proves that the server we reached is this pod's."""
@@ -30,6 +32,7 @@ class Backends(SessionThreads):
             thread = self._threads.reread(known.tid) if known else None
             if thread and thread.name in PROGRAMS and f" {user} " in thread.title:
                 self.container, self._postmaster = container, thread.parent_pid
+                self.ask_status()
                 return True
         return False
 
@@ -60,18 +63,18 @@ class Backends(SessionThreads):
                         session.cpu_s += cpu_s - session.cpu_marks.get(member, cpu_s)
                         session.cpu_marks[member] = cpu_s
 
-    async def status(self) -> str | None:
-        """The postmaster's own word, such as `ready` or `stopping`; None if it cannot be had.
+    def ask_status(self) -> None:
+        """Nothing tells a session that a smart shutdown has begun. The file is read on a thread,
+        and not again until that returns, since the volume that it is on may hang."""
+        if self._postmaster is not None and (self._status is None or self._status.done()):
+            self._status = self._reader.submit(_read_status, self._postmaster)
 
-        Nothing tells a session that a smart shutdown has begun. The file is read on a thread, and
-        not again until that returns, since the volume that it is on may hang.
-        """
-        if self._postmaster is None:
+    async def status(self) -> str | None:
+        """The postmaster's word when last asked, such as `stopping`; None if it cannot be had."""
+        if self._status is None:
             return None
-        if self._status is None or self._status.done():
-            loop = asyncio.get_running_loop()
-            self._status = loop.run_in_executor(None, _read_status, self._postmaster)
-        await asyncio.wait([self._status], timeout=0.05)
+        if not self._status.done():
+            await asyncio.wait([asyncio.wrap_future(self._status)], timeout=0.05)
         return self._status.result() if self._status.done() else "unanswered"
 
 

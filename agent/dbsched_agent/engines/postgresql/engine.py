@@ -78,6 +78,8 @@ class PostgresEngine(StatementEngine[SensedView, Link]):
     async def _poll_sessions(self) -> float:
         started_s = self._polled_s = time.monotonic()
         refresh = not self._located or started_s - self._refreshed_s >= REFRESH_S - POLL_S / 2
+        if refresh:
+            self.backends.ask_status()
         try:
             link = await self._connect() if refresh or not self._link else self._link
             await self._read_sessions(link, await self._read_server(link) if refresh else None)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dbsched_agent.engines.operations import Operations
+from dbsched_agent.engines.operations import Operations, Single
 from dbsched_agent.engines.report import Caller, Counted, Regression, SlowRun
 from dbsched_agent.engines.statements.tracker import Running, Statements
 from dbsched_agent.engines.statements.verdicts import Client, Judge
@@ -36,7 +36,7 @@ class Totals:
         """Join the histogram, whose rows have these ranks, with the transactions told of singly."""
         judge, sums, span_s = self._judge, operations.sums, operations.span_s
         brief = int(sums["operations"][_LATENCY_BOUND[ranks]].sum())
-        ended = defaultdict[WorkClass, list[tuple[int, int, int, int]]](list)
+        ended = defaultdict[WorkClass, list[Single]](list)
         shapes: dict[Caller, ShapeWork] = {}
         charged_s, self._charged_s = self._charged_s, {}
         own_ns = defaultdict[int, list[tuple[int, int]]](list)
@@ -77,26 +77,17 @@ class Totals:
 
         keep = BRIEF_MEMORY**span_s
         self.brief_per_s = keep * self.brief_per_s + (1 - keep) * brief / span_s
-        rows = np.isin(operations.tid, list(reclassed))
-        columns = (each[rows].tolist() for each in (operations.tid, sums["cpu"], sums["run_queue"]))
-        for tid, cpu_ns, wait_ns in zip(*columns, strict=True):
-            own_ns[tid].append((cpu_ns, wait_ns))
+        if reclassed:
+            rows = np.isin(operations.tid, list(reclassed))
+            columns = operations.tid[rows], sums["cpu"][rows], sums["run_queue"][rows]
+            for tid, cpu_ns, wait_ns in zip(*(each.tolist() for each in columns), strict=True):
+                own_ns[tid].append((cpu_ns, wait_ns))
         self.splits = {}
         for tid, (own_rank, rank) in reclassed.items():
             cores, wait_cores = (sum(ns[i] for ns in own_ns[tid]) / 1e9 / span_s for i in (0, 1))
             worker_cores = statements.workers_s.get(tid, 0.0) / span_s
             self.splits[tid] = Split(own_rank, cores, wait_cores, rank, worker_cores)
-        rows_of = {each: ranks == each.rank for each in CLASSES}
-        times = {
-            each: operations.times(rows, judge.late_s(each), ended[each])
-            for each, rows in rows_of.items()
-            if ended[each] or rows.any()
-        }
-        distributions = {
-            each: operations.distribution(rows, (ns / 1e9 for ns, *_ in ended[each]))
-            for each, rows in rows_of.items()
-        }
-        self.counted = Counted(times, shapes, distributions)
+        self.counted = operations.by_class(ranks, judge.late_s, ended)._replace(shapes=shapes)
 
     def _follow_regression(self, statement: Running, after_s: float | None) -> None:
         name, shape = statement.text.shape, statement.shape

@@ -97,9 +97,7 @@ class StatementView(View, ABC):
         assert self._statements
         ranks = operations.ranks(self._counted_as)
         self._totals.add(operations, ranks, self._statements)
-        self._counted = self._totals.counted
-        for work_class, ended in self._counted.ended.items():
-            self.measured[work_class].add(operations.end_s, operations.span_s, ended)
+        self._take(operations, self._totals.counted)
 
     def caller_of(self, tid: int) -> Caller | None:
         """With the statement that it runs, or else the heaviest of its open transaction."""
