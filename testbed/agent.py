@@ -130,7 +130,7 @@ class Agent:
         self._process = self._janitor.spawn(self._wrap(self.command), self._log, env=self._env)
         if wait:
             self.wait_until(lambda: len(self.logs("listening")) > starts, "the agent to listen")
-            self.wait_until(self.ready, "the agent to be ready")
+            self.wait_until(self.ready, "the agent to be ready", every_s=0.02)
         return self
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
@@ -157,14 +157,14 @@ class Agent:
             supervisor.kill()
         self.stop(signal.SIGKILL)
 
-    def wait_until(self, probe: Callable[[], T | None], what: str) -> T:
+    def wait_until(self, probe: Callable[[], T | None], what: str, every_s: float = 0.1) -> T:
         """Return what `probe` does, once that is true. A failure shows the end of the log."""
         deadline_s = time.monotonic() + PATIENCE_S
         while not (found := probe()):
             if not self.running or time.monotonic() > deadline_s:
                 state = "timed out" if self.running else f"exited with {self.process.returncode}"
                 raise TimeoutError(f"waiting for {what}: {state}\n{self.output()[-4000:]}")
-            time.sleep(0.1)
+            time.sleep(every_s)
         return found
 
     def wait_ticks(self, count: int) -> None:

@@ -1,5 +1,6 @@
 """The agent's start. It restores before it loads anything that could fail or take long."""
 
+import gc
 import os
 import sys
 import time
@@ -35,6 +36,7 @@ def run(options: Options) -> None:
 
         # Left alone, numpy starts a thread for each of the node's CPUs.
         os.environ["OPENBLAS_NUM_THREADS"] = "1"
+        gc.disable()  # Until the program has loaded.
         from dbsched_agent import program
 
         program.run(options, state, watchdog, supervision)

@@ -15,6 +15,7 @@ REACTING_SHARE = 0.02
 LONGEST_PAUSE_S = 0.1
 """Where there are so many threads that each reaction is dear, inheritance must still be quick."""
 FIRST_MODEL_S = 30.0
+STARTING_POLL_S = 0.02
 IDLE_TICKS = 10
 """After this many ticks on an idle node, every other one is left out until something happens."""
 
@@ -34,12 +35,12 @@ async def drive(
 
 async def _await_inputs(loop: Loop, beat: Callable[[], None]) -> None:
     while not loop.prepare():
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(STARTING_POLL_S)
         beat()
     # A ready agent runs the model that it was asked to, if that can be had at all.
     deadline_s = time.monotonic() + FIRST_MODEL_S
     while loop.models.busy and time.monotonic() < deadline_s:
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(STARTING_POLL_S)
         beat()
 
 

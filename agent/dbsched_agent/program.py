@@ -44,8 +44,9 @@ async def _serve(
         return
 
     source, sensor = _source(options, state), Sensor(options.cgroup_root)
-    # What was imported lives for ever, so the collector need never walk it again.
+    # What was imported lives for ever, so the collector need never walk it.
     gc.freeze()
+    gc.enable()
     capabilities = sensor.capabilities | {"writes": str(not options.shadow_only).lower()}
     reporter = Reporter(options.node, source, state, Audit(), capabilities, sensor.counters)
     enforcer = Enforcer(state, reporter.audit, not options.shadow_only, supervision.ensure)

@@ -1,6 +1,5 @@
 """An agent's history or trace: gzipped JSON lines, of which only one is unpacked at a time."""
 
-import gc
 import gzip
 import io
 import zlib
@@ -18,11 +17,6 @@ MAX_BYTES = 64 << 20
 MAX_UNPACKED_BYTES = 4 << 30
 MAX_LINES = 150_000
 MAX_LINE_BYTES = 2 << 20
-
-
-def collect_seldom() -> None:
-    """For a process that reads a week of records. Looking for cycles would take half its time."""
-    gc.set_threshold(100_000)
 
 
 class Records(Sequence[R]):

@@ -17,13 +17,7 @@ SCRAPE_EVERY_S = 30
 
 
 def fill(node: Node, processes: int, busy: bool) -> None:
-    pods = [crowd.add_pod(node, number) for number in range(PODS)]
-    for number, pod in enumerate(pods):
-        crowd.populate(pod, processes // PODS, number / PODS)
-    for pod in pods:
-        crowd.await_population(pod)
-    if (found := sum(len(pod.main.cgroup.tids()) for pod in pods)) != processes:
-        raise RuntimeError(f"{found} processes started, not {processes}")
+    pods = crowd.fill(node, PODS, processes)
     # The agent charges a newborn thread with all its waits, and a storm of forks has many.
     time.sleep(NEWBORN_S)
     if busy:

@@ -42,6 +42,18 @@ def populate(pod: Pod, count: int, phase: float) -> None:
     pod.spawn(command, stdout=subprocess.PIPE)
 
 
+def fill(node: Node, count: int, processes: int) -> list[Pod]:
+    """Add so many pods, and wait until they run so many processes together."""
+    pods = [add_pod(node, number) for number in range(count)]
+    for number, pod in enumerate(pods):
+        populate(pod, processes // count, number / count)
+    for pod in pods:
+        await_population(pod)
+    if (found := sum(len(pod.main.cgroup.tids()) for pod in pods)) != processes:
+        raise RuntimeError(f"{found} processes started, not {processes}")
+    return pods
+
+
 def spin(pod: Pod, name: str) -> None:
     pod.spawn(["perl", "-e", "$0 = shift; 1 while 1", name])
 

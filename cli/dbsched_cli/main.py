@@ -1,5 +1,6 @@
 """The `dbsched` command, also installed as `kubectl-dbsched`."""
 
+import gc
 import re
 from importlib import import_module
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ import typer
 from typer.core import TyperGroup
 
 from dbsched_cli.commands import rollout
+from dbsched_cli.memory import collect_seldom
 from dbsched_cli.options import Context, Kubeconfig
 
 SECTIONS = {
@@ -72,7 +74,12 @@ def _root(
     """Give database work on Kubernetes the right CPU at the right moment."""
     # As with kubectl, these may stand before the command or after it.
     ctx.default_map = {name: {"context": context, "kubeconfig": kubeconfig} for name in COMMANDS}
+    if ctx.invoked_subcommand not in (*SECTIONS["Run"], *SECTIONS["Models"]):
+        collect_seldom()
 
 
 def main() -> None:
-    app()
+    try:
+        app()
+    finally:
+        gc.freeze()  # Or the interpreter would walk every object again as it exits.

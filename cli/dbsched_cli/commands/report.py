@@ -49,7 +49,6 @@ def report(
     import sys
     from dataclasses import asdict
 
-    from dbsched_api.records import collect_seldom
     from dbsched_cli.cluster import connect
     from dbsched_cli.errors import Failure
     from dbsched_cli.installation import find_home
@@ -62,7 +61,6 @@ def report(
     if round(until_s - since_s) < 60:
         raise typer.BadParameter("must be at least 1m before the end", param_hint="--since")
     predict_s = parse_duration_s(predict_for, "--predict-for")
-    collect_seldom()
     with connect(context, kubeconfig) as cluster:
         found = evidence.gather(
             cluster, find_home(cluster, home), prometheus, since_s, until_s, predict_s

@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from dbsched_api.policy import SchedulingPolicy
-from dbsched_api.records import collect_seldom
 from dbsched_api.trace import read_trace
 from dbsched_cli.agents import Agents
 from dbsched_cli.errors import Failure
+from dbsched_cli.memory import collect_seldom
 from dbsched_cli.terminal import say
 from dbsched_cli.units import cores, duration, moment, percent
 

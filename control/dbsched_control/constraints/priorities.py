@@ -19,7 +19,16 @@ from dbsched_control.signals import Signals
 from dbsched_control.signals.containers import NO_RANK
 from dbsched_control.signals.floors import Holder
 from dbsched_control.signals.groups import LATENCY_BOUND, RANKS, Group
-from dbsched_control.snapshot import Activity, Bools, DemotionLimit, Ints, Pod, Snapshot, Visibility
+from dbsched_control.snapshot import (
+    Activity,
+    Bools,
+    DemotionLimit,
+    Ints,
+    Pod,
+    Snapshot,
+    Tasks,
+    Visibility,
+)
 
 INHERIT_FOR_S = 5.0
 """A session that has just blocked urgent work is likely to again, so it keeps its priority."""
@@ -28,6 +37,16 @@ _NORMAL = PriorityLevel.NORMAL
 KINDS = [Work(*each) for each in product(RANKS, DemotionLimit, (False, True))]
 Rankings = Mapping[tuple[int, int], tuple[Group, Ranking]]
 _KINDS = np.array(KINDS, np.int64).T
+
+
+class _Asked(NamedTuple):
+    """Columns, with the rows of a `Placement`."""
+
+    container: Ints
+    rank: Ints
+    demotion_limit: Ints
+    by_statement: Ints
+    lift: Ints
 
 
 class Placement(NamedTuple):
@@ -111,13 +130,11 @@ class PriorityConstraints:
         by_statement[rows[rows >= 0]] = True
         by_statement |= (tasks.leader >= 0) & by_statement[tasks.leader]
         # The kinds of work go through the same constraints as the tasks, as if they were tasks.
-        actual = tasks.container, tasks.rank, tasks.demotion_limit, by_statement
-        possible = np.repeat(np.array(sensed, np.int64), len(KINDS)), *np.tile(_KINDS, len(sensed))
-        # A statement's level is its order's, or the tick and the next event would undo each other.
-        lifts = np.where(by_statement, 0, allocation.lifts.of(tasks.tid)), 0 * possible[0]
-        pairs = *zip(actual, possible, strict=True), lifts
-        columns = (np.concatenate(pair, dtype=np.int64) for pair in pairs)
-        both = _place(snapshot, signals, rankings, *columns)
+        pairs = zip(
+            _of_tasks(tasks, by_statement, allocation.lifts), _of_kinds(sensed), strict=True
+        )
+        asked = _Asked._make(np.concatenate(pair, dtype=np.int64) for pair in pairs)
+        both = _place(snapshot, signals, rankings, asked)
         placed = Placement._make(column[: len(tasks)] for column in both)
         kinds = Placement._make(column[len(tasks) :] for column in both)
 
@@ -188,9 +205,22 @@ class PriorityConstraints:
                 self._recent_blockers.renew(int(tasks.tid[blocker]))
 
 
-def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: Ints) -> Placement:
+def _of_tasks(tasks: Tasks, by_statement: Bools, lifts: ByThread) -> _Asked:
+    # A statement's level is its order's, or the tick and the next event would undo each other.
+    lift = np.where(by_statement, 0, lifts.of(tasks.tid))
+    flags = by_statement.astype(np.int64)
+    return _Asked(tasks.container, tasks.rank, tasks.demotion_limit, flags, lift)
+
+
+def _of_kinds(containers: list[int]) -> _Asked:
+    container = np.repeat(np.array(containers, np.int64), len(KINDS))
+    rank, limit, by_statement = np.tile(_KINDS, len(containers))
+    return _Asked(container, rank, limit, by_statement, np.zeros_like(container))
+
+
+def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, rows: _Asked) -> Placement:
     """The level that a policy asks for, within its demotion limit and above its floor."""
-    container, rank, limit, by_statement, lift = columns
+    container, rank, limit, by_statement, lift = rows
     may_move = _movable(snapshot, signals, container, rank, limit)
     if not (rankings or may_move.any()):
         return Placement(container, rank, limit, np.zeros_like(rank), *[may_move] * 4)
@@ -204,7 +234,7 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, *columns: I
         depths[cell] = ranking.lift
     yields = may_move & (rank > favoured[by_statement, container])
     depth = depths[container, rank] * by_statement * (limit > DemotionLimit.FIXED)
-    lowest = _lowest_levels(snapshot, signals, container, rank, limit, by_statement * (depth == 0))
+    lowest = _lowest_levels(snapshot, signals, rows, ordered=depth > 0)
     # In a class that yields to none, the first statements stay where they are and the last go down.
     asked = np.where(yields, lowest, np.maximum(-depth, lowest))
     boosts = signals.floors.boosts, signals.floors.hungry_boosts
@@ -238,8 +268,8 @@ def _whole_levels(snapshot: Snapshot, boosts: Mapping[Holder, float]) -> Ints:
     return np.array([[int(boosts.get((entry, rank), 0)) for rank in RANKS] for entry in entries])
 
 
-def _lowest_levels(snapshot: Snapshot, signals: Signals, *columns: Ints) -> Ints:
-    pods, (container, rank, limit, unordered_statement) = snapshot.pods, columns
+def _lowest_levels(snapshot: Snapshot, signals: Signals, rows: _Asked, ordered: Bools) -> Ints:
+    pods, container = snapshot.pods, rows.container
     # An idle thread that holds a lock can hold it for ever, unless we can see that it does.
     sees_locks = [pods[each.pod].visibility is Visibility.LOCKS for each in snapshot.containers]
     readers = np.where(sees_locks, PriorityLevel.IDLE, PriorityLevel.NICE_19)
@@ -248,6 +278,7 @@ def _lowest_levels(snapshot: Snapshot, signals: Signals, *columns: Ints) -> Ints
     # statements go lower only when they are so many that together they would delay that work.
     backlogged = {key for key, each in signals.contention.items() if each.backlogged}
     few = np.array([each.id not in backlogged for each in snapshot.containers])
-    deep = (limit == DemotionLimit.READER) & ~(few[container] & (unordered_statement > 0))
+    shallow = few[container] & (rows.by_statement > 0) & ~ordered
+    deep = (rows.demotion_limit == DemotionLimit.READER) & ~shallow
     lowest = np.where(deep, readers[container], PriorityLevel.NICE_10)
-    return np.where(_LATENCY_BOUND[rank], PriorityLevel.NICE_5, lowest)
+    return np.where(_LATENCY_BOUND[rows.rank], PriorityLevel.NICE_5, lowest)

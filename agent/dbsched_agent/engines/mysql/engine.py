@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 from math import inf
 
@@ -128,7 +129,7 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
     async def _read_sessions(self, link: Link, everyone: bool) -> None:
         marks, asleep = self._sensing.questions()
         backends, sessions, sent_s = self.backends, self.sessions, time.monotonic()
-        asked = set(filter(None, map(backends.ns_tid, [*asleep, *(each.tid for each in marks)])))
+        asked = self._ns_tids([*asleep, *(each.tid for each in marks)])
         asked |= {row.tid for row in self.chains.waiters.values()}
         if not (everyone or asked):
             self._sensing.answers(marks, {})
@@ -144,14 +145,21 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
         self._sensing.answers(marks, by_tid)
         if everyone:
             self._sensing.reconcile(by_tid, asleep, sent_s)
-        stuck = {row.tid for row in rows if row.age_s > STUCK_AFTER_S}
-        if self._sensing.statements:
-            stuck = set(filter(None, map(backends.ns_tid, self._sensing.questions()[1])))
-        await self.chains.update(link, sessions.by_tid, stuck)
-        unseen = self.chains.holder_unseen
-        self._sensing.suspect(Suspects(DemotionLimit.WRITER) if unseen else Suspects())
+        await self._follow_locks(link, rows)
         self._charge()
         self._answered_s = time.monotonic()
+
+    async def _follow_locks(self, link: Link, rows: list[Row]) -> None:
+        if self._sensing.statements:
+            stuck = self._ns_tids(self._sensing.questions()[1])
+        else:
+            stuck = {row.tid for row in rows if row.age_s > STUCK_AFTER_S}
+        await self.chains.update(link, self.sessions.by_tid, stuck)
+        unseen = self.chains.holder_unseen
+        self._sensing.suspect(Suspects(DemotionLimit.WRITER) if unseen else Suspects())
+
+    def _ns_tids(self, tids: Iterable[int]) -> set[int]:
+        return set(filter(None, map(self.backends.ns_tid, tids)))
 
     async def _fetch_rows(self, link: Link, tids: set[int], everyone: bool) -> list[Row]:
         rules = [rule for view in self.views for rule in view.entry.rules]
