@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -27,16 +28,16 @@ _MAX_STATE_BYTES = 8 << 20
 
 
 class Agents:
-    def __init__(self, cluster: Cluster, home: str) -> None:
+    def __init__(self, cluster: Cluster, home: str, node: str | None = None) -> None:
+        """With a `node`, the others' agents are looked up only if none runs there."""
         self._cluster, self._path = cluster, f"/api/v1/namespaces/{segment(home)}/pods"
         selector = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
-        found = cluster.scan(self._path, labelSelector=selector)
+        scan = partial(cluster.scan, self._path, labelSelector=selector)
+        there = scan(fieldSelector=f"spec.nodeName={node}") if node else ()
+        found = list(filter(_stays, there)) or scan()
         # A node may also have one that is leaving or was evicted. The last wins.
-        pods = sorted(
-            found,
-            key=lambda pod: (not is_finished(pod), "deletionTimestamp" not in pod["metadata"]),
-        )
-        self.pods: dict[str, Json] = {node: pod for pod in pods if (node := node_of(pod))}
+        pods = sorted(found, key=lambda pod: (not is_finished(pod), _stays(pod)))
+        self.pods: dict[str, Json] = {at: pod for pod in pods if (at := node_of(pod))}
         """By node."""
         self._unnamed: set[str] = set()
 
@@ -152,6 +153,10 @@ class Agents:
             raise Failure(
                 f"cannot ask the agent on {node}: {error}{cure * (error.status >= 500)}"
             ) from None
+
+
+def _stays(pod: Json) -> bool:
+    return not is_finished(pod) and "deletionTimestamp" not in pod["metadata"]
 
 
 @contextmanager

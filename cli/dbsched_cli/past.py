@@ -29,7 +29,7 @@ def periods_of(
         name = pod if "/" in pod else f"{namespace}/{pod}"
     born_s = found and datetime.fromisoformat(found["metadata"]["creationTimestamp"]).timestamp()
     node = found["spec"].get("nodeName") if found else None
-    source = viewpoint.of_pod(cluster, home, name.partition("/")[0], past=True)
+    source = viewpoint.of_pod(cluster, home, name.partition("/")[0], node=None)
     periods = source.search(
         name, since_s, until_s, node, not (node and born_s and born_s <= since_s)
     )

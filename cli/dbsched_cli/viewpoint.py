@@ -10,10 +10,10 @@ from dbsched_cli.errors import Failure, listed
 from dbsched_cli.gateway import Gateway
 
 
-def of_pod(cluster: Cluster, home: str, namespace: str, past: bool = False) -> Agents | Gateway:
-    """Without a port-forward an agent gives no names, and nothing of the past."""
-    if cluster.may("get", "pods/portforward" if past else "pods/proxy", home):
-        return Agents(cluster, home)
+def of_pod(cluster: Cluster, home: str, namespace: str, node: str | None) -> Agents | Gateway:
+    """Its present is on its `node`. With None it is for its past, which takes a port-forward."""
+    if cluster.may("get", "pods/proxy" if node else "pods/portforward", home):
+        return Agents(cluster, home, node)
     return Gateway(cluster, home, namespace)
 
 
@@ -25,7 +25,7 @@ def of_node(
         team = team or cluster.namespace
         gateway, host = Gateway(cluster, home, team), node or _only_node(cluster, team)
         return lambda: gateway.named_state(host)
-    agents = Agents(cluster, home)
+    agents = Agents(cluster, home, node)
     chosen = agents.choose(node)
 
     def gather() -> NodeState:
@@ -33,7 +33,7 @@ def of_node(
         try:
             return agents.named_state(chosen)
         except Failure:
-            agents = Agents(cluster, home)  # Its pod may have been replaced.
+            agents = Agents(cluster, home, chosen)  # Its pod may have been replaced.
             raise
 
     return gather

@@ -52,6 +52,7 @@ class DatabaseSupport(NamedTuple):
 
 
 def examine(facts: Facts) -> Iterator[Note]:
+    own = version("dbsched")
     for schedule in facts.schedules or ():
         node, status = schedule.metadata.name, schedule.status
         subject = f"node {node}"
@@ -59,7 +60,7 @@ def examine(facts: Facts) -> Iterator[Note]:
             yield trouble
             continue
         assert status
-        if status.version != (own := version("dbsched")):
+        if status.version != own:
             message = f"its agent is {status.version} and this command is {own}; use one release"
             yield Note(Level.WARNING, "VersionSkew", subject, message)
         for switch, cure in (

@@ -55,8 +55,9 @@ def explain(
         if why := owners.why_unmanaged():
             raise Failure(f"dbsched leaves {name} to the kernel: {why}")
         home = installation.find_home(cluster, home)
-        agents = viewpoint.of_pod(cluster, home, found["metadata"]["namespace"])
-        node = agents.named_state(found["spec"]["nodeName"])
+        host = found["spec"]["nodeName"]
+        agents = viewpoint.of_pod(cluster, home, found["metadata"]["namespace"], host)
+        node = agents.named_state(host)
         problems = [problem for problem in node.problems if problem.pod in (None, name)]
         state = next((each for each in node.pods if each.pod == name), None)
         if name in node.spared:
@@ -71,7 +72,7 @@ def explain(
             why = "; ".join(causes) or "it may have just started"
             raise Failure(f"the agent on {node.node} does not manage {name}: {why}")
         state = as_its_policy_has_it(state, owners.of(state.database, node.policy))
-        changes = agents.changes(found["spec"]["nodeName"], name)
+        changes = agents.changes(host, name)
     if output is Format.TEXT:
         return show(render(state, node, changes))
     return show_json(
