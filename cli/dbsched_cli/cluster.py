@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -48,9 +49,14 @@ class Cluster(Client):
             return True
 
     def scan(self, path: str, **selectors: str) -> Iterator[Json]:
-        """As `items`, holding one page at a time."""
-        for page in self.pages(path, {**selectors, "limit": 500}, timeout_s=60):
-            yield from page["items"]
+        """As `items`, a page at a time. The server makes the next while the caller reads one."""
+        pages = self.pages(path, {**selectors, "limit": 500}, timeout_s=60)
+        page: Json | None = next(pages)
+        with ThreadPoolExecutor(1) as ahead:
+            while page:
+                following = ahead.submit(lambda: next(pages, None))
+                yield from page["items"]
+                page = following.result()
 
     @contextmanager
     def _request(self, method: str, path: str, *arguments: Any, **options: Any) -> Iterator[Any]:

@@ -1,7 +1,7 @@
 """Finds dbsched's own objects in a cluster."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import TypeVar
 
@@ -90,9 +90,9 @@ def parse(model: type[M], data: Json | bytes, what: str) -> M:
         ) from None
 
 
-def raw_resources(cluster: Cluster, path: str) -> list[Json]:
+def raw_resources(cluster: Cluster, path: str) -> Iterator[Json]:
     try:
-        return list(cluster.scan(path))
+        yield from cluster.scan(path)
     except Refused as error:
         if error.status == 404:
             raise NotInstalled(_NOT_INSTALLED) from None

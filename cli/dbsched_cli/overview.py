@@ -38,7 +38,7 @@ class TeamOverview(NamedTuple):
 
 
 def of_cluster(cluster: Cluster, home: str | None, name: str | None) -> Callable[[], Overview]:
-    installation.raw_resources(cluster, POLICIES)
+    list(installation.raw_resources(cluster, POLICIES))
     installed = may_see_teams = True
     try:
         home = installation.find_home(cluster, home)

@@ -32,10 +32,9 @@ def _database(key: str) -> str:
 def check_database(cluster: Cluster, database: str) -> None:
     """A misspelt name would stop nothing, and look as if it had."""
     team = team_of(database)
+    path = databases_in(segment(team)) if team else POLICIES
     try:
-        found = installation.raw_resources(
-            cluster, databases_in(segment(team)) if team else POLICIES
-        )
+        found = list(installation.raw_resources(cluster, path))
     except Refused:
         return  # The right to set the off switch is all that stopping needs.
     if team:

@@ -1,11 +1,11 @@
 """Reads teams' ScheduledDatabases, and tells whether a command is about them or about policies."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dbsched_api import labels
-from dbsched_api.kube.client import DATABASES, databases_in
+from dbsched_api.kube.client import DATABASES, Json, databases_in
 from dbsched_api.policy import PolicySpec, SchedulingPolicy
 from dbsched_api.policy_status import Condition, Phase
 from dbsched_api.rollout import Rollout
@@ -70,15 +70,7 @@ def may_only_claim(cluster: Cluster, namespaces: Iterable[str | None]) -> bool:
 def read(cluster: Cluster, namespace: str | None) -> Listing:
     """Those of one namespace, or of all."""
     databases, unreadable = [], []
-    try:
-        path = databases_in(segment(namespace)) if namespace else DATABASES
-        found = installation.raw_resources(cluster, path)
-    except Refused as error:
-        if not (namespace and error.status == 403):
-            raise
-        cure = f"A team needs the role view in its namespace, or edit to steer. If {namespace} is"
-        raise Refused(403, f"{error}\n{cure} not yours, give yours with -n.") from None
-    for each in found:
+    for each in _records(cluster, namespace):
         name = "{namespace}/{name}".format_map(each["metadata"])
         each.get("status", {}).pop("records", None)
         try:
@@ -86,6 +78,17 @@ def read(cluster: Cluster, namespace: str | None) -> Listing:
         except Failure as failure:
             unreadable.append(Trouble(name, "InvalidSpec", str(failure)))
     return Listing(databases, unreadable)
+
+
+def _records(cluster: Cluster, namespace: str | None) -> Iterator[Json]:
+    try:
+        path = databases_in(segment(namespace)) if namespace else DATABASES
+        yield from installation.raw_resources(cluster, path)
+    except Refused as error:
+        if not (namespace and error.status == 403):
+            raise
+        cure = f"A team needs the role view in its namespace, or edit to steer. If {namespace} is"
+        raise Refused(403, f"{error}\n{cure} not yours, give yours with -n.") from None
 
 
 def one(cluster: Cluster, namespace: str, name: str | None) -> ScheduledDatabase:

@@ -62,7 +62,7 @@ class Operations(NamedTuple):
         return counted
 
     def _times(self, rows: Bools, late_s: float, others: Sequence[Single]) -> Times:
-        sums = self.sums.view(np.uint64).reshape(-1, len(SUMS))[rows].astype(np.float64)
+        sums = self.sums.view(np.uint64).reshape(-1, SUMS.itemsize // 8)[rows].astype(np.float64)
         sums = np.vstack([sums, [(1, *each) for each in others]]) if others else sums
         sums[:, 1:] /= 1e9
         return np.array([sums.sum(0), sums[sums[:, 1] > late_s * sums[:, 0]].sum(0)])
