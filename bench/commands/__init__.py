@@ -1,0 +1,1 @@
+"""How long a person waits for each command, on a small cluster and on a large one."""
