@@ -130,7 +130,9 @@ def test_a_report_reads_the_agents_or_a_prometheus_that_scrapes_them(shop):
     assert own["source"] == "the agents' own records"
     assert "a node that has left took its records" in own["gaps"][0]
     assert not any("gain" in gap for gap in own["gaps"])
-    assert all("Set mode: Enforce" in each["gain"] for each in own["databases"])
+    gains = {each["database"]: each["gain"] for each in own["databases"]}
+    assert "Set mode: Enforce" in gains["orders"]
+    assert "no gain of its own" in gains["etl"]
     assert len(own["headroom"]) == 1
     targets = [{"targets": [urlsplit(shop.agent.url).netloc]}]
     job = {"job_name": "agent", "scrape_interval": "1s", "static_configs": targets}
