@@ -120,6 +120,12 @@ class StatementSensor:
             self._loading = asyncio.create_task(self._load())
         return self._requests is not None
 
+    async def loaded(self) -> bool:
+        """As `ready`, once any attempt to load has ended."""
+        if not self.ready() and self._loading:
+            await asyncio.wait([self._loading])
+        return self._requests is not None
+
     def watch(self, folder: str, binary: Binary, listener: Listener) -> Watch:
         """Raises `OSError` if the cgroup has gone."""
         assert self._requests

@@ -10,7 +10,7 @@ from typing import Generic, Protocol, TypeVar
 from dbsched_agent.engines.engine import Target, log_fault
 from dbsched_agent.engines.operations import Operations
 from dbsched_agent.engines.report import SUSPECT, ProblemError
-from dbsched_agent.engines.sensor import AFTER_FAULT_S, Watch
+from dbsched_agent.engines.sensor import AFTER_FAULT_S, StatementSensor, Watch
 from dbsched_agent.engines.statements.suspects import Suspects
 from dbsched_agent.engines.statements.tracker import Statements
 from dbsched_agent.engines.statements.view import StatementView
@@ -84,7 +84,7 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
         self._engine, self._threads = engine, engine.target.threads
         self._watch: Watch | None = None
         self._server: Thread | None = None
-        self._binary: asyncio.Future[Binary] | None = None
+        self._attaching: asyncio.Task[None] | None = None
         self._retry_s = self._ticked_s = -inf
         self._first_mark, self._brief_s = FirstMark(), inf
         self._on_time_s = 0.0
@@ -102,8 +102,10 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
         if known and not (current and current.start_ticks == known.start_ticks):
             self.close()
             self.problem, self._retry_s = None, -inf
-        if self._watch is None and now_s >= self._retry_s:
-            self._attach(container)
+        if not (self._watch or self._attaching) and now_s >= self._retry_s:
+            self._server = self._server or self._find_server(container)
+            if self._server and (sensor := self._engine.target.sensor):
+                self._attaching = asyncio.create_task(self._attach(sensor, self._server))
         for view in self._engine.views:
             view.follow(self.statements)
         if self._watch and self.statements:
@@ -186,30 +188,27 @@ class Sensing(ABC, Generic[AnyStatements, AnyWaits]):
     @abstractmethod
     def _follow(self, watch: Watch, container: str) -> tuple[AnyStatements, AnyWaits]: ...
 
-    def _attach(self, container: str | None) -> None:
-        """It takes some ticks: the sensor loads and the program is read, each on a thread."""
-        sensor = self._engine.target.sensor
-        if self._server is None:
-            if self._binary and not self._binary.done():
-                return
-            self._server, self._binary = self._find_server(container), None
-        if not (sensor and self._server and sensor.ready()):
-            return
-        name, pid = self._server.container, self._server.pid
-        if self._binary is None:
-            self._binary = asyncio.get_running_loop().run_in_executor(None, self._binary_of, pid)
-        if not self._binary.done():
-            return
-        binary, self._binary = self._binary, None
+    async def _attach(self, sensor: StatementSensor, server: Thread) -> None:
+        """The sensor loads and the program is read, each on a thread. `close` may come between."""
         try:
-            self._watch = sensor.watch(self._threads.cgroups[name], binary.result(), self)
+            if not await sensor.loaded():
+                return
+            binary = await asyncio.to_thread(self._binary_of, server.pid)
+            if self._server is server and sensor.ready():
+                self._watch = sensor.watch(self._threads.cgroups[server.container], binary, self)
+                self.statements, self.lock_waits = self._follow(self._watch, server.container)
+                self.problem = None
+                for view in self._engine.views:
+                    view.follow(self.statements)
+                self._set_marks()
         except ProblemError as error:
             self.problem, self._retry_s = error.problem, time.monotonic() + (error.retry_s or 0.0)
         except (KeyError, *procfs.GONE):
             self._server = None
-        else:
-            self.statements, self.lock_waits = self._follow(self._watch, name)
-            self.problem = None
+        except Exception as error:
+            self.on_fault(error)
+        finally:
+            self._attaching = None
 
     def _any_writer_demoted(self) -> bool:
         demoted, running = self._engine.demoted, self.statements.running if self.statements else {}
