@@ -47,8 +47,9 @@ class _Http(Address):
 
 
 def _serve(bed: Testbed, pod: Pod, command: Callable[[Path], list[str]]) -> _Http:
-    folder = bed.enter_context(Janitor()).folder("dbsched-server-")
-    pod.spawn(command(folder))
+    janitor = bed.enter_context(Janitor())
+    folder = janitor.folder("dbsched-server-")
+    janitor.spawn(pod.main.command(command(folder)), folder / "log")
     file = folder / "port"
     port = eventually(lambda: file.exists() and file.read_text(), f"{pod.name} to listen")
     return _Http(f"http://127.0.0.1:{port}/")
