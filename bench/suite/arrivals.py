@@ -28,7 +28,7 @@ class Log:
     ended_s: list[float] = field(default_factory=list)
     """Infinite, like the last, until it has happened."""
     cost_s: list[float] = field(default_factory=list)
-    """Its CPU time at a speed of 1, as it was measured beforehand."""
+    """Its CPU time, as it was measured beforehand."""
 
     def add(self, due_s: float, cost_s: float) -> int:
         self.due_s.append(due_s)

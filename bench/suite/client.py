@@ -12,10 +12,10 @@ from bench.suite.arrivals import Arrivals, Dealer, Log, level
 from bench.suite.peers.peer import Peer, View
 from bench.suite.pod import ScenarioPod
 from bench.suite.scenarios import SLO_S, Stream
-from bench.suite.speed import EVERY_S, Gauge
 from bench.suite.workloads.workload import Request, Session
 from testbed.hierarchy import Cgroup
 
+EVERY_S = 0.1
 Pool = asyncio.Queue[Session]
 """The one that has been idle longest is taken, which leaves a polling peer most time."""
 
@@ -28,7 +28,7 @@ class Site:
     node: Cgroup
     pools: Mapping[str, Pool]
     costs_s: Mapping[str, Sequence[float]]
-    """Of each request in its deck, at a speed of 1."""
+    """Of each request in its deck, as measured when the scenario was set up."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,8 @@ class Run:
     warm_up_s: float
     seconds: float
     seed: str
+    speed: float = 1.0
+    """What rates are multiplied by, so that a load in cores stays one."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,6 @@ class Record:
     busy_cores: float
     """With the clients and the agent."""
     agent_cores: float
-    speed: float
     ended_s: float
 
 
@@ -62,7 +63,7 @@ class Client:
             for name, stream in run.streams.items()
             if stream.cores
         }
-        self._gauge, self._over = Gauge(), False
+        self._over = False
         self._zero_s = monotonic() + run.warm_up_s
         self._view = View(site.pods, site.node, run.streams, self._logs, self._now_s)
 
@@ -81,7 +82,6 @@ class Client:
                 busy_s, agent_s = self._view.busy_s(), agent.usage_s()
                 await self._until(seconds)
                 busy_s, agent_s = self._view.busy_s() - busy_s, agent.usage_s() - agent_s
-                speed = self._gauge.speed(round(seconds / EVERY_S))
                 while any(map(self._undecided, self._waiting)):
                     await asyncio.sleep(EVERY_S)
                 self._over = True
@@ -92,7 +92,7 @@ class Client:
                         waiting.put_nowait(None)
         finally:
             self._peer.undo(self._view)
-        return Record(self._logs, busy_s / seconds, agent_s / seconds, speed, self._now_s())
+        return Record(self._logs, busy_s / seconds, agent_s / seconds, self._now_s())
 
     def _now_s(self) -> float:
         return monotonic() - self._zero_s
@@ -105,7 +105,6 @@ class Client:
         return math.inf in log.ended_s[log.rows(self._now_s() - slo_s, self._run.seconds)]
 
     async def _schedule(self) -> None:
-        """Rates follow the machine's speed, and nothing else, so that a load in cores stays one."""
         run = self._run
         sources = {
             name: Arrivals(run.streams[name], fmean(self._site.costs_s[name]), f"{run.seed} {name}")
@@ -113,10 +112,8 @@ class Client:
         }
         for start_s in count(-run.warm_up_s, EVERY_S):
             await self._until(start_s - EVERY_S / 2)
-            self._gauge.probe()
-            speed = self._gauge.speed()
             for name, source in sources.items():
-                pace = speed * level(run.streams[name], start_s + EVERY_S / 2, run.seconds)
+                pace = run.speed * level(run.streams[name], start_s + EVERY_S / 2, run.seconds)
                 for due_s in source.during(start_s, EVERY_S, pace).tolist():
                     self._waiting[name].put_nowait(self._deal(name, due_s))
 

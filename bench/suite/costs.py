@@ -10,14 +10,14 @@ from bench.suite.arrivals import card
 from bench.suite.client import Pool
 from bench.suite.pod import ScenarioPod
 from bench.suite.scenarios import Stream
-from bench.suite.speed import Gauge, clients_s
+from bench.suite.usage import clients_s
 from testbed.harness import CPUS
 
-_WARM_UP_S, _BRIEF_S, _PAUSE_S, _PROBE_EVERY_S = 3.0, 1.0, 0.001, 0.025
+_WARM_UP_S, _BRIEF_S, _PAUSE_S = 3.0, 1.0, 0.001
 
 
 async def costs_s(pod: ScenarioPod, stream: Stream, pool: Pool) -> list[float]:
-    """CPU time at a speed of 1, in the server and in the client, which shares the node.
+    """CPU time in the server and in the client, which shares the node.
 
     Requests run side by side, on all CPUs, and take turns over the whole pool, as in a run. Back
     to back on one session they find every cache warm, and seem a third cheaper.
@@ -52,10 +52,6 @@ async def costs_s(pod: ScenarioPod, stream: Stream, pool: Pool) -> list[float]:
 
 async def _cost_s(pod: ScenarioPod, lane: Callable[[], Awaitable[int]], width: int) -> float:
     """`lane` returns how many requests it made."""
-    gauge, before_s = Gauge(), pod.usage_s() + clients_s()
-    lanes = asyncio.gather(*(lane() for _ in range(width)))
-    while not lanes.done():
-        gauge.probe()
-        await asyncio.wait([lanes], timeout=_PROBE_EVERY_S)
-    used_s = pod.usage_s() + clients_s() - before_s
-    return used_s / sum(lanes.result()) * gauge.speed(0)
+    before_s = pod.usage_s() + clients_s()
+    requests = await asyncio.gather(*(lane() for _ in range(width)))
+    return (pod.usage_s() + clients_s() - before_s) / sum(requests)

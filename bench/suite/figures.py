@@ -26,7 +26,7 @@ class Served(BaseModel):
     """Its throughput, with each operation counted at its cost."""
 
     @classmethod
-    def of(cls, stream: Stream, log: Log, seconds: float, speed: float, ended_s: float) -> Self:
+    def of(cls, stream: Stream, log: Log, seconds: float, ended_s: float) -> Self:
         slo_s = SLO_S[stream.work_class]
         latencies_s = log.latencies_s(0, seconds, ended_s)
         judged_s = latencies_s if stream.cores else np.empty(0)
@@ -37,14 +37,14 @@ class Served(BaseModel):
             late=int((judged_s > slo_s).sum()),
             p50_s=p50_s,
             p99_s=p99_s,
-            work_cores=log.work_s(seconds) / seconds / speed,
+            work_cores=log.work_s(seconds) / seconds,
         )
 
 
 class Figures(BaseModel):
     streams: dict[str, Served]
     speed: float
-    """The machine's, on average."""
+    """The work done, at the costs measured beforehand, over the CPU time that it took now."""
     cpu_use: float
     agent_cores: float
     guard: dict[str, float] = {}
@@ -52,14 +52,14 @@ class Figures(BaseModel):
 
     @classmethod
     def of(cls, record: Record, run: Run) -> Self:
+        streams = {
+            name: Served.of(stream, record.logs[name], run.seconds, record.ended_s)
+            for name, stream in run.streams.items()
+        }
+        work_cores = sum(each.work_cores for each in streams.values())
         return cls(
-            streams={
-                name: Served.of(
-                    stream, record.logs[name], run.seconds, record.speed, record.ended_s
-                )
-                for name, stream in run.streams.items()
-            },
-            speed=record.speed,
+            streams=streams,
+            speed=work_cores / (record.busy_cores - record.agent_cores),
             cpu_use=record.busy_cores / CPUS,
             agent_cores=record.agent_cores,
         )

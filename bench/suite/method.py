@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from random import Random
+from statistics import fmean
 from typing import NamedTuple
 
 from bench.suite.arms import KERNEL, PEER, in_charge
@@ -46,10 +47,14 @@ class Campaign(ExitStack):
         super().__init__()
         self._name, self._scenario = name, SCENARIOS[name]
         self._results, self._played = results, played
+        self._speed = 1.0
+        self._speeds: list[float] = []
+        """Of the runs under the scenario's own load, since `_speed` was set."""
 
     def play(self, plan: Plan) -> None:
         streams, seconds = self._scenario.streams, self._scenario.seconds
         best = self._best_peer(plan.screened) if PEER in plan.arms else Peer()
+        self._follow_speed()
         self._runs("alone", 0, KERNEL, Peer(), [_Load({MAIN: streams[MAIN]}, 1.0, seconds)])
         stages: list[tuple[Stage, int, list[_Load]]] = [
             ("rounds", plan.rounds, [_Load(streams, WARM_UP_S, seconds)]),
@@ -60,6 +65,11 @@ class Campaign(ExitStack):
                 order = Random(self._seed(stage, number)).sample(plan.arms, len(plan.arms))
                 for arm in order:
                     self._runs(stage, number, arm, best if arm == PEER else Peer(), loads)
+                self._follow_speed()
+
+    def _follow_speed(self) -> None:
+        """Only between rounds, and by all of their arms alike."""
+        self._speed, self._speeds = fmean(self._speeds or [self._speed]), []
 
     def _best_peer(self, screened: bool) -> Peer:
         """The best between pods, then each inside beside it, and a play-off of the best two."""
@@ -108,7 +118,9 @@ class Campaign(ExitStack):
         key = Key(self._name, stage, number, arm, repr(peer) if arm == PEER else "")
         if not (found := self._results.find(key)):
             with in_charge(self._deployment, arm, peer) as play:
-                runs = [play(Run(*load, self._seed(stage, number))) for load in loads]
+                runs = [play(Run(*load, self._seed(stage, number), self._speed)) for load in loads]
+            if stage in ("screening", "rounds"):
+                self._speeds.append(runs[0].speed)
             self._played(found := Result(key=key, runs=runs))
         return found.runs
 

@@ -40,7 +40,7 @@ def figures(late, other_cores=1.0):
     due_s = np.arange(1000) / 200
     payments = log_of(due_s, due_s + np.where(np.arange(1000) < late, late / 100 + 0.02, 0.001))
     logs = {MAIN: payments, "reports": log_of([0], [1], 5 * other_cores)}
-    record = Record(logs, busy_cores=2, agent_cores=0, speed=1, ended_s=20)
+    record = Record(logs, busy_cores=2, agent_cores=0, ended_s=20)
     return Figures.of(record, Run(STREAMS, 0, 5, ""))
 
 
@@ -62,9 +62,9 @@ def test_half_of_the_scenarios_have_one_role_and_one_pool():
 def test_unfinished_work_is_late_and_work_across_an_end_counts_in_proportion():
     log = log_of([-1.0, 1, 2, 9], [3, 2, 6, 11])
     log.add(9.5, 0.1)
-    served = Served.of(STREAMS["reports"], log, seconds=10, speed=0.5, ended_s=13)
+    served = Served.of(STREAMS["reports"], log, seconds=10, ended_s=13)
     assert (served.judged, served.late) == (4, 2)
-    assert served.work_cores == pytest.approx((0.75 + 1 + 1 + 0.5) * 0.1 / 10 / 0.5)
+    assert served.work_cores == pytest.approx((0.75 + 1 + 1 + 0.5) * 0.1 / 10)
 
 
 def test_every_request_of_a_deck_is_dealt_before_any_comes_again():

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bench.suite.arrivals import Log
 from bench.suite.pod import ScenarioPod
 from bench.suite.scenarios import Scenario, Stream
-from bench.suite.speed import clients_s
+from bench.suite.usage import clients_s
 from bench.suite.workloads.workload import Request
 from testbed.harness import AGENT_REQUEST_CORES
 from testbed.hierarchy import Cgroup
