@@ -114,11 +114,8 @@ class Fleet:
                 await agent.join()
                 for work in (agent.watch(), agent.report()):
                     stack.callback(group.create_task(work).cancel)
-            await teams.create()
             self.apply()
-            await asyncio.to_thread(
-                eventually, lambda: all(map(teams.is_enforced, teams.names)), "the teams"
-            )
+            await teams.create()
             await asyncio.to_thread(self.wait_for, "Healthy")
             yield
 
