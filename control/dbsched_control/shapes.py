@@ -72,6 +72,8 @@ class Shape:
     spread: float = NEW_SPREAD
     """The deviation of their logarithms. It starts wide, and narrows with each run."""
     spell: SlowSpell = field(default_factory=SlowSpell)
+    has_held_locks: bool = False
+    """Another session has waited for one of its runs, so it may follow a write."""
 
     @property
     def usual_s(self) -> float:

@@ -13,6 +13,7 @@ from tests.waiting import until
 ENDLESS = "SELECT BENCHMARK(100000000000, SQRT(RAND()))"
 SLO = {"oltp": {"p99": "50ms"}}
 NORMAL, NICE_10 = (os.SCHED_OTHER, 0), (os.SCHED_BATCH, 10)
+IDLE = os.SCHED_IDLE, 17
 _TABLES = """
     CREATE TABLE stock (id int PRIMARY KEY, amount int);
     INSERT INTO stock VALUES (1, 0), (2, 0), (3, 0);
@@ -37,8 +38,8 @@ class Session:
     def priority(self):
         return priority(self.tid)
 
-    async def yields(self):
-        await until(lambda: self.priority == NICE_10, every_s=0.005)
+    async def yields(self, to=NICE_10):
+        await until(lambda: self.priority == to, every_s=0.005)
 
     async def recovers(self):
         await until(lambda: self.priority == NORMAL, every_s=0.005)

@@ -39,3 +39,19 @@ def test_maintenance_is_known_by_its_first_words(sql, maintains):
 def test_a_distance_function_makes_a_search():
     assert read("SELECT id FROM t ORDER BY VEC_DISTANCE_COSINE(v, x'00') LIMIT 5").searches
     assert not read("SELECT a <=> b FROM t").searches
+
+
+@pytest.mark.parametrize(
+    ("sql", "may_write"),
+    [
+        (b"/* report */ SELECT REPLACE(note, 'update', ''), `last_update` FROM t", False),
+        (b"WITH a AS (SELECT 1) SELECT * FROM a", False),
+        (b"SELECT * FROM t FOR UPDATE", True),
+        (b"SELECT * FROM t LOCK IN SHARE MODE", True),
+        (b"WITH a AS (SELECT 1) DELETE FROM t", True),
+        (b"CALL monthly()", True),
+        (b"", True),
+    ],
+)
+def test_only_a_plain_select_is_taken_for_a_reader(sql, may_write):
+    assert dialect.read(sql, b"", 0).may_write is may_write

@@ -121,7 +121,10 @@ async def test_a_replica_has_a_lag_and_neither_side_of_replication_can_be_demote
             await until(lambda: (seen.engine.instance.replication_lag_s or 0) >= 2)
             assert seen.engine.instance.role == "replica"
             assert seen.engine.instance.synchronous_replica
-            assert len(seen.view.labels().blocks) or seen.engine.chains.holder_unseen
+            assert (
+                len(seen.view.labels().blocks)
+                or seen.engine.chains.suspected is DemotionLimit.READER
+            )
             reader.close()
             await until(lambda: seen.engine.instance.replication_lag_s == 0)
 

@@ -6,9 +6,10 @@ import pytest
 
 from dbsched_agent.budget import Budget
 from dbsched_agent.engines.mysql.locks import MOST_WAITERS, LockChains
-from dbsched_agent.engines.mysql.queries import Row
+from dbsched_agent.engines.mysql.queries import MYSQL, Row
 from dbsched_agent.engines.mysql.statements import MysqlStatements
 from dbsched_agent.linux.bpf.requests import COMMITTED, END, EXITED, MARK, Event
+from dbsched_control.snapshot import DemotionLimit
 
 
 def event(kind, tid, cpu_ms=3, flags=0):
@@ -52,14 +53,32 @@ def test_nothing_is_kept_of_threads_that_have_gone_even_if_no_poll_ever_comes(st
 
 async def test_too_many_waiters_are_not_polled_without_a_pause():
     chains, rows = LockChains(), {tid: row(tid) for tid in range(MOST_WAITERS + 1)}
-    await chains.update(None, rows, asleep=rows)
-    assert chains.holder_unseen
+    await chains.update(None, rows, asleep=rows, stuck=())
+    assert chains.suspected is DemotionLimit.READER
     assert chains.due_s > 0
+
+
+@pytest.mark.parametrize(
+    ("holders", "stuck", "suspected"),
+    [
+        ([(7, 8)], [7], DemotionLimit.FIXED),
+        ([], [], DemotionLimit.WRITER),
+        ([], [7], DemotionLimit.READER),
+    ],
+    ids=["a row with its holder", "a wait that may be new", "a latch"],
+)
+async def test_all_who_could_hold_a_lock_are_suspects_until_one_is_shown(holders, stuck, suspected):
+    async def fetch(query):
+        return list(holders)
+
+    chains = LockChains()
+    await chains.update(SimpleNamespace(flavor=MYSQL, fetch=fetch), {7: row(7)}, [7], stuck)
+    assert chains.suspected is suspected
 
 
 async def test_a_commit_that_waits_for_a_replica_has_no_lock_table_read():
     chains, waiting = LockChains(), row(7, state="Waiting for semi-sync ACK from replica")
-    await chains.update(None, {7: waiting}, asleep=[7])
+    await chains.update(None, {7: waiting}, asleep=[7], stuck=[7])
     assert not chains.waiters
 
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from asyncmy.cursors import SSCursor
 
-from tests.mysql.shop import ENDLESS, NICE_10, NORMAL, priority
+from tests.mysql.shop import ENDLESS, IDLE, NICE_10, NORMAL, priority
 from tests.waiting import until
 
 pytestmark = pytest.mark.slow
@@ -124,6 +124,28 @@ async def test_a_report_that_holds_a_lock_inherits_its_waiters_priority(shop, ho
         await holder.run("ROLLBACK")
         await asyncio.gather(*(each.task for each in waiters))
         await other.yields()
+
+
+async def test_in_a_backlog_readers_go_lowest_but_not_a_shape_that_has_held_a_row(shop):
+    export, pay = f"{ENDLESS} FROM stock", "UPDATE stock SET amount = 2 WHERE id = 1"
+    async with shop.running():
+        readers = [await shop.start() for _ in range(10)]
+        for each in readers:
+            await each.yields(IDLE)
+        holder = await shop.session()
+        await holder.run("BEGIN")
+        await holder.run(pay)
+        await shop.start(export, session=holder)
+        await holder.yields(IDLE)
+        waiter = await shop.start(pay)
+        await holder.recovers()
+        await shop.cancel(holder)
+        await holder.run("ROLLBACK")
+        await waiter.task
+        again = await shop.start(export)
+        await again.yields(NICE_10)
+        await readers[0].yields(IDLE)
+        assert again.priority == NICE_10
 
 
 def chains(agent):

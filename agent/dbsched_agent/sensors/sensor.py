@@ -22,6 +22,7 @@ from dbsched_agent.sensors.other_pods import OtherPods
 from dbsched_agent.sensors.sampler import sample
 from dbsched_agent.sensors.thread_tracker import ThreadTracker
 from dbsched_agent.targets import InForce, Targets
+from dbsched_api.database import Engine
 from dbsched_api.schedule_status import Problem
 from dbsched_control.snapshot import Container, Pod, Snapshot, Visibility
 
@@ -299,7 +300,9 @@ class Sensor:
             weight_is_request=pod.info.weight_is_request,
             statements=report.statements if report else None,
             short_slices=pod.entry.short_slices and self._machine.has_slices,
-            long_slices=pod.entry.short_slices and self._machine.bounds_slices,
+            long_slices=pod.entry.short_slices
+            and self._machine.bounds_slices
+            and pod.entry.engine is not Engine.MYSQL,  # Nothing shows who holds InnoDB's latches.
             monitor_tid=report.monitor_tid if report else None,
             entry=pod.entry.name,
             team=pod.entry.team,

@@ -14,8 +14,7 @@ _TOKENS = re.compile(
     )""",
     re.DOTALL | re.VERBOSE,
 )
-_WRITES = re.compile(b"")
-"""Any statement may hold one of InnoDB's latches, whose holders no table shows."""
+_WRITES = re.compile(rb"^(?!select|with)|\b(?:insert|update|delete|replace|share|into)\b(?!\()")
 _MAINTAINS = re.compile(
     rb"(?:(?:optimize|analyze|check|checksum|repair) (?:\w+ )?tables?|create (?:\w+ )?index)\b"
 )

@@ -1,6 +1,5 @@
 """Polls one MySQL or MariaDB instance: twice a second, and whenever the sensor has a question."""
 
-import asyncio
 import time
 from collections.abc import Iterable
 from dataclasses import replace
@@ -11,7 +10,7 @@ from dbsched_agent.engines.engine import Target
 from dbsched_agent.engines.login import Credentials
 from dbsched_agent.engines.mysql import queries
 from dbsched_agent.engines.mysql.connection import HUNG, Link
-from dbsched_agent.engines.mysql.locks import LockChains
+from dbsched_agent.engines.mysql.locks import LATCHED_AFTER_S, LockChains
 from dbsched_agent.engines.mysql.queries import Row
 from dbsched_agent.engines.mysql.sensing import MysqlSensing
 from dbsched_agent.engines.mysql.sessions import RECENT_S, Sessions, is_server, row_of
@@ -27,7 +26,6 @@ from dbsched_agent.engines.statements.engine import StatementEngine
 from dbsched_agent.engines.statements.suspects import Suspects
 from dbsched_api.database import Database
 from dbsched_api.schedule_status import Problem
-from dbsched_control.snapshot import DemotionLimit
 
 SERVER_EVERY_S = 1.0
 """How often the server's role and the Secret are looked at."""
@@ -55,6 +53,8 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
         self.backends = SessionThreads(target.threads)
         self._sensing = MysqlSensing(self, self._hurry["sessions"].set)
         self._budget, self._pooled = Budget(CPU_BUDGET_CORES, SLOWEST_POLL_S), False
+        self._naming = Budget(CPU_BUDGET_CORES, SLOWEST_POLL_S)
+        """A budget apart, or a convoy of lock waits would keep new reports from yielding."""
         self._own_cpu_s: dict[int, float] = {}
         self._refreshed_s = self._read_server_s = -inf
 
@@ -78,7 +78,10 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
         return self.chains.pairs
 
     async def _poll_sessions(self) -> float:
-        await asyncio.sleep(self._budget.pause_s)
+        if pause_s := min(
+            self._budget.pause_s, self._naming.pause_s if self._sensing.marks() else inf
+        ):
+            return pause_s
         started_s, link = time.monotonic(), self._link
         everyone = not self._located or started_s - self._refreshed_s >= SLOWEST_POLL_S
         try:
@@ -127,10 +130,11 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
         self._instance = replace(self._instance, synchronous_replica=bool(channels or in_group))
 
     async def _read_sessions(self, link: Link, everyone: bool) -> None:
-        marks, asleep = self._sensing.questions()
+        marks, locks = self._sensing.marks(), not self._budget.pause_s
+        asleep = self._sensing.asleep() if locks or everyone else set()
         backends, sessions, sent_s = self.backends, self.sessions, time.monotonic()
         asked = self._ns_tids([*asleep, *(each.tid for each in marks)])
-        asked |= {row.tid for row in self.chains.waiters.values()}
+        asked |= {row.tid for row in self.chains.waiters.values() if locks}
         if not (everyone or asked):
             self._sensing.answers(marks, {})
             return
@@ -145,18 +149,25 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
         self._sensing.answers(marks, by_tid)
         if everyone:
             self._sensing.reconcile(by_tid, asleep, sent_s)
-        await self._follow_locks(link, rows)
-        self._charge()
+        self._charge(self._naming if marks else self._budget)
+        if locks:
+            await self._follow_locks(link, rows)
+            self._charge(self._budget)
         self._answered_s = time.monotonic()
 
     async def _follow_locks(self, link: Link, rows: list[Row]) -> None:
-        if self._sensing.statements:
-            stuck = self._ns_tids(self._sensing.questions()[1])
-        else:
-            stuck = {row.tid for row in rows if row.age_s > STUCK_AFTER_S}
-        await self.chains.update(link, self.sessions.by_tid, stuck)
-        unseen = self.chains.holder_unseen
-        self._sensing.suspect(Suspects(DemotionLimit.WRITER) if unseen else Suspects())
+        sensing, chains, sessions = self._sensing, self.chains, self.sessions.by_tid
+        if not sensing.statements:
+            old = {row.tid for row in rows if row.age_s > STUCK_AFTER_S}
+            await chains.update(link, sessions, old, ())
+            return
+        stuck = self._ns_tids(sensing.asleep(LATCHED_AFTER_S) - self.demoted)
+        await chains.update(link, sessions, self._ns_tids(sensing.asleep()), stuck)
+        ids = {holder for _, holder in chains.pairs}
+        holders = (self.backends.thread(tid) for tid, row in sessions.items() if row.id in ids)
+        if sensing.statements:
+            sensing.statements.note_holders([each.tid for each in holders if each], chains.asked_s)
+        sensing.suspect(Suspects(chains.suspected))
 
     def _ns_tids(self, tids: Iterable[int]) -> set[int]:
         return set(filter(None, map(self.backends.ns_tid, tids)))
@@ -193,9 +204,9 @@ class MysqlEngine(StatementEngine[MysqlView, Link]):
                     self._backoff.succeeded()
         self._note_own_thread(own.tid)
 
-    def _charge(self) -> None:
+    def _charge(self, budget: Budget) -> None:
         """Polls slow down where they would cost the server more than their budget."""
         tid = None if self._pooled else self.monitor_tid
         if tid and (cpu_s := self.threads.cpu_s(tid)):
-            self._budget.spend(cpu_s - self._own_cpu_s.get(tid, cpu_s))
+            budget.spend(cpu_s - self._own_cpu_s.get(tid, cpu_s))
             self._own_cpu_s[tid] = cpu_s

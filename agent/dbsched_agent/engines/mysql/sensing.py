@@ -40,16 +40,18 @@ class MysqlSensing(Sensing[MysqlStatements, Alarm]):
         super().__init__(engine)
         self._poll_now = poll_now
 
-    def questions(self) -> tuple[list[Event], set[int]]:
-        """The marks of unnamed statements, and the threads that have long slept in a request."""
-        if not (self._watch and self.statements):
-            return [], set()
-        since_ns = time.monotonic_ns() - LONG_S * 1e9
-        asleep = {each.tid for each in self._watch.lock_waits() if each.since_ns < since_ns}
-        return list(self.statements.unnamed.values()), asleep
+    def marks(self) -> list[Event]:
+        """Of the statements that are yet to be named."""
+        return list(self.statements.unnamed.values()) if self.statements else []
+
+    def asleep(self, for_s: float = LONG_S) -> set[int]:
+        """The threads that have slept this long in a request."""
+        since_ns = time.monotonic_ns() - for_s * 1e9
+        waits = self._watch.lock_waits() if self._watch else ()
+        return {each.tid for each in waits if each.since_ns < since_ns}
 
     def answers(self, marks: list[Event], rows: Mapping[int, Row]) -> None:
-        """Of the poll that followed `questions`. Rows are by the host's ids for their threads."""
+        """Of the poll that followed `marks`. Rows are by the host's ids for their threads."""
         if self._watch:
             self._watch.drain()  # A statement may have ended before the poll saw its thread.
         if not (self.statements and self.lock_waits):

@@ -88,6 +88,12 @@ class MysqlStatements(Statements):
         for tid in tids:
             del self.running[tid]
 
+    def note_holders(self, tids: Collection[int], at_s: float) -> None:
+        """No poll shows that a transaction has written, until another waits for it."""
+        for statement in filter(None, map(self.running.get, tids)):
+            if statement.began_s < at_s:
+                statement.writes = statement.shape.has_held_locks = True
+
     def glimpse(self, tid: int, row: Row, at_s: float) -> None:
         """A statement that a poll saw by chance is a sample of its shape, if it stays brief."""
         just_ended = row.digest and not row.idle_s and row.age_s < EARLY_S
@@ -119,6 +125,7 @@ class MysqlStatements(Statements):
         shape = self._shapes[said.shape] if row and (row.head or row.digest) else Shape()
         began_s = time.monotonic() - row.age_s if row and partial else event.began_s
         application = row.application if row else None
+        writes = said.may_write or shape.has_held_locks
         return Running(
-            session, said, shape, application, event.started_at, began_s, True, partial=partial
+            session, said, shape, application, event.started_at, began_s, writes, partial=partial
         )
