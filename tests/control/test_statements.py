@@ -393,3 +393,12 @@ def test_splits_neither_make_nor_lose_cpu(seed):
         for split, plain in zip(attribute(state)[2:], attribute(whole)[2:], strict=True):
             assert (split >= 0).all()
             assert split.sum(axis=1) == pytest.approx(plain.sum(axis=1), abs=1e-5)
+
+
+def test_a_pooled_session_that_has_blocked_passes_no_priority_to_its_next_statement():
+    controller = Controller()
+    blocked = snapshot(pool(replace(WAITING, blocked_by=(SLOW,)), slow()))
+    assert steady(controller, blocked, 2).plan.threads[SLOW].reason is Reason.INHERITANCE
+    after = steady(controller, snapshot(pool(WAITING, slow())), 1, start_s=2).plan
+    assert after.threads[SLOW].level < PriorityLevel.NORMAL
+    assert SLOW not in after.standing["db"].inheriting

@@ -31,7 +31,8 @@ from dbsched_control.snapshot import (
 )
 
 INHERIT_FOR_S = 5.0
-"""A session that has just blocked urgent work is likely to again, so it keeps its priority."""
+"""A session that has just blocked urgent work is likely to again, so it keeps its priority. That
+is not so of one that blocked by a slow statement: a pool gives its next to any other."""
 _LATENCY_BOUND = np.array(LATENCY_BOUND)
 _NORMAL = PriorityLevel.NORMAL
 KINDS = [Work(*each) for each in product(RANKS, DemotionLimit, (False, True))]
@@ -142,7 +143,7 @@ class PriorityConstraints:
         may_move |= placed.ordered
         if may_move.any():
             _lift_possible_holders(snapshot, placed.level)
-            self._inherit(snapshot, placed.level, placed.confinable)
+            self._inherit(snapshot, placed.level, placed.confinable, by_statement)
             # What may not be moved has only passed its waiter's level on.
             placed.level[~may_move] = _NORMAL
         # In a blind pod the reports would get short slices too, and nothing could preempt them.
@@ -174,8 +175,11 @@ class PriorityConstraints:
             long_slices=np.array(long_slices, np.bool_),
         )
 
-    def _inherit(self, snapshot: Snapshot, levels: Ints, confinable: Bools) -> None:
-        """Pass each waiter's level, and its freedom of CPUs, down to the end of its chain."""
+    def _inherit(self, snapshot: Snapshot, levels: Ints, confinable: Bools, brief: Bools) -> None:
+        """Pass each waiter's level, and its freedom of CPUs, down to the end of its chain.
+
+        What is `brief` keeps them only for as long as it blocks.
+        """
         tasks, recent_tids = snapshot.tasks, self._recent_blockers.keys()
         if not len(snapshot.blocks) and not recent_tids:
             return
@@ -201,7 +205,8 @@ class PriorityConstraints:
                     confinable[blocker] &= confinable[waiter]
                     pending.append(blocker)
         for waiter, blocker in snapshot.blocks.tolist():
-            if levels[waiter] >= _NORMAL and tasks.rank[waiter] < tasks.rank[blocker]:
+            outranked = tasks.rank[waiter] < tasks.rank[blocker]
+            if levels[waiter] >= _NORMAL and outranked and not brief[blocker]:
                 self._recent_blockers.renew(int(tasks.tid[blocker]))
 
 
