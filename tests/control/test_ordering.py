@@ -106,6 +106,13 @@ def test_reports_beside_transactions_are_lifted_from_the_lowest_level():
     assert levels(server(wave())) == [-2, -2, -4, -4, -5, -5]
 
 
+def test_beside_transactions_that_are_at_risk_the_first_are_lifted_less():
+    state = server(wave())
+    [pod], late = state.pods, Latency(0.019, 0.002, 400.0, 0.0, "test", 0.0)
+    pod = replace(pod, slo_s={**pod.slo_s, OLTP: 0.02}, latency={**pod.latency, OLTP: late})
+    assert levels(replace(state, pods=(pod,))) == [-3, -3, -4, -4, -5, -5]
+
+
 def test_where_nothing_is_more_urgent_the_first_stay_as_they_are_and_the_last_go_down():
     assert levels(server(wave(), own=OLAP)) == [0, 0, -2, -2, -3, -3]
 

@@ -7,6 +7,9 @@ from dbsched_control.signals import Signals
 from dbsched_control.signals.groups import Group
 from dbsched_control.snapshot import Snapshot
 
+STRAINED_LIFT = 2
+"""From `SCHED_IDLE` to nice 15: enough to order statements, and little to transactions."""
+
 
 def may_order(group: Group, signals: Signals) -> bool:
     contention = signals.contention.get(group.container.id)
@@ -22,7 +25,14 @@ def grant_rankings(
     indices = {snapshot.containers[index].id: index for index in sensed}
     asking = ((signals.stats.groups[row], ranking) for row, ranking in wanted.items())
     return {
-        (indices[group.container.id], group.rank): (group, ranking)
+        (indices[group.container.id], group.rank): (group, _within_slack(group, ranking, signals))
         for group, ranking in asking
         if group.container.id in indices and ranking.lift > 0 and may_order(group, signals)
     }
+
+
+def _within_slack(group: Group, ranking: Ranking, signals: Signals) -> Ranking:
+    """A lift spends the slack of more urgent work, which may have none."""
+    if signals.contention[group.container.id].strained:
+        return ranking._replace(lift=min(ranking.lift, STRAINED_LIFT))
+    return ranking

@@ -34,6 +34,8 @@ class Contention(NamedTuple):
     crowded: bool
     backlogged: bool
     """Whether its less urgent work has lately had a `BACKLOG`."""
+    strained: bool
+    """Whether its latency-bound work has lately been held up, with its SLO at risk."""
     near_slo: frozenset[int]
     """The ranks of the classes that have lately come near an SLO, and may be lifted for it."""
 
@@ -51,10 +53,10 @@ class ContentionTracker:
         self._near_slo = Hold[tuple[str, int]](CONTENDED_FOR_S)
         self._at_risk = BackoffHold[str](AT_RISK_FOR_S)
         self._delayed, self._crowded = Hold[str](CONTENDED_FOR_S), Hold[str](CONTENDED_FOR_S)
-        self._backlogged = Hold[str](CONTENDED_FOR_S)
+        self._backlogged, self._strained = Hold[str](CONTENDED_FOR_S), Hold[str](AT_RISK_FOR_S)
 
     def update(self, stats: GroupStats) -> dict[str, Contention]:
-        holds = self._at_risk, self._delayed, self._crowded, self._backlogged
+        holds = self._at_risk, self._delayed, self._crowded, self._backlogged, self._strained
         for hold in (self._waiting, self._near_slo, *holds):
             hold.advance(stats.snapshot.time_s)
         found = {}
@@ -74,10 +76,12 @@ class ContentionTracker:
                 self._crowded.renew(container_id)
             if _has_backlog([group for group in groups if not group.latency_bound]):
                 self._backlogged.renew(container_id)
-            at_risk, delayed, crowded, backlogged = (container_id in hold for hold in holds)
+            if groups[0].latency_bound and groups[0].held_up and _at_risk(groups[0]):
+                self._strained.renew(container_id)
+            at_risk, delayed, crowded, backlogged, strained = (container_id in x for x in holds)
             near_slo = frozenset(group.rank for group in groups if self._is_near_slo(group))
             found[container_id] = Contention(
-                groups, waiting_rank, at_risk, delayed, crowded, backlogged, near_slo
+                groups, waiting_rank, at_risk, delayed, crowded, backlogged, strained, near_slo
             )
         return found
 
