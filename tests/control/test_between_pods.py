@@ -27,6 +27,19 @@ def weights(decision):
     return {uid: setting.value for uid, setting in decision.plan.weights.items()}
 
 
+@pytest.mark.parametrize(
+    ("beside", "slo_s", "restored"),
+    [(OLAP, 10.0, True), (OLAP, 600.0, False), (OLAP, None, False), (OLTP, 10.0, False)],
+    ids=["behind reports", "with time to spare", "with no deadline", "behind transactions"],
+)
+def test_a_starved_batch_pod_gets_its_request_back_from_reports(beside, slo_s, restored):
+    database = Workload("db", OLTP, [Task(1, OLTP, 0.4, 0.8), Task(2, beside, 1.5, 5.0)])
+    fields = {"slo_s": {BACKGROUND: slo_s} if slo_s else {}, "request_cores": 1.0}
+    batch = Workload("batch", BACKGROUND, [Task(3, BACKGROUND, 0.1, 3.0)], pod=fields)
+    found = weights(steady(Controller(), snapshot(database, batch, cores=2), 20))
+    assert (found.get("batch", batch.weight) == batch.weight) is restored
+
+
 def test_an_uncontended_node_is_left_as_it_is():
     batch = Workload("batch", BACKGROUND, [Task(2, BACKGROUND, 1.0)], weight=10)
     state = snapshot(Workload("db", OLTP, CALM, p99_over_slo=0.1), batch)

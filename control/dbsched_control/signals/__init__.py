@@ -8,6 +8,7 @@ from dbsched_control.allocation import ByThread
 from dbsched_control.shares import normalised
 from dbsched_control.signals.classes import ClassSignals, class_signals
 from dbsched_control.signals.containers import Contention, ContentionTracker
+from dbsched_control.signals.deadlines import DeadlineTracker
 from dbsched_control.signals.floors import Floors, steer_floors
 from dbsched_control.signals.groups import RANKS, GroupStats, group_stats
 from dbsched_control.signals.requests import Due, steer_requests
@@ -48,7 +49,7 @@ class Signals:
 
 class SignalTracker:
     def __init__(self, tuning: Tuning) -> None:
-        self._tuning, self._teams = tuning, TeamTracker()
+        self._tuning, self._teams, self._deadlines = tuning, TeamTracker(), DeadlineTracker()
         self._rivals, self._contention = RivalTracker(tuning), ContentionTracker()
         self._stats: GroupStats | None = None
         self._floors, self._classes = Floors(), ClassSignals()
@@ -65,5 +66,5 @@ class SignalTracker:
         ]
         rivals, contention = self._rivals.update(stats), self._contention.update(stats)
         last = last._replace(budgets=normalised(budgets))
-        dues = steer_requests(stats, last.weights)
+        dues = steer_requests(stats, last.weights, self._deadlines.update(stats))
         return Signals(stats, classes, floors, dues, rivals, contention, last, self._tuning)

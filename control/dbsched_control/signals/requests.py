@@ -7,7 +7,7 @@ twice its due can lose half of its weight. One that uses less than its due has i
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -38,15 +38,18 @@ class _Load:
     demand_cores: float = 0.0
 
 
-def steer_requests(stats: GroupStats, weights: Mapping[str, float]) -> dict[str, Due]:
+def steer_requests(
+    stats: GroupStats, weights: Mapping[str, float], behind: Collection[str]
+) -> dict[str, Due]:
     """By pod uid, given the last weights that differed from their baselines.
 
-    The policy's own pods have a due only beside a team's. Among themselves they have their floors.
+    The policy's own pods have a due only beside a team's, or when they are `behind` a deadline.
+    Otherwise they have their floors.
     """
     with_teams = any(pod.team for pod in stats.snapshot.pods)
     loads: dict[str, _Load] = {}
     for group in stats.groups:
-        if with_teams or group.pod.other:
+        if with_teams or group.pod.other or group.pod.uid in behind:
             load = loads.setdefault(group.pod.uid, _Load(group.pod))
             load.rank = min(load.rank, group.rank) if group.live else load.rank
             load.usage_cores += group.usage_cores
