@@ -32,7 +32,7 @@ def grant_rankings(
 
 
 def _within_slack(group: Group, ranking: Ranking, signals: Signals) -> Ranking:
-    """A lift spends the slack of more urgent work, which may have none."""
-    if signals.contention[group.container.id].strained:
+    """A lift spends the slack of more urgent work, which may have less of it."""
+    if signals.contention[group.container.id].strained and group.slo_ratio < 1:
         return ranking._replace(lift=min(ranking.lift, STRAINED_LIFT))
     return ranking

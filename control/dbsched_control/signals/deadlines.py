@@ -6,7 +6,7 @@ request back, and the reports pay for that, since within their pod they yield.
 
 from dbsched_control.hysteresis import Hold
 from dbsched_control.signals.claims import RESERVE_FOR_S
-from dbsched_control.signals.containers import NEAR_SLO_ABOVE
+from dbsched_control.signals.containers import AT_RISK_ABOVE, NEAR_SLO_ABOVE
 from dbsched_control.signals.groups import NOTICEABLE_CORES, Group, GroupStats
 
 
@@ -17,7 +17,10 @@ class DeadlineTracker:
         self._behind = Hold[str](RESERVE_FOR_S)
 
     def update(self, stats: GroupStats) -> set[str]:
-        """The uids of the pods that have lately fallen behind, while such reports run."""
+        """The uids of the pods that have lately fallen behind, while such reports run.
+
+        There are none while urgent work is at risk, since it pays a little too.
+        """
         self._behind.advance(stats.snapshot.time_s)
         before, self._starved_s = self._starved_s, {}
         riders = (each for each in stats.groups if each.shares_weight and not each.latency_bound)
@@ -32,10 +35,14 @@ class DeadlineTracker:
                     self._behind.renew(group.pod.uid)
             if group.pod.uid in self._behind:
                 behind.add(group.pod.uid)
-        return behind
+        return set() if any(map(_suffers, stats.groups)) else behind
 
 
 def _starves(group: Group) -> bool:
-    """It has had a queue throughout the tick, and has waited for longer than it ran."""
+    """It is late, has had a queue throughout the tick, and has waited for longer than it ran."""
     queued = group.demand_cores > 1 - NOTICEABLE_CORES
-    return queued and group.wait_ratio > 1 and not group.throttled
+    return queued and group.slo_ratio > 1 and group.wait_ratio > 1 and not group.throttled
+
+
+def _suffers(group: Group) -> bool:
+    return group.urgent and group.held_up and (group.p99_over_slo or 0.0) > AT_RISK_ABOVE
