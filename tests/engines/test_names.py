@@ -272,3 +272,17 @@ async def test_a_demoted_pool_thread_that_takes_another_job_is_noticed_between_t
         await engine.close()
     finally:
         name.write_text(own_name)
+
+
+async def test_a_demoted_task_is_news_when_its_class_changes_and_not_when_a_statement_ends():
+    spec, changes = entry("generic", rules=COMPACTION), []
+    pod, tid = pod_of(thread(2, "compact")), HOST + 2
+    engine = open_engine(Target(spec, "127.0.0.1", pod, dict, lambda: changes.append(1)))
+    view, engine.demoted = engine.view(spec), {tid}
+    for without_a_statement in ({tid}, set(), {tid}):
+        engine._demoted_sessions = without_a_statement.copy
+        engine.signal()
+    assert len(changes) == 1
+    pod.put(thread(2, "serve"))
+    engine.signal()
+    assert (len(changes), table(view)) == (2, {})

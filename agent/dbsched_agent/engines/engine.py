@@ -59,6 +59,8 @@ class Engine(Generic[AnyView]):
         """By the name of a poll: setting it ends the pause before the next."""
         self._problems: dict[str, Problem] = {}
         self._signalled: object = None
+        self._signalled_classes: dict[tuple[int, int], object] = {}
+        """By a view's id and a demoted task."""
         self._unchecked: list[int] = []
 
     @property
@@ -114,12 +116,18 @@ class Engine(Generic[AnyView]):
 
     def signal(self) -> None:
         if not self.demoted:
-            self._signalled = None
+            self._signalled, self._signalled_classes = None, {}
             return
-        classes = [view.classes(self._demoted_sessions()) for view in self.views]
-        answer = self.visibility, self._waits(), classes
-        if answer != self._signalled:
-            self._signalled = answer
+        sessions, before = self._demoted_sessions(), self._signalled_classes
+        # One that has only begun or ended a statement is no news: its event has seen to that.
+        classes = {key: each for key, each in before.items() if key[1] in self.demoted}
+        for view in self.views:
+            own = view.classes(sessions)
+            classes |= {(id(view), tid): own.get(tid) for tid in sessions}
+        answer = self.visibility, self._waits()
+        news = answer != self._signalled or not classes.items() <= before.items()
+        self._signalled, self._signalled_classes = answer, classes
+        if news:
             self.target.on_change()
 
     async def _recheck_names(self) -> float | None:

@@ -140,7 +140,7 @@ class View:
     def classes(self, tids: Collection[int]) -> dict[int, tuple[WorkClass, DemotionLimit]]:
         """The present class and demotion limit of those of these tasks that have a label."""
         if tids:
-            self._relabel()
+            self._relabel(only=tids)
         return {tid: label[:2] for tid in tids if (label := self._table.get(tid))}
 
     def _take(self, operations: Operations, counted: Counted) -> None:
@@ -182,13 +182,21 @@ class View:
     def _relabel_all(self) -> None:
         self._revision = None
 
-    def _relabel(self) -> None:
-        """Bring the cache of labels up to date."""
+    def _find_dirty(self) -> None:
+        """Note the threads whose labels may have changed."""
         changed = self._threads.changed_since(self._revision)
         self._dirty.update([*self._table, *self._threads.by_tid] if changed is None else changed)
         self._revision = self._threads.revision
-        while self._dirty:
-            tid = self._dirty.pop()
+
+    def _relabel(self, only: Collection[int] | None = None) -> None:
+        """Bring the cache of labels up to date."""
+        self._find_dirty()
+        while due := list(self._dirty if only is None else self._dirty.intersection(only)):
+            self._dirty.difference_update(due)
+            self._label_each(due)
+
+    def _label_each(self, tids: list[int]) -> None:
+        for tid in tids:
             thread = self._threads.by_tid.get(tid)
             label = self._label(thread) if thread else None
             if label != self._table.get(tid):

@@ -102,12 +102,12 @@ class PostgresView(StatementView):
             self._last_reports[pid] = label.work_class
         return self._last_reports.get(pid, label.work_class)
 
-    def _relabel(self) -> None:
+    def _find_dirty(self) -> None:
         by_sessions = self._engine.visibility is Visibility.LOCKS
         if by_sessions != self._by_sessions:
             self._by_sessions = by_sessions
             self._relabel_all()
-        super()._relabel()
+        super()._find_dirty()
 
     def _session_label(self, thread: Thread) -> Label | None:
         # Every backend would inherit the postmaster's demotion, so no rule on names reaches it.

@@ -174,7 +174,7 @@ class StatementView(View, ABC):
         """What the thread's label is without the sensor."""
         return super()._label(thread)
 
-    def _relabel(self) -> None:
+    def _find_dirty(self) -> None:
         before, self._stated = (
             self._stated,
             set(self._statements.running if self._statements else ()),
@@ -183,7 +183,7 @@ class StatementView(View, ABC):
         if self._suspects != self._engine.suspects:
             self._suspects = self._engine.suspects
             self._relabel_all()
-        super()._relabel()
+        super()._find_dirty()
 
     def _label(self, thread: Thread) -> Label | None:
         label, tid = self._session_label(thread), thread.tid
