@@ -4,8 +4,11 @@ from dbsched_agent.engines.postgresql.dialect import read
 from dbsched_agent.engines.rules import Identity, Rules
 from dbsched_agent.engines.statements.sensing import MOST_IN_VAIN_PER_S, RELAX_AFTER_S, FirstMark
 from dbsched_agent.engines.statements.tracker import Running
-from dbsched_agent.engines.statements.verdicts import Judge
+from dbsched_agent.engines.statements.verdicts import Client, Judge
+from dbsched_api.classes import WorkClass
+from dbsched_control.plan import Work
 from dbsched_control.shapes import EARLY_S, Shape
+from dbsched_control.snapshot import DemotionLimit
 from testbed.observed import entry
 
 APP = Identity("postgres", "postgres", "app", "shop", "web")
@@ -44,6 +47,16 @@ def test_a_base_backup_is_listed_as_slow_and_a_standbys_endless_stream_is_not():
 
     assert "never yield" in described(b"BASE_BACKUP (LABEL 'nightly')").cause
     assert described(b'START_REPLICATION SLOT "standby" 0/3000000 TIMELINE 1') is None
+
+
+def test_a_session_that_a_rule_classes_is_a_writer_as_soon_as_it_has_written():
+    spec = entry("postgresql", rules=[BY_USER])
+    judge = Judge(spec, Rules(spec.rules, set()))
+    client = Client(APP, Work(WorkClass.OLAP.rank, DemotionLimit.READER, False))
+    running = Running(7, read(b"CALL audit()", b"", 0), Shape(), "web", 1, 0.0, True, sampled=False)
+    assert judge.work(running, client).demotion_limit == DemotionLimit.READER
+    running.has_xid = True
+    assert judge.work(running, client).demotion_limit == DemotionLimit.WRITER
 
 
 def test_the_first_mark_rises_at_once_under_events_in_vain_and_comes_back_slowly():

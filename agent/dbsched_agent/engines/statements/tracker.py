@@ -24,6 +24,8 @@ class Running:
     began_s: float
     writes: bool
     """It may, or its transaction has."""
+    has_xid: bool = False
+    """Its transaction has."""
     sampled: bool = True
     """It was told of only as a sample, and has passed no mark."""
     alone: bool = False
@@ -82,7 +84,8 @@ class Statements(ABC):
         else:
             statement.alone = True
         statement.charge(tid, event.statement_cpu_ns / 1e9)
-        statement.writes |= bool(flags & HAS_XID)
+        statement.has_xid |= bool(flags & HAS_XID)
+        statement.writes |= statement.has_xid
         statement.sampled &= bool(flags & SAMPLED)
         return statement
 

@@ -92,8 +92,8 @@ class Judge:
         limit = DemotionLimit.WRITER if statement.writes else DemotionLimit.READER
         if work_class.rank != client.work.rank:
             return Work(work_class.rank, limit, True)
-        # Where a rule has classed the session, polls say whether it has really written.
-        own_limit = client.work.demotion_limit or limit
+        # Where a rule has classed the session, only a write that has happened makes it a writer.
+        own_limit = limit if statement.has_xid else client.work.demotion_limit or limit
         return Work(work_class.rank, own_limit, work_class.rank in ordered)
 
     def describe(
