@@ -41,7 +41,7 @@ class Shortest:
         return replace(Rules().allocate(signals), rankings=rankings)
 
 
-def server(running, *others, own=OLTP, p99_s=3.0, slo_s=SLO_S, cores=2, **container):
+def server(running, *others, own=OLTP, p99_s=3.5, slo_s=SLO_S, cores=2, **container):
     tasks = {task.tid: task for task in (Task(1, own, 0.4, 0.4), *others)}
     tasks = {tid: Task(tid, OLAP, 0.1, 0.9, READER) for tid in running} | tasks
     pod = {
@@ -106,15 +106,15 @@ def test_reports_beside_transactions_are_lifted_from_the_lowest_level():
     assert levels(server(wave())) == [-2, -2, -4, -4, -5, -5]
 
 
-def test_beside_transactions_that_are_at_risk_the_first_are_lifted_less():
-    state = server(wave())
-    [pod], late = state.pods, Latency(0.019, 0.002, 400.0, 0.0, "test", 0.0)
-    pod = replace(pod, slo_s={**pod.slo_s, OLTP: 0.02}, latency={**pod.latency, OLTP: late})
-    assert levels(replace(state, pods=(pod,))) == [-3, -3, -4, -4, -5, -5]
+@pytest.mark.parametrize(
+    ("p99_s", "expected"), [(1.0, [-5] * 6), (2.5, [-3, -3, -4, -4, -5, -5])], ids=str
+)
+def test_beside_transactions_reports_with_time_to_spare_are_lifted_less(p99_s, expected):
+    assert levels(server(wave(), p99_s=p99_s)) == expected
 
 
 def test_where_nothing_is_more_urgent_the_first_stay_as_they_are_and_the_last_go_down():
-    assert levels(server(wave(), own=OLAP)) == [0, 0, -2, -2, -3, -3]
+    assert levels(server(wave(), own=OLAP, p99_s=1.0)) == [0, 0, -2, -2, -3, -3]
 
 
 @pytest.mark.parametrize("change", [{"p99_s": 0.1}, {"slo_s": None}], ids=str)
@@ -134,6 +134,14 @@ def test_a_place_never_undoes_what_a_lock_holder_has_inherited():
     plan = steady(Controller(), state, 2, Shortest()).plan
     assert plan.threads[15][:2] == (PriorityLevel.NORMAL, None)
     assert 15 not in plan.standing["db"].arrange(wave())
+
+
+def test_an_ordered_session_that_a_rule_classes_keeps_what_it_has_inherited():
+    running = {tid: each._replace(reclassed=False) for tid, each in wave().items()}
+    controller = Controller()
+    steady(controller, server(running, Task(2, OLTP, blocked_by=(15,))), 2, Shortest())
+    plan = steady(controller, server(running), 1, Shortest(), start_s=2).plan
+    assert 15 in plan.standing["db"].inheriting
 
 
 def test_under_a_limit_the_last_are_kept_off_the_idle_cpus():

@@ -7,13 +7,10 @@ from dbsched_control.signals import Signals
 from dbsched_control.signals.groups import Group
 from dbsched_control.snapshot import Snapshot
 
-STRAINED_LIFT = 2
-"""From `SCHED_IDLE` to nice 15: enough to order statements, and little to transactions."""
-
 
 def may_order(group: Group, signals: Signals) -> bool:
     contention = signals.contention.get(group.container.id)
-    near_slo = contention is not None and group.rank in contention.near_slo
+    near_slo = contention is not None and group.rank in contention.most_lift
     allowed = group.pod.statements is not None and group.pod.statements.may_order
     return near_slo and allowed and not group.latency_bound
 
@@ -32,7 +29,5 @@ def grant_rankings(
 
 
 def _within_slack(group: Group, ranking: Ranking, signals: Signals) -> Ranking:
-    """A lift spends the slack of more urgent work, which may have less of it."""
-    if signals.contention[group.container.id].strained and group.slo_ratio < 1:
-        return ranking._replace(lift=min(ranking.lift, STRAINED_LIFT))
-    return ranking
+    most_lift = signals.contention[group.container.id].most_lift[group.rank]
+    return ranking._replace(lift=min(ranking.lift, most_lift))

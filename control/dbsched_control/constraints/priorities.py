@@ -122,14 +122,12 @@ class PriorityConstraints:
         rankings = grant_rankings(snapshot, signals, allocation.rankings, sensed)
         ordered = {(group.pod.uid, group.rank) for group, _ in rankings.values()}
         running = [
-            tid
+            (tid, each.reclassed)
             for pod in snapshot.pods
             for tid, each in (pod.statements.running.items() if pod.statements else ())
             if each.reclassed or (pod.uid, each.rank) in ordered
         ]
-        by_statement, rows = np.zeros(len(tasks), np.bool_), tasks.rows(running)
-        by_statement[rows[rows >= 0]] = True
-        by_statement |= (tasks.leader >= 0) & by_statement[tasks.leader]
+        by_statement = _with_workers(tasks, [tid for tid, _ in running])
         # The kinds of work go through the same constraints as the tasks, as if they were tasks.
         pairs = zip(
             _of_tasks(tasks, by_statement, allocation.lifts), _of_kinds(sensed), strict=True
@@ -143,7 +141,8 @@ class PriorityConstraints:
         may_move |= placed.ordered
         if may_move.any():
             _lift_possible_holders(snapshot, placed.level)
-            self._inherit(snapshot, placed.level, placed.confinable, by_statement)
+            brief = _with_workers(tasks, [tid for tid, reclassed in running if reclassed])
+            self._inherit(snapshot, placed.level, placed.confinable, brief)
             # What may not be moved has only passed its waiter's level on.
             placed.level[~may_move] = _NORMAL
         # In a blind pod the reports would get short slices too, and nothing could preempt them.
@@ -210,6 +209,13 @@ class PriorityConstraints:
                 self._recent_blockers.renew(int(tasks.tid[blocker]))
 
 
+def _with_workers(tasks: Tasks, sessions: list[int]) -> Bools:
+    found, rows = np.zeros(len(tasks), np.bool_), tasks.rows(sessions)
+    found[rows[rows >= 0]] = True
+    found |= (tasks.leader >= 0) & found[tasks.leader]
+    return found
+
+
 def _of_tasks(tasks: Tasks, by_statement: Bools, lifts: ByThread) -> _Asked:
     # A statement's level is its order's, or the tick and the next event would undo each other.
     lift = np.where(by_statement, 0, lifts.of(tasks.tid))
@@ -230,11 +236,11 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, rows: _Aske
     if not (rankings or may_move.any()):
         return Placement(container, rank, limit, np.zeros_like(rank), *[may_move] * 4)
     favoured = np.full((2, len(snapshot.containers)), NO_RANK)
-    near_slo, depths = np.zeros((2, len(snapshot.containers), len(RANKS)), np.int64)
+    most_lift, depths = np.zeros((2, len(snapshot.containers), len(RANKS)), np.int64)
     for index, each in enumerate(snapshot.containers):
         if contention := signals.contention.get(each.id):
             favoured[:, index] = contention.waiting_rank, contention.statements_yield_to
-            near_slo[index, list(contention.near_slo)] = 1
+            most_lift[index] = [contention.most_lift.get(each, 0) for each in RANKS]
     for cell, (_, ranking) in rankings.items():
         depths[cell] = ranking.lift
     yields = may_move & (rank > favoured[by_statement, container])
@@ -249,7 +255,8 @@ def _place(snapshot: Snapshot, signals: Signals, rankings: Rankings, rows: _Aske
     last = np.minimum(last, np.where(may_move, PriorityLevel.HIGHEST, _NORMAL))
     # A lift costs urgent work some of its slack, which only a class near its own SLO is worth.
     highest = np.where(_LATENCY_BOUND[rank], _NORMAL, HIGHEST_LIFTED)
-    level = np.maximum(np.minimum(last + lift * near_slo[container, rank], highest), last)
+    lifted = last + np.minimum(lift, most_lift[container, rank])
+    level = np.maximum(np.minimum(lifted, highest), last)
     return Placement(
         container, rank, limit, level, yields, depth > 0, last > asked, np.zeros_like(may_move)
     )

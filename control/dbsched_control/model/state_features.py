@@ -118,7 +118,7 @@ def group_features(signals: Signals) -> Floats:
                 group.shares_weight,
                 _log(max((g.slo_ratio for g in beside if g.rank < group.rank), default=0.0)),
                 _log(sum(g.smooth_cores for g in beside if g.rank > group.rank) / cores),
-                contention is not None and group.rank in contention.near_slo,
+                contention is not None and group.rank in contention.most_lift,
                 *_statements(group, signals),
                 container.usage_cores / container.limit_cores if container.limit_cores else 0.0,
                 container.throttled_share,

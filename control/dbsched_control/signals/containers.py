@@ -1,18 +1,25 @@
 """Contention inside each container: who waits beside whom, and whether its CPU limit hurts."""
 
+from collections.abc import Mapping
 from itertools import groupby
 from typing import NamedTuple
 
 from dbsched_control.hysteresis import BackoffHold, Hold
+from dbsched_control.plan import PriorityLevel
 from dbsched_control.signals.groups import NOTICEABLE_CORES, RANKS, Group, GroupStats
 
 CONTENDED_FOR_S = 300.0
 """Hysteresis, long enough that a report which runs every few minutes is demoted from its start."""
 AT_RISK_ABOVE = 0.75
-"""The SLO ratio at which throttled work is at risk."""
+"""The SLO ratio at which work is at risk."""
 AT_RISK_FOR_S = 60.0
 """After the last sign of risk. It doubles each time that the risk soon returns."""
 NEAR_SLO_ABOVE = 0.2
+NEAR_SLO_BESIDE_ABOVE = 0.5
+"""The same for a class that shares its container with a more urgent one."""
+ANY_LIFT = PriorityLevel.NORMAL - PriorityLevel.IDLE
+LIGHT_LIFT = PriorityLevel.NICE_15 - PriorityLevel.IDLE
+"""Enough to order statements, and little to the transactions beside them."""
 NO_RANK = len(RANKS)
 OTHER_WORK = 0.25
 """The share of the node that other work must take before a wait is put down to it."""
@@ -34,10 +41,9 @@ class Contention(NamedTuple):
     crowded: bool
     backlogged: bool
     """Whether its less urgent work has lately had a `BACKLOG`."""
-    strained: bool
-    """Whether its latency-bound work has lately been held up, with its SLO at risk."""
-    near_slo: frozenset[int]
-    """The ranks of the classes that have lately come near an SLO, and may be lifted for it."""
+    most_lift: Mapping[int, int]
+    """By rank, for the classes that have lately come near an SLO: the levels that they may be
+    lifted for it."""
 
     @property
     def statements_yield_to(self) -> int:
@@ -53,11 +59,12 @@ class ContentionTracker:
         self._near_slo = Hold[tuple[str, int]](CONTENDED_FOR_S)
         self._at_risk = BackoffHold[str](AT_RISK_FOR_S)
         self._delayed, self._crowded = Hold[str](CONTENDED_FOR_S), Hold[str](CONTENDED_FOR_S)
-        self._backlogged, self._strained = Hold[str](CONTENDED_FOR_S), Hold[str](AT_RISK_FOR_S)
+        self._backlogged = Hold[str](CONTENDED_FOR_S)
+        self._at_slo = Hold[tuple[str, int]](CONTENDED_FOR_S)
 
     def update(self, stats: GroupStats) -> dict[str, Contention]:
-        holds = self._at_risk, self._delayed, self._crowded, self._backlogged, self._strained
-        for hold in (self._waiting, self._near_slo, *holds):
+        holds = self._at_risk, self._delayed, self._crowded, self._backlogged
+        for hold in (self._waiting, self._near_slo, self._at_slo, *holds):
             hold.advance(stats.snapshot.time_s)
         found = {}
         urgent_cores = sum(group.usage_cores for group in stats.groups if group.urgent)
@@ -76,20 +83,23 @@ class ContentionTracker:
                 self._crowded.renew(container_id)
             if _has_backlog([group for group in groups if not group.latency_bound]):
                 self._backlogged.renew(container_id)
-            if groups[0].latency_bound and groups[0].held_up and _at_risk(groups[0]):
-                self._strained.renew(container_id)
-            at_risk, delayed, crowded, backlogged, strained = (container_id in x for x in holds)
-            near_slo = frozenset(group.rank for group in groups if self._is_near_slo(group))
+            at_risk, delayed, crowded, backlogged = (container_id in each for each in holds)
+            most_lift = {group.rank: lift for group in groups if (lift := self._most_lift(group))}
             found[container_id] = Contention(
-                groups, waiting_rank, at_risk, delayed, crowded, backlogged, strained, near_slo
+                groups, waiting_rank, at_risk, delayed, crowded, backlogged, most_lift
             )
         return found
 
-    def _is_near_slo(self, group: Group) -> bool:
-        key = group.container.id, group.rank
-        if group.slo_s and group.slo_ratio > NEAR_SLO_ABOVE:
+    def _most_lift(self, group: Group) -> int:
+        """A lift lengthens the tail of more urgent work, so it goes by how much it is needed."""
+        key, beside = (group.container.id, group.rank), group.shares_weight
+        if group.slo_s and group.slo_ratio > (NEAR_SLO_BESIDE_ABOVE if beside else NEAR_SLO_ABOVE):
             self._near_slo.renew(key)
-        return bool(group.slo_s) and key in self._near_slo
+        if group.slo_s and group.slo_ratio > AT_RISK_ABOVE:
+            self._at_slo.renew(key)
+        if not (group.slo_s and key in self._near_slo):
+            return 0
+        return LIGHT_LIFT if beside and key not in self._at_slo else ANY_LIFT
 
     def _waiting_rank(self, groups: list[Group]) -> int:
         keys = [(group.container.id, group.rank) for group in groups]
