@@ -20,6 +20,8 @@ from testbed.agent import Agent
 KERNEL, PEER, RELEASED, RULES, OURS = ARMS = ("kernel", "peer", "released", "rules", "hdrl")
 _GUARD = {"dbsched_guard_overrides_total": "kind", "dbsched_fallback_ticks_total": "reason"}
 _NO_FAULTS = {"LimitBound", "ShareUnreachable", "Timeout"}
+_RELEASED_FLAWS = {"OutsideWrite"}
+"""It takes the nice of ClickHouse's own merges for a person's."""
 
 
 class _ReleasedAgent(Agent):
@@ -40,7 +42,8 @@ def in_charge(deployment: Deployment, arm: str, peer: Peer) -> Iterator[Callable
     policy = {"mode": "Enforce", "databases": entries, "model": model}
     with deployment.agent(policy, _ReleasedAgent if arm == RELEASED else Agent) as agent:
         agent.start()
-        yield lambda run: deployment.play(run, peer).model_copy(update={"guard": _guard(agent)})
+        guard = partial(_guard, agent, _RELEASED_FLAWS if arm == RELEASED else set())
+        yield lambda run: deployment.play(run, peer).model_copy(update={"guard": guard()})
 
 
 def _entry(deployment: Deployment, name: str, released: bool) -> dict[str, Any]:
@@ -59,10 +62,10 @@ def _entry(deployment: Deployment, name: str, released: bool) -> dict[str, Any]:
     return entry
 
 
-def _guard(agent: Agent) -> dict[str, float]:
+def _guard(agent: Agent, flaws: set[str]) -> dict[str, float]:
     """An agent that failed, or lost sight of a database, would not be the arm that it claims."""
     problems = json.loads(agent.get(LIVE_PATH)).get("problems", ())
-    faults = {each["reason"] for each in problems} - _NO_FAULTS
+    faults = {each["reason"] for each in problems} - _NO_FAULTS - flaws
     ticks = agent.metric("dbsched_ticks_total")
     if faults or agent.metric("dbsched_tick_failures_total") or not ticks:
         raise RuntimeError(f"the agent reports {faults}:\n{agent.output()[-3000:]}")
