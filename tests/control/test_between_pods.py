@@ -6,6 +6,7 @@ from dbsched_control.compile.weights import DeadBand
 from dbsched_control.constraints.weights import grant_weights
 from dbsched_control.controller import Controller
 from dbsched_control.plan import Limit, Plan, Reason
+from dbsched_control.policies.rules import Rules
 from dbsched_control.snapshot import Latency, QosClass
 from tests.control.builders import (
     BACKGROUND,
@@ -169,6 +170,18 @@ def test_a_runaway_tenant_gains_nothing_from_work_with_a_deadline_while_its_queu
         assert shares["reports"] == pytest.approx(0.25, abs=0.02)
         assert shares["batch"] < 0.1
     assert steady(controller, storm(1.5, 1.0), 10, start_s=20).pod_shares["reports"] < 0.12
+
+
+class FavoursTheStorm:
+    def allocate(self, signals):
+        claims = [9.0 if each.pod.uid == "storm" else 1.0 for each in signals.stats.groups]
+        return replace(Rules().allocate(signals), shares=claims)
+
+
+@pytest.mark.parametrize(("wait", "favoured"), [(1.0, True), (20.0, False)])
+def test_no_policy_puts_a_tenant_that_wants_the_whole_node_before_another(wait, favoured):
+    shares = steady(Controller(), storm(1.5, wait), 10, FavoursTheStorm()).pod_shares
+    assert (shares["storm"] > 1.01 * shares["tenant"]) == favoured
 
 
 @pytest.mark.parametrize("state", [storm(3.5, 20.0, with_tenant=False), storm(1.5, 20.0)])
