@@ -67,7 +67,7 @@ def test_a_lesser_lift_is_told_as_a_priority():
     assert "they yield more" in sentence
 
 
-@pytest.mark.parametrize(("p99_s", "granted"), [(3.0, True), (0.1, False)])
+@pytest.mark.parametrize(("p99_s", "granted"), [(3.5, True), (0.1, False)])
 def test_a_lift_of_threads_is_told_only_if_it_was_granted(p99_s, granted):
     state = server({}, Task(7, OLAP, 1.0, 1.0, READER), p99_s=p99_s)
     found = told(state, lifts=ByThread(np.array([7]), np.array([3])))
