@@ -87,7 +87,7 @@ async def test_rules_go_by_user_tags_and_digest_and_win_over_cpu_time(shop):
             others += [await shop.start(session=await shop.session(program_name="exporter"))]
         for number, each in enumerate(others, 2):
             assert (await told(agent, each, f"rule {number}")).work_class == "background"
-            await each.yields()
+            await each.yields(NICE_10, IDLE)  # On two CPUs, three of them are a backlog.
         await told(agent, urgent, "rule 1")
         assert urgent.priority == NORMAL
         await shop.cancel(others[0])
