@@ -8,7 +8,8 @@ from tests.cluster.shop import until
 
 pytestmark = pytest.mark.cluster
 
-LATER, SPARED = Neighbour("later", 0.02, processes=2), Neighbour("spared", 0.02, processes=1)
+LATER, SPARED = Neighbour("later", 0.08, processes=2), Neighbour("spared", 0.08, processes=1)
+"""Both fit on the node, and the first requests more than the entry's floor, which it would keep."""
 NOT_SPARED = {"matchExpressions": [{"key": "spared", "operator": "DoesNotExist"}]}
 
 
@@ -24,7 +25,7 @@ def test_a_pod_in_a_new_namespace_is_lowered_and_told_and_can_be_stopped(enforci
         SPARED.start(kube, {"spared": "true"})
         pods = LATER.pod(kube), SPARED.pod(kube)
         [event] = until(lambda: LATER.events(kube, "WeightLowered"), "an Event on the pod")
-        assert "(20m)" in event["message"]
+        assert "(80m)" in event["message"]
         assert "orders" not in event["message"]
 
         def weights():
