@@ -38,8 +38,8 @@ class Session:
     def priority(self):
         return priority(self.tid)
 
-    async def yields(self, *to):
-        await until(lambda: self.priority in (to or [NICE_10]), every_s=0.005)
+    async def yields(self, to=NICE_10):
+        await until(lambda: self.priority == to, every_s=0.005)
 
     async def recovers(self):
         await until(lambda: self.priority == NORMAL, every_s=0.005)

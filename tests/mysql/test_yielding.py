@@ -81,17 +81,19 @@ async def test_rules_go_by_user_tags_and_digest_and_win_over_cpu_time(shop):
     async with shop.running(rules=rules) as agent:
         long = ", ".join(f"{n} AS column_{n}" for n in range(400))
         urgent = await shop.start(f"{ENDLESS}, {long} /*route='%2Fpay%2F7'*/")
-        others = [await shop.start(session=await shop.session("analyst"))]
+        others = [(ENDLESS, await shop.session("analyst"))]
         if not shop.db.is_mariadb:
-            others += [await shop.start(by_shape)]
-            others += [await shop.start(session=await shop.session(program_name="exporter"))]
-        for number, each in enumerate(others, 2):
+            others += [(by_shape, await shop.session())]
+            others += [(ENDLESS, await shop.session(program_name="exporter"))]
+        # One at a time: together they could be a backlog, in which readers go lower.
+        for number, (sql, each) in enumerate(others, 2):
+            await shop.start(sql, each)
             assert (await told(agent, each, f"rule {number}")).work_class == "background"
-            await each.yields(NICE_10, IDLE)  # On two CPUs, three of them are a backlog.
-        await told(agent, urgent, "rule 1")
-        assert urgent.priority == NORMAL
-        await shop.cancel(others[0])
-        await others[0].recovers()  # Not even a session that a rule classes is demoted as a whole.
+            await each.yields()
+            await told(agent, urgent, "rule 1")
+            assert urgent.priority == NORMAL
+            await shop.cancel(each)
+            await each.recovers()  # Not even a session that a rule classes is demoted as a whole.
 
 
 @pytest.mark.parametrize(
