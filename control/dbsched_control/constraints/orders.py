@@ -22,12 +22,12 @@ def grant_rankings(
     indices = {snapshot.containers[index].id: index for index in sensed}
     asking = ((signals.stats.groups[row], ranking) for row, ranking in wanted.items())
     return {
-        (indices[group.container.id], group.rank): (group, _within_slack(group, ranking, signals))
+        (indices[group.container.id], group.rank): (group, _within_need(group, ranking, signals))
         for group, ranking in asking
         if group.container.id in indices and ranking.lift > 0 and may_order(group, signals)
     }
 
 
-def _within_slack(group: Group, ranking: Ranking, signals: Signals) -> Ranking:
+def _within_need(group: Group, ranking: Ranking, signals: Signals) -> Ranking:
     most_lift = signals.contention[group.container.id].most_lift[group.rank]
     return ranking._replace(lift=min(ranking.lift, most_lift))
