@@ -1,10 +1,11 @@
 """The eBPF program in the real kernel, through each set of its hooks, against real servers."""
 
 import asyncio
+import re
 import subprocess
 import sys
-from contextlib import asynccontextmanager
-from unittest.mock import Mock
+from contextlib import asynccontextmanager, suppress
+from unittest.mock import ANY, Mock
 
 import asyncpg
 import pytest
@@ -83,7 +84,8 @@ async def watching(db, sensor, **fields):
 
 async def counts(pod, expected, work_class=WorkClass.OLTP):
     """Operations and violations: these, and no more in the ticks that follow."""
-    await until(lambda: pod.view.counts()[work_class][0] >= expected[0])
+    with suppress(AssertionError):
+        await until(lambda: pod.view.counts()[work_class][0] >= expected[0], timeout_s=30)
     await asyncio.sleep(0.6)
     assert pod.view.counts()[work_class][:2] == expected
 
@@ -125,6 +127,30 @@ async def test_each_transaction_counts_once_however_it_is_sent(db, sensor):
         await counts(pod, (7, 0))
         assert pod.view.latency()[WorkClass.OLTP].source == "ebpf"
         await asyncio.gather(secure.close(), local.close())
+
+
+async def test_a_session_that_was_last_polled_as_it_logged_in_counts(db):
+    async def once(delay_s):
+        await asyncio.sleep(delay_s)
+        client = await asyncpg.connect(db.url(), server_settings={"post_auth_delay": "2"})
+        await client.execute("SELECT 1")
+        return client
+
+    async with watching(db, StatementSensor()) as pod:
+        clients = await asyncio.gather(*(once(each / 4) for each in range(4)))
+        await counts(pod, (4, 0))
+        await asyncio.gather(*(each.close() for each in clients))
+
+
+async def test_clients_that_connect_for_each_transaction_count(db, tmp_path):
+    (script := tmp_path / "script.sql").write_text("SELECT 1")
+    async with watching(db, StatementSensor()) as pod:
+        options = ["--no-vacuum", "--connect", "--client=4", "--time=4", f"--file={script}"]
+        run = await asyncio.create_subprocess_exec(
+            tools.postgres(18) / "pgbench", *options, db.url(), stdout=subprocess.PIPE
+        )
+        done = re.search(rb"actually processed: (\d+)", (await run.communicate())[0])
+        await counts(pod, (int(done[1]), ANY))
 
 
 async def test_transactions_of_one_pipeline_count_apart(db, sensor, tmp_path):

@@ -118,7 +118,8 @@ class PodThreads:
             return None
         # Reading a title waits for a lock on the process's memory, which it may hold as it starves.
         may_starve = stat.runnable and stat.policy == os.SCHED_IDLE
-        title = procfs.title(tid) if tid == known.pid and not may_starve else known.title
+        # A process that is exiting has none.
+        title = (tid == known.pid and not may_starve and procfs.title(tid)) or known.title
         if (stat.name, title) != (known.name, known.title):
             self.put(known._replace(name=stat.name, title=title))
         return self._by_tid[tid]

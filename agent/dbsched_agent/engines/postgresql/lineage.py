@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
+from dbsched_agent.engines.postgresql import titles
 from dbsched_agent.engines.postgresql.titles import parse_title
 from dbsched_agent.engines.programs import FAILOVER_AGENTS, program_of
 from dbsched_agent.linux import procfs
@@ -23,7 +24,7 @@ def is_server(thread: Thread, processes: Processes) -> bool:
     """Any program can take a backend's title, but a backend also has its parent's name."""
     parent = processes.get(thread.parent_pid)
     forked = parent is not None and parent.name == thread.name
-    return thread.name in PROGRAMS or (forked and thread.title.startswith("postgres: "))
+    return thread.name in PROGRAMS or (forked and thread.title.startswith(titles.PROGRAM))
 
 
 def find_postmaster(processes: Processes, container: str | None) -> Thread | None:
@@ -74,7 +75,7 @@ def _backend_behind(thread: Thread, processes: Processes) -> Thread | None:
         for ancestor in filter(None, map(processes.get, (process.parent_pid, process.session))):
             parent = processes.get(ancestor.parent_pid)
             under_postmaster = parent is not None and parent.name in PROGRAMS
-            titled = ancestor.title.startswith("postgres: ")
+            titled = ancestor.title.startswith(titles.PROGRAM)
             if is_server(ancestor, processes) and (titled or under_postmaster):
                 return ancestor
     return None

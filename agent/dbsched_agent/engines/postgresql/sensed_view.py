@@ -2,7 +2,7 @@
 
 from math import inf
 
-from dbsched_agent.engines.postgresql import classing
+from dbsched_agent.engines.postgresql import classing, titles
 from dbsched_agent.engines.postgresql.sessions import Update
 from dbsched_agent.engines.postgresql.tally import Poll
 from dbsched_agent.engines.postgresql.view import PostgresView
@@ -34,8 +34,14 @@ class SensedView(PostgresView):
             if (age_s := session.age_s) and (thread := thread_of(session.row.pid))
         )
 
+    def _went_unseen(self, tid: int) -> bool:
+        """Or it was seen only before it had a title, or as it exited."""
+        thread = self._threads.by_tid.get(tid)
+        return thread is None or not thread.title.startswith(titles.PROGRAM)
+
     def _find_client(self, thread: Thread) -> Client | None:
-        if self._by_sessions and (session := self._engine.sessions.by_pid.get(thread.ns_tid)):
+        session = self._engine.sessions.by_pid.get(thread.ns_tid) if self._by_sessions else None
+        if session and session.row.state != "starting":  # That may be a second out of date.
             if not classing.is_client(session):
                 return None
             who, label = classing.identity(session.row), self._own_label(session)

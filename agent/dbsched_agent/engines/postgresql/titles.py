@@ -3,7 +3,8 @@
 import re
 from typing import Literal, NamedTuple
 
-_PREFIX = r"postgres: (?:.{1,63}?: )??"
+PROGRAM = "postgres: "
+_PREFIX = PROGRAM + r"(?:.{1,63}?: )??"
 _CLIENT = re.compile(_PREFIX + r"(?!walsender )(\S+) (\S+) (?:\[local\]|(\S+)\(\d+\)) ?(.*)")
 _WORKER = re.compile(_PREFIX + r"parallel worker for PID (\d+)")
 _AUTOVACUUM = re.compile(_PREFIX + "autovacuum worker")

@@ -67,10 +67,8 @@ class Statements(ABC):
         self._exited: list[int] = []
 
     def mark(self, event: Event) -> Running | None:
-        """A statement has got this far. None if its thread has ended since."""
-        tid, flags = event.tid, event.flags
-        if not self._meet(tid):
-            return None
+        """A statement has got this far. None if its thread has ended since. It still counts."""
+        tid, flags, lives = event.tid, event.flags, self._meet(event.tid)
         statement = self.running.get(tid)
         if statement is None or statement.started_at != event.started_at:
             if (session := self._session_of(event)) is None:
@@ -87,7 +85,7 @@ class Statements(ABC):
         statement.has_xid |= bool(flags & HAS_XID)
         statement.writes |= statement.has_xid
         statement.sampled &= bool(flags & SAMPLED)
-        return statement
+        return statement if lives else None
 
     def end(self, event: Event) -> Running | None:
         """A thread's part in a statement is over, and perhaps its transaction."""

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from dbsched_agent.engines.operations import Operations
 from dbsched_agent.engines.report import SUSPECT, Caller, EngineReport, Instance, Label
-from dbsched_agent.engines.rules import MATCHERS, Matchers, Rules
+from dbsched_agent.engines.rules import MATCHERS, Identity, Matchers, Rules
 from dbsched_agent.engines.statements.suspects import Suspects
 from dbsched_agent.engines.statements.totals import Totals
 from dbsched_agent.engines.statements.tracker import Statements
@@ -37,7 +37,9 @@ class StatementView(View, ABC):
         """Whether polls alone class its threads."""
         self._engine, self._rules = engine, Rules(entry.rules, self.matched_rules, matchers)
         self.judge = Judge(entry, self._rules)
-        self._totals = Totals(self.judge, self._client)
+        self._totals = Totals(self.judge, self._counted_client)
+        own_work = Work(entry.work_class.rank, DemotionLimit.FIXED, False)
+        self._stranger = Client(Identity("", ""), own_work)
         self._statements: Statements | None = None
         self._clients_by_tid: dict[int, Client | None] = {}
         self._suspects = Suspects()
@@ -152,10 +154,14 @@ class StatementView(View, ABC):
                 self.measured[work_class].overdue_s.append(age_s)
 
     def _counted_as(self, tid: int) -> WorkClass | None:
-        if client := self._client(tid):
-            return CLASSES[client.work.rank]
-        # A client that connects for each transaction has gone before anyone has seen it.
-        return None if tid in self._threads.by_tid else self.entry.work_class
+        return CLASSES[client.work.rank] if (client := self._counted_client(tid)) else None
+
+    def _counted_client(self, tid: int) -> Client | None:
+        return self._client(tid) or (self._stranger if self._went_unseen(tid) else None)
+
+    def _went_unseen(self, tid: int) -> bool:
+        """A client that connects for each transaction has gone before anyone has seen it."""
+        return tid not in self._threads.by_tid
 
     def _client(self, tid: int) -> Client | None:
         """Who a thread serves, unless that is the agent, a failover agent or the server itself."""
