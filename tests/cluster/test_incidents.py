@@ -4,6 +4,7 @@ import json
 import time
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from statistics import quantiles
 
 import pytest
 
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.cluster
 
 LATER_S = 600
 STAGE_S = 20
+SLO_S = 0.02
 LOOKUP = "SELECT count(*) FROM lookups WHERE code = (SELECT 1 + (random() * 9999)::int)"
 
 
@@ -80,6 +82,13 @@ class Stage:
             name,
         )
 
+    def customers_p99_s(self, since_s, duration_s):
+        """By pgbench's own log, whose columns 3 and 5 are the latency in µs and the end."""
+        log = self.kubectl("exec", "-n", "shop", "customers", "--", "sh", "-c", "cat /tmp/seen.*")
+        rows = map(str.split, log.splitlines()[:-1])
+        during = [row[2] for row in rows if 0 <= int(row[4]) - since_s <= duration_s]
+        return quantiles([int(us) / 1e6 for us in during if us != "skipped"], n=100)[-1]
+
     def neighbour(self):
         burn = f"for _ in $(seq 12); do timeout {STAGE_S} sha256sum /dev/zero & done; wait"
         self.kubectl("create", "namespace", "research")
@@ -127,11 +136,11 @@ class Stage:
 
 @pytest.mark.full
 @pytest.mark.timeout(2400)
-def test_six_incidents_are_named_ten_minutes_later_and_the_quiet_since_names_none(shop):
+def test_six_incidents_are_named_ten_minutes_later_and_none_is_made_up_since(shop):
     stage = Stage(shop)
     small = {"resources": {"requests": {"cpu": "100m"}}}
     shop.install(operator=small, agent=small)
-    shop.apply_policy("Shadow", p99="20ms")
+    shop.apply_policy("Shadow", p99=f"{1000 * SLO_S:.0f}ms")
     try:
         stage.kubectl("scale", "-n", "shop", "deploy/etl", "deploy/clients", "--replicas=0")
         stage.sql(
@@ -141,9 +150,8 @@ def test_six_incidents_are_named_ten_minutes_later_and_the_quiet_since_names_non
         stage.sql("ALTER ROLE app SET max_parallel_workers_per_gather = 0", "postgres")
         work = "SELECT count(*) FROM generate_series(1, 30000)"
         load = f"echo '{LOOKUP}' >/tmp/l; echo '{work}' >/tmp/w; pgbench -n -c 8 -R 100 -L 2000"
-        stage.pod(
-            "customers", f"{load} -T 3000 -b simple-update@5 -f /tmp/l@2 -f /tmp/w@3", cpu="250m"
-        )
+        mix = "-b simple-update@5 -f /tmp/l@2 -f /tmp/w@3"
+        stage.pod("customers", f"{load} -T 3000 {mix} --log --log-prefix=/tmp/seen", cpu="250m")
         shop.agent()
         time.sleep(60)
         staged = {
@@ -167,7 +175,12 @@ def test_six_incidents_are_named_ten_minutes_later_and_the_quiet_since_names_non
         for cause, (_, words) in staged.items():
             worst = max(explain(shop, *spans[cause]), key=lambda each: each["duration_s"])
             assert (worst["cause"], words in worst["sentence"]) == (cause, True), worst
-        assert explain(shop, quiet_s) == []
+        # The cluster's own programs share these two CPUs, and now and then do slow the shop.
+        unstaged = explain(shop, quiet_s)
+        assert sum(each["duration_s"] for each in unstaged) < LATER_S / 10, unstaged
+        assert stage.customers_p99_s(spans["LockHolder"][0], STAGE_S) > SLO_S
+        for each in unstaged:
+            assert stage.customers_p99_s(each["start_s"], each["duration_s"]) > SLO_S, each
     finally:
         stage.kubectl("delete", "--ignore-not-found", "namespace", "research")
         stage.kubectl("delete", "--ignore-not-found", "-f", MANIFEST)
