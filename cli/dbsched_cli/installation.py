@@ -90,9 +90,9 @@ def parse(model: type[M], data: Json | bytes, what: str) -> M:
         ) from None
 
 
-def raw_resources(cluster: Cluster, path: str) -> Iterator[Json]:
+def raw_resources(cluster: Cluster, path: str, **query: str) -> Iterator[Json]:
     try:
-        yield from cluster.scan(path)
+        yield from cluster.scan(path, **query)
     except Refused as error:
         if error.status == 404:
             raise NotInstalled(_NOT_INSTALLED) from None
@@ -115,9 +115,11 @@ def left_behind(policy: SchedulingPolicy) -> SchedulingPolicy:
     return policy.model_copy(update={"status": status})
 
 
-def schedules(cluster: Cluster) -> list[NodeSchedule]:
-    found = raw_resources(cluster, SCHEDULES)
-    return [parse(NodeSchedule, each, f"NodeSchedule {each['metadata']['name']}") for each in found]
+def schedules(cluster: Cluster) -> Iterator[NodeSchedule]:
+    """Without their windows, which only the operator reads, and which can be nine tenths of one."""
+    for each in raw_resources(cluster, SCHEDULES):
+        each.get("status", {}).pop("windows", None)
+        yield parse(NodeSchedule, each, f"NodeSchedule {each['metadata']['name']}")
 
 
 def one_policy(cluster: Cluster, name: str | None) -> SchedulingPolicy:

@@ -67,10 +67,13 @@ def may_only_claim(cluster: Cluster, namespaces: Iterable[str | None]) -> bool:
     )
 
 
-def read(cluster: Cluster, namespace: str | None) -> Listing:
-    """Those of one namespace, or of all."""
+def read(cluster: Cluster, namespace: str) -> Listing:
+    return _listing(_records(cluster, namespace))
+
+
+def _listing(records: Iterable[Json]) -> Listing:
     databases, unreadable = [], []
-    for each in _records(cluster, namespace):
+    for each in records:
         name = "{namespace}/{name}".format_map(each["metadata"])
         each.get("status", {}).pop("records", None)
         try:
@@ -80,12 +83,11 @@ def read(cluster: Cluster, namespace: str | None) -> Listing:
     return Listing(databases, unreadable)
 
 
-def _records(cluster: Cluster, namespace: str | None) -> Iterator[Json]:
+def _records(cluster: Cluster, namespace: str) -> Iterator[Json]:
     try:
-        path = databases_in(segment(namespace)) if namespace else DATABASES
-        yield from installation.raw_resources(cluster, path)
+        yield from installation.raw_resources(cluster, databases_in(segment(namespace)))
     except Refused as error:
-        if not (namespace and error.status == 403):
+        if error.status != 403:
             raise
         cure = f"A team needs the role view in its namespace, or edit to steer. If {namespace} is"
         raise Refused(403, f"{error}\n{cure} not yours, give yours with -n.") from None
@@ -112,8 +114,11 @@ def none_in(namespace: str) -> str:
 
 
 def admitted_by(cluster: Cluster, policies: Iterable[SchedulingPolicy]) -> Listing | None:
-    """All of them, or None if no policy admits teams."""
-    return read(cluster, None) if any(each.spec.teams for each in policies) else None
+    """All of them, or None if no policy admits teams. They come from the API server's cache,
+    which spares etcd a fleet's records but may lag it, so they are only for showing."""
+    if not any(each.spec.teams for each in policies):
+        return None
+    return _listing(installation.raw_resources(cluster, DATABASES, resourceVersion="0"))
 
 
 def as_policy(

@@ -90,7 +90,7 @@ def test_a_spec_that_the_command_cannot_read_hides_no_other(company):
         company.claim(name)
     stored = company.api.items(DATABASES, {})
     stored[0]["spec"]["ofANewerRelease"] = True
-    found = teams.read(SimpleNamespace(scan=lambda _: stored), None)
+    found = teams.read(SimpleNamespace(scan=lambda _: stored), "shop")
     assert [each.metadata.full_name for each in found.databases] == ["shop/orders"]
     assert "spec.ofANewerRelease" in teams.summarise(found).examples[0].message
 

@@ -98,7 +98,7 @@ def gather(cluster: Cluster, home: str | None) -> Facts:
     if all(facts.crds.values()):
         facts.policies = attempt("policies", installation.policies, cluster)
         facts.teams = attempt("teams", teams.admitted_by, cluster, facts.policies or ())
-        facts.schedules = attempt("NodeSchedules", installation.schedules, cluster)
+        facts.schedules = attempt("NodeSchedules", list, installation.schedules(cluster))
     for name in {entry.namespace for each in facts.policies or () for entry in each.spec.databases}:
         pods: list[Json] | None = attempt(f"pods in {name}", list, workloads.pods(cluster, name))
         if pods is not None:
